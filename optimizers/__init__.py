@@ -1,0 +1,1 @@
+"""Tuning a program on train and dev rows. Start with `critique.py`."""

@@ -1,0 +1,172 @@
+"""What every optimizer shares: its arguments, its meter, the frozen drafts, and ending with the best so far."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from redraft.core.errors import BudgetSpentError, InputError, ModelError, unknown_name
+from redraft.core.progress import OnProgress, Progress
+from redraft.core.score import Score
+from redraft.core.text import as_text
+from redraft.core.usage import Amount, Budget, Spend
+from redraft.core.value import Row
+from redraft.evaluation.runner import Grader
+from redraft.evaluation.threads import DEFAULT_THREADS
+from redraft.models.connect import Model
+from redraft.models.meter import metering
+from redraft.optimizers.plan import DEFAULT_CALLS, plan_search, typical_call
+from redraft.optimizers.proposals import Case
+from redraft.optimizers.record import Funnel, Search
+from redraft.optimizers.trials import Trials
+from redraft.programs.self_refine import SelfRefine
+from redraft.tasks.schema import STEPS
+from redraft.tasks.scorer import Scorer
+from redraft.tasks.splits import require_disjoint, split
+
+Examples = Sequence[Mapping[str, Any] | dspy.Example]
+DEMOS = 4
+DEMO_TOKENS = 1200
+
+
+class Optimizer(Teleprompter):
+    """`metric` is a task's `.metric`, or a DSPy metric of (example, prediction).
+
+    `demos` and `demo_tokens` are each step's most. `tune` names the steps that may change. `label` is the
+    column that critiques must not give away; by default, every column that is not an input. After `compile`,
+    or after Ctrl-C within it, `best` is the best program so far and `search` says what was tried.
+    """
+
+    name: str
+
+    def __init__(
+        self,
+        metric: Callable[..., Any],
+        *,
+        budget: Budget | None = None,
+        demos: int = DEMOS,
+        demo_tokens: int = DEMO_TOKENS,
+        tune: Sequence[str] = ("critique",),
+        teacher: Model | None = None,
+        label: str | None = None,
+        seed: int = 0,
+        threads: int = DEFAULT_THREADS,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        if strange := [step for step in tune if step not in STEPS]:
+            raise InputError(f"tune: {unknown_name('step', strange[0], STEPS)}")
+        if demos < 0 or threads < 1 or seed < 0:
+            raise InputError("demos and seed must be 0 or more, and threads 1 or more.")
+        self.metric = metric if isinstance(metric, Scorer) else _from_dspy(metric)
+        self.budget = budget or Budget(max_calls=DEFAULT_CALLS)
+        self.demos, self.demo_tokens, self.tune, self.teacher = demos, demo_tokens, tuple(tune), teacher
+        self.label, self.seed, self.threads, self.on_progress = label, seed, threads, on_progress
+        self.search = Search(optimizer=self.name)
+        self.best: SelfRefine | None = None
+
+    def compile(self, student: SelfRefine, *, trainset: Examples, valset: Examples | None = None) -> SelfRefine:
+        """A tuned copy of `student`. With no `valset`, a part of `trainset` serves as one."""
+        train, dev = _rows(student, trainset, valset, self.seed)
+        typical = typical_call(student, train, self.demos)
+        self.best = student.deepcopy()
+        with metering(self.budget) as meter:
+            calls = meter.calls_left(typical)
+            plan = plan_search(DEFAULT_CALLS if calls == float("inf") else calls, len(train), len(dev))
+            meter.budget = self.budget.but(max_calls=plan.calls)
+            stage = ""
+
+            def announce(text: str) -> None:
+                nonlocal stage
+                stage = text
+                show(meter.spent)
+
+            def show(spent: Amount) -> None:
+                if self.on_progress:
+                    self.on_progress(Progress(stage=stage, done=spent.calls, total=plan.calls))
+
+            meter.on_spend = show
+            rng = random.Random(self.seed)
+            trials = Trials(
+                train=rng.sample(train, len(train)),
+                dev=rng.sample(dev, plan.dev_rows),
+                labels=lambda row: self._labels(student, row),
+                grade=Grader(self.metric),
+                meter=meter,
+                typical_call=typical,
+                threads=self.threads,
+                rng=rng,
+                announce=announce,
+            )
+            stop_reason = "interrupted"
+            try:
+                self._search(trials, student, plan.train_rows)
+                stop_reason = "finished"
+            except BudgetSpentError:
+                stop_reason = "budget"
+            finally:
+                self.search = Search.checked(
+                    optimizer=self.name,
+                    train_rows=plan.train_rows,
+                    dev_rows=len(trials.dev),
+                    funnel=self._funnel(),
+                    candidates=trials.candidates,
+                    notes=list(dict.fromkeys(trials.notes)),
+                    stop_reason=stop_reason,
+                    spent=Spend(**meter.spent._asdict()),
+                    usage=meter.usage,
+                )
+        return self.best
+
+    def _search(self, trials: Trials, student: SelfRefine, train_rows: int) -> None:
+        """Keeps `self.best` up to date as it goes."""
+        raise NotImplementedError
+
+    def _funnel(self) -> Funnel | None:
+        return None
+
+    def _labels(self, student: SelfRefine, row: Row) -> list[str]:
+        names = [self.label] if self.label else [name for name in row if name not in student.assignment.inputs]
+        return [as_text(row[name]) for name in names if name in row]
+
+
+def freeze_drafts(trials: Trials, program: SelfRefine, train_rows: int) -> list[Case]:
+    """Draft train and dev. The meter answers a repeated request itself, so every later run reuses these."""
+    trials.announce("Drafting")
+    rows = trials.train[:train_rows]
+    (report,) = trials.run([program.with_settings(rounds=0)], [*rows, *trials.dev])
+    train, dev = report.rows[: len(rows)], report.rows[len(rows) :]
+    if not any(row.trajectory for row in train) or not any(row.trajectory for row in dev):
+        raise ModelError(f"the model wrote no usable draft: {next(row.error for row in report.rows if row.error)}")
+    if report.errors:
+        trials.notes.append(f"{report.errors} train and dev rows had no usable draft, and took no part in the search.")
+    trials.dev = [row for row, result in zip(trials.dev, dev, strict=True) if result.trajectory]
+    trials.drafts = report.but(rows=dev)
+    return [
+        Case(row, result.inputs, result.trajectory.attempts[0], trials.grade(row, result.trajectory.output))
+        for row, result in zip(rows, train, strict=True)
+        if result.trajectory
+    ]
+
+
+def _rows(student: SelfRefine, trainset: Examples, valset: Examples | None, seed: int) -> tuple[list[Row], list[Row]]:
+    inputs = student.assignment.inputs
+    train, dev = [dict(row) for row in trainset], [dict(row) for row in valset or ()]
+    for row in (*train, *dev):
+        student.assignment.inputs_of(row)
+    if valset is None:
+        train, *rest = split(train, inputs, seed)
+        dev = [row for part in rest for row in part]
+    require_disjoint({"train": train, "dev": dev}, inputs)
+    return train, dev
+
+
+def _from_dspy(metric: Callable[..., Any]) -> Scorer:
+    def score(row: Row, output: str) -> Any:
+        result = metric(dspy.Example(row), dspy.Prediction(output=output))
+        if isinstance(result, dspy.Prediction):
+            return Score(result.score, result.get("feedback") or "")
+        return result
+
+    return Scorer(getattr(metric, "__name__", "the metric"), score)

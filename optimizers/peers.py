@@ -1,0 +1,212 @@
+"""DSPy's own optimizers on our programs, under the same meter, with settings fitted to the budget.
+
+They get what ours gets: frozen drafts, a search at one round, repeated requests for free, and the same
+tuning of depth afterwards. Only the choice of the prompt differs.
+"""
+
+import contextlib
+import io
+import logging
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+import dspy
+
+from redraft.core.errors import BudgetSpentError, RedraftError
+from redraft.core.trajectory import Trajectory
+from redraft.core.value import Row
+from redraft.models.connect import connect
+from redraft.models.meter import metering
+from redraft.optimizers.optimizer import Optimizer, freeze_drafts
+from redraft.optimizers.policy import policy_calls, tune_policy
+from redraft.optimizers.record import Candidate, Example
+from redraft.optimizers.trials import Trials
+from redraft.programs.self_refine import SelfRefine
+from redraft.programs.steps import ADAPTER
+
+# A dev row costs a critique, and a refinement about half the time: the rest approve or repeat a request.
+CALLS_PER_ROW = 1.5
+NO_ERROR_LIMIT = 10**6
+
+
+class Peer(Optimizer):
+    def _search(self, trials: Trials, student: SelfRefine, train_rows: int) -> None:
+        cases = freeze_drafts(trials, student, train_rows)
+        self._trials = trials
+        self._rows = [*(case.row for case in cases), *trials.dev]
+        # Without a threshold, bootstrapping takes any score above 0 for a success.
+        self._threshold = max(median(case.score.value for case in cases), 1e-6)
+        self._writer = connect(self.teacher) if self.teacher else student.models[0]
+        program = student.with_settings(rounds=min(1, student.settings.rounds), pick="last")
+        for name, step in program.steps.items():
+            step._compiled = name not in self.tune  # DSPy leaves a compiled module alone.
+        examples = [self._example(student, row) for row in self._rows]
+        calls = int(trials.calls_left - min(policy_calls(student, len(trials.dev)), trials.calls_left / 3))
+        trials.announce(f"Searching with {self.name}")
+        with metering(self.budget.but(max_calls=calls)), dspy.context(lm=self._writer, adapter=ADAPTER), _quiet():
+            try:
+                found = self._compile(program, examples[: len(cases)], examples[len(cases) :], calls)
+            except Exception as error:
+                if isinstance(error, RedraftError) and not isinstance(error, BudgetSpentError | dspy.AdapterParseError):
+                    raise
+                trials.notes.append(f"{self.name} ended early, with no result: {error}")
+                found = program
+        self.best = self._adopt(student.with_settings(rounds=program.settings.rounds, pick="last"), found)
+        self.best = tune_policy(trials, self.best, student.settings) if student.settings.rounds else self.best
+
+    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> SelfRefine:
+        raise NotImplementedError
+
+    def _example(self, student: SelfRefine, row: Row) -> dspy.Example:
+        return dspy.Example(row).with_inputs(*student.assignment.inputs)
+
+    def _judge(self, example: dspy.Example, result: Any, *_: Any) -> dspy.Prediction:
+        if not isinstance(result, Trajectory) or result.stop_reason == "budget":
+            # A candidate that the cap cut short must not win on the rows that it never finished.
+            return dspy.Prediction(score=0.0, feedback="No answer was produced.")
+        score = self._trials.grade(example.toDict(), result.output)
+        return dspy.Prediction(score=score.value, feedback=score.feedback or f"The answer scored {score.value:.2f}.")
+
+    def _score(self, example: dspy.Example, result: Any, *_: Any) -> float:
+        return float(self._judge(example, result).score)
+
+    def _adopt(self, program: SelfRefine, found: SelfRefine) -> SelfRefine:
+        """Only the prompts are taken over: the peers leave their own state on what they return."""
+        for name in self.tune:
+            ours, theirs = program.steps[name].predict, found.steps[name].predict
+            ours.signature = ours.signature.with_instructions(theirs.signature.instructions)
+            whole = [demo for demo in map(dict, theirs.demos) if ours.signature.fields.keys() <= demo.keys()]
+            plain = [{key: _plain(demo[key]) for key in ours.signature.fields} for demo in whole[: self.demos]]
+            ours.demos = [Example(fields=fields, origin=self.name).as_demo() for fields in plain]
+        return program
+
+    def _record(self, scores: list[float], rows: int) -> None:
+        for index, score in enumerate(scores):
+            outcome = "chosen" if index == scores.index(max(scores)) else "scored lower"
+            self._trials.candidates.append(
+                Candidate.checked(name=f"{self.name} {index + 1}", stage="peer", outcome=outcome, rows=rows, score=score)
+            )
+
+
+class Bootstrap(Peer):
+    name = "bootstrap"
+
+    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+        return dspy.BootstrapFewShot(
+            self._score,
+            metric_threshold=self._threshold,
+            max_bootstrapped_demos=self.demos,
+            max_labeled_demos=0,
+            max_errors=NO_ERROR_LIMIT,
+        ).compile(program, trainset=train)
+
+
+class RandomSearch(Peer):
+    name = "random-search"
+
+    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+        found = dspy.BootstrapFewShotWithRandomSearch(
+            self._score,
+            metric_threshold=self._threshold,
+            max_bootstrapped_demos=max(1, self.demos),
+            max_labeled_demos=0,
+            # More than can be paid for, so that it uses its whole budget; the cap ends it.
+            num_candidate_programs=max(1, calls // len(dev)),
+            num_threads=self.threads,
+            max_errors=NO_ERROR_LIMIT,
+        ).compile(program, trainset=train, valset=dev)
+        self._record([candidate["score"] / 100 for candidate in found.candidate_programs], len(dev))
+        return found
+
+
+class Mipro(Peer):
+    name = "mipro"
+
+    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+        candidates = min(6, max(2, calls // 100))
+        batch = max(2, len(dev) // 3)
+        # Every fourth trial is a run on all of dev.
+        trials = (calls - 10 * candidates - CALLS_PER_ROW * len(dev)) / (CALLS_PER_ROW * (batch + len(dev) / 4))
+        found = dspy.MIPROv2(
+            self._score,
+            prompt_model=self._writer,
+            task_model=self._writer,
+            auto=None,
+            num_candidates=candidates,
+            max_bootstrapped_demos=self.demos,
+            max_labeled_demos=0,
+            metric_threshold=self._threshold,
+            num_threads=self.threads,
+            max_errors=NO_ERROR_LIMIT,
+            seed=self.seed,
+        ).compile(
+            program,
+            trainset=train,
+            valset=dev,
+            num_trials=max(2, int(trials)),
+            minibatch_size=batch,
+            minibatch_full_eval_steps=4,
+            # It would show the model redraft's source code, which says nothing about the task.
+            program_aware_proposer=False,
+        )
+        self._record([candidate["score"] / 100 for candidate in found.candidate_programs], len(dev))
+        return found
+
+
+class Simba(Peer):
+    name = "simba"
+
+    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+        # It has no dev split of its own, and its examples may come from train alone.
+        batch, candidates = min(len(train), 8), 3
+        # It samples whole runs, drafts included, then tries each candidate on the batch and on all of train.
+        step_calls = 3 * batch * candidates + CALLS_PER_ROW * (batch * (candidates + 1) + len(train))
+        return dspy.SIMBA(
+            metric=self._judge,
+            bsize=batch,
+            num_candidates=candidates,
+            max_steps=max(1, int(calls // step_calls)),
+            max_demos=self.demos,
+            prompt_model=self._writer,
+            num_threads=self.threads,
+        ).compile(program, trainset=train, seed=self.seed)
+
+
+class Gepa(Peer):
+    name = "gepa"
+
+    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+        end = self._trials.calls_left - calls
+        found = dspy.GEPA(
+            self._judge,
+            # Its own budget counts rows, many of them free here; it stops when no further candidate can be paid for.
+            max_metric_calls=3 * calls,
+            gepa_kwargs={"stop_callbacks": lambda state: self._trials.calls_left - end < len(dev)},
+            reflection_lm=self._writer if self._writer.reasons else self._writer.copy(temperature=1.0),
+            reflection_minibatch_size=min(len(train), 4),
+            num_threads=self.threads,
+            track_stats=True,
+            seed=self.seed,
+        ).compile(program, trainset=train, valset=dev)
+        self._record(list(found.detailed_results.val_aggregate_scores), len(dev))
+        return found
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump() if hasattr(value, "model_dump") else value
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The peers print, draw bars, and log a traceback for each call that the cap refuses."""
+    loggers = [logging.getLogger(name) for name in ("dspy", "optuna")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

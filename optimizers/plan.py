@@ -1,0 +1,79 @@
+"""Fitting the search's stages to its budget."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from redraft.core.errors import InputError
+from redraft.core.text import estimate_tokens
+from redraft.core.usage import Amount
+from redraft.core.value import Row
+from redraft.programs.self_refine import SelfRefine
+
+DEFAULT_CALLS = 800
+FIRST_RUNG = 8
+FEWEST_ROWS = 2
+# Enough to draft a few rows, credit a few critiques, and race one set against the untuned critic.
+FEWEST_CALLS = 40
+# What a row costs over a whole search: a dev row is run by many candidates, a train row is harvested once.
+CALLS_PER_DEV_ROW = 16
+CALLS_PER_TRAIN_ROW = 25
+HARVEST_SHARE = 0.2
+MOST_CANDIDATES = 12
+GUESSED_REPLY_TOKENS = 100
+
+
+class Plan(NamedTuple):
+    calls: int
+    train_rows: int
+    dev_rows: int
+
+
+def plan_search(calls: float, train_rows: int, dev_rows: int) -> Plan:
+    if min(train_rows, dev_rows) < FEWEST_ROWS:
+        raise InputError(
+            f"{train_rows} train and {dev_rows} dev rows are too few to tune on. "
+            f"Each split needs {FEWEST_ROWS}; about 60 rows in all is a fair start."
+        )
+    if calls < FEWEST_CALLS:
+        raise InputError(
+            f"the budget leaves {max(0, int(calls))} calls for the search, too few to learn anything: "
+            f"one candidate against the untuned critic takes {FEWEST_CALLS}. Raise the cap."
+        )
+    calls = int(calls)
+    return Plan(
+        calls,
+        train_rows=min(train_rows, max(4, calls // CALLS_PER_TRAIN_ROW, min(FIRST_RUNG + 4, calls // 12))),
+        dev_rows=min(dev_rows, max(4, calls // CALLS_PER_DEV_ROW, min(FIRST_RUNG, calls // 10))),
+    )
+
+
+def rungs(rows: int) -> list[int]:
+    """Row counts that start near `FIRST_RUNG` and double up to all of them."""
+    sizes = [rows]
+    while sizes[0] >= 1.5 * FIRST_RUNG:
+        sizes.insert(0, (sizes[0] + 1) // 2)
+    return sizes
+
+
+def race_calls(challengers: int, rows: int, calls_per_row: int) -> int:
+    """The most that a race can take: the incumbent runs every row, and half the challengers leave at each rung."""
+    total, done = rows * calls_per_row, 0
+    for size in rungs(rows):
+        total += challengers * (size - done) * calls_per_row
+        challengers, done = (challengers + 1) // 2, size
+    return total
+
+
+def challengers_for(calls: float, rows: int, calls_per_row: int) -> int:
+    fitting = [n for n in range(1, MOST_CANDIDATES + 1) if race_calls(n, rows, calls_per_row) <= calls]
+    return max(fitting, default=1)
+
+
+def typical_call(program: SelfRefine, rows: Sequence[Row], demos: int) -> Amount:
+    """A high guess at one call, by which a cap on tokens or money becomes a number of calls to plan with."""
+    assignment = program.assignment
+    task_input = max((estimate_tokens(assignment.describe(row)) for row in rows[:50]), default=0)
+    reply = min(assignment.reply_tokens or GUESSED_REPLY_TOKENS, GUESSED_REPLY_TOKENS)
+    # About every other call carries examples.
+    prompt = estimate_tokens(assignment.brief) + round((1 + demos / 2) * (task_input + reply)) + 50
+    return max((lm.priced(prompt, reply) for lm in program.models), key=lambda amount: amount.cost)

@@ -1,0 +1,111 @@
+"""Racing candidates on the dev rows: all on a few rows, then the better half on twice as many."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from redraft.core.errors import ModelError
+from redraft.evaluation.report import Report
+from redraft.evaluation.stats import standard_error
+from redraft.optimizers.plan import challengers_for, rungs
+from redraft.optimizers.record import Candidate, Example, Outcome
+from redraft.optimizers.trials import Trials
+from redraft.programs.self_refine import SelfRefine
+
+
+class Entrant(NamedTuple):
+    name: str
+    program: SelfRefine
+    instructions: str = ""
+    examples: Sequence[Example] = ()
+
+
+def race(
+    trials: Trials,
+    stage: str,
+    incumbent: Entrant,
+    challengers: Sequence[Entrant],
+    *,
+    calls: float,
+    on_lead: Callable[[SelfRefine], None] = lambda program: None,
+) -> Entrant:
+    """The winner. The incumbent runs to the end, so nothing wins without beating it on the same rows."""
+    calls_per_row = max(1, incumbent.program.most_calls - 1)
+    floor = max(0.0, trials.calls_left - calls)
+    running = list(challengers[: challengers_for(calls, len(trials.dev), calls_per_row)])
+    finalists, reports, done = [incumbent], [], 0
+    for size in rungs(len(trials.dev)):
+        room = (trials.calls_left - floor) // calls_per_row
+        while len(running) > 1 and (1 + len(running)) * (size - done) > room:
+            running.pop()
+        size = int(min(size, done + room // (1 + len(running))))
+        if size <= done:
+            break
+        for entrant, report in zip(finalists, reports, strict=False):
+            if entrant is not incumbent and not any(entrant is other for other in running):
+                record(trials, stage, entrant, report, "dropped early")
+        trials.announce(f"Racing {len(running) + 1} prompts for the {stage} step on {size} dev rows")
+        finalists, done = [incumbent, *running], size
+        reports = trials.run([entrant.program for entrant in finalists], trials.dev[:size])
+        on_lead(finalists[choose(reports)].program)
+        scores = comparable_scores(reports)
+        order = sorted(range(1, len(finalists)), key=lambda index: -sum(scores[index]))
+        running = [finalists[index] for index in order[: (len(order) + 1) // 2]]
+    return crown(trials, stage, finalists, reports) if reports else incumbent
+
+
+def crown(trials: Trials, stage: str, entrants: Sequence[Entrant], reports: Sequence[Report]) -> Entrant:
+    winner = choose(reports)
+    for index, (entrant, report) in enumerate(zip(entrants, reports, strict=True)):
+        outcome: Outcome = "scored lower" if report.score < reports[winner].score else "no better, and dearer"
+        record(trials, stage, entrant, report, "chosen" if index == winner else outcome)
+    return entrants[winner]
+
+
+def choose(reports: Sequence[Report]) -> int:
+    """The cheapest of those within one paired standard error of the best."""
+    scores = comparable_scores(reports)
+    best = max(scores, key=sum)
+
+    def close_enough(index: int) -> bool:
+        gaps = [top - own for top, own in zip(best, scores[index], strict=True)]
+        # A lone better row is exactly one standard error, and rounding must not decide that case.
+        return fmean(gaps) <= standard_error(gaps) + 1e-12
+
+    return min(filter(close_enough, range(len(reports))), key=lambda index: reports[index].tokens_per_row)
+
+
+def comparable_scores(reports: Sequence[Report]) -> list[list[float]]:
+    """Each report's scores, less the rows on which any met an outage, which says nothing about a prompt."""
+    columns = list(zip(*(report.rows for report in reports), strict=True))
+    sound = [column for column in columns if not any(row.error_kind == "outage" for row in column)]
+    if 2 * len(sound) < len(columns):
+        cause = next(row.error for column in columns for row in column if row.error_kind == "outage")
+        raise ModelError(f"most dev rows failed, so nothing can be compared: {cause}")
+    return [[column[index].score or 0.0 for column in sound] for index in range(len(reports))]
+
+
+def record(trials: Trials, stage: Any, entrant: Entrant, report: Report, outcome: Outcome) -> None:
+    trials.candidates.append(
+        Candidate(
+            name=entrant.name,
+            stage=stage,
+            outcome=outcome,
+            rows=report.n,
+            score=report.score,
+            gain=report.against(trials.drafts).mean,
+            tokens_per_row=report.tokens_per_row,
+            instructions=entrant.instructions,
+            examples=tuple(entrant.examples),
+        )
+    )
+
+
+def with_prompt(program: SelfRefine, step: str, examples: Sequence[Example], instructions: str = "") -> SelfRefine:
+    """A copy with one step's examples, and perhaps its instructions, replaced."""
+    changed: SelfRefine = program.deepcopy()
+    predict = changed.steps[step].predict
+    predict.demos = [example.as_demo() for example in examples]
+    if instructions:
+        predict.signature = predict.signature.with_instructions(instructions)
+    return changed

@@ -1,0 +1,72 @@
+"""What a search tried and found. Data only."""
+
+from typing import Any, Literal
+
+from redraft.core.usage import Spend, Usage
+from redraft.core.value import Value
+from redraft.tasks.schema import StepName
+
+Outcome = Literal["chosen", "dropped early", "scored lower", "no better, and dearer"]
+
+
+class Example(Value):
+    """A step's few-shot example, where it came from, and the metric before it, after it, and after a bare rewrite."""
+
+    fields: dict[str, Any]
+    origin: str
+    before: float | None = None
+    after: float | None = None
+    control: float | None = None
+
+    @property
+    def gain(self) -> float:
+        return (self.after or 0.0) - max(self.before or 0.0, self.control or 0.0)
+
+    def as_demo(self) -> dict[str, Any]:
+        """The evidence rides along unprompted, so it survives DSPy's own copying and saving."""
+        return {**self.fields, "evidence": self.model_dump(exclude={"fields"})}
+
+
+class Funnel(Value):
+    """What became of the proposed critiques. `helped` beat both the draft and a rewrite with no feedback."""
+
+    drafts: int = 0
+    faulty_drafts: int = 0
+    asked: int = 0
+    unreadable: int = 0
+    missed_the_fault: int = 0
+    gave_the_label: int = 0
+    proposed: int = 0
+    harmful: int = 0
+    useless: int = 0
+    helped: int = 0
+    approvals: int = 0
+    kept: int = 0
+
+
+class Candidate(Value):
+    """A prompt or policy that ran on `rows` dev rows. `gain` is over the frozen drafts of those rows."""
+
+    name: str
+    stage: StepName | Literal["policy", "peer"]
+    outcome: Outcome
+    rows: int
+    score: float
+    gain: float | None = None
+    tokens_per_row: float | None = None
+    instructions: str = ""
+    examples: tuple[Example, ...] = ()
+
+
+class Search(Value):
+    """`spent` counts each distinct request once; it is what the caps apply to."""
+
+    optimizer: str
+    train_rows: int = 0
+    dev_rows: int = 0
+    funnel: Funnel | None = None
+    candidates: tuple[Candidate, ...] = ()
+    notes: tuple[str, ...] = ()
+    stop_reason: Literal["finished", "budget", "interrupted"] = "finished"
+    spent: Spend = Spend()
+    usage: Usage = Usage()

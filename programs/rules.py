@@ -1,0 +1,48 @@
+"""When the loop stops, and which attempt it picks. Pure functions of the attempts so far."""
+
+from collections.abc import Sequence
+
+from redraft.core.trajectory import Attempt, StopReason
+from redraft.programs.settings import Settings
+from redraft.programs.similarity import Similarity
+
+
+def stop_after_writing(attempts: Sequence[Attempt], settings: Settings, similarity: Similarity) -> StopReason | None:
+    *earlier, latest = attempts
+    if latest.score and latest.score.passed:
+        return "checks_passed"
+    if latest.score and settings.stop_score is not None and latest.score.value >= settings.stop_score:
+        return "score_reached"
+    if any(attempt.text == latest.text for attempt in earlier):
+        return "repeated"
+    if latest.parent is not None:
+        parent = attempts[latest.parent]
+        # A one-word edit that the checks like better is progress, however alike the texts.
+        if _checked(latest) <= _checked(parent) and similarity(parent.text, latest.text) >= settings.stop_similarity:
+            return "unchanged"
+    return "round_limit" if len(earlier) >= settings.rounds else None
+
+
+def stop_after_critique(attempt: Attempt, settings: Settings) -> StopReason | None:
+    if attempt.score or not attempt.critique:
+        return None  # The checks have failed, whatever the critic thinks.
+    if attempt.critique.approves:
+        return "approved"
+    rating = attempt.critique.rating
+    if rating is not None and settings.stop_score is not None and rating >= settings.stop_score:
+        return "score_reached"
+    return None
+
+
+def pick(attempts: Sequence[Attempt], settings: Settings) -> int:
+    """Never an attempt that checks worse than another. Among equals, the last, or the critic's best."""
+    top = max(map(_checked, attempts))
+    equals = [index for index, attempt in enumerate(attempts) if _checked(attempt) == top]
+    if settings.pick == "last":
+        return equals[-1]
+    ratings = {i: c.rating for i in equals if (c := attempts[i].critique) and c.rating is not None}
+    return max(ratings, key=lambda index: (ratings[index], index)) if ratings else equals[-1]
+
+
+def _checked(attempt: Attempt) -> float:
+    return attempt.score.value if attempt.score else 0.0

@@ -1,0 +1,20 @@
+"""The loop's policy: how deep it goes, when it stops, and which attempt it returns."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from redraft.core.value import Value
+from redraft.tasks.schema import Feedback
+
+Pick = Literal["last", "best"]
+
+
+class Settings(Value):
+    feedback: Feedback = "self"
+    rounds: int = Field(3, ge=0, le=100)
+    pick: Pick = "last"
+    stop_score: float | None = Field(None, gt=0, le=1)
+    stop_similarity: float = Field(0.98, gt=0, le=1)
+    history_tokens: int = Field(600, ge=0)
+    ask_critic: bool = True

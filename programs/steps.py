@@ -1,0 +1,112 @@
+"""The three steps. Each is a module with one predictor, and any module with the same call can take its place."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dspy
+
+from redraft.core.critique import Critique
+from redraft.core.errors import BadReplyError, ContextOverflowError
+from redraft.core.text import estimate_tokens
+from redraft.core.trajectory import Attempt
+from redraft.core.value import Row
+from redraft.models.adapter import LeanAdapter
+from redraft.models.connect import Model, connect
+from redraft.models.metered import MeteredLM
+from redraft.signatures import critique_signature, draft_signature, refine_signature
+from redraft.tasks.assignment import Assignment
+from redraft.tasks.schema import StepName
+
+ADAPTER = LeanAdapter()
+SAMPLING_TEMPERATURE = 0.7
+
+
+class Step(dspy.Module):
+    """Its model is its own, else the one that the task names for it, else DSPy's, else the default."""
+
+    name: StepName
+
+    def __init__(self, assignment: Assignment, signature: type[dspy.Signature], model: Model | None) -> None:
+        super().__init__()
+        self.assignment = assignment
+        self.predict = dspy.Predict(signature)
+        # Not on the predictor, where DSPy's optimizers would drop it and its saved state would hold it.
+        model = model or assignment.prompts[self.name].model
+        self.model = connect(model) if model else None
+
+    @property
+    def lm(self) -> MeteredLM:
+        return connect(self.predict.lm or self.model)
+
+    def ask(self, sample: int, **fields: Any) -> dspy.Prediction:
+        """Sample 0 is the model's own setting, which is greedy for a model given by name. Others all differ."""
+        lm, config = self.lm, {}
+        if sample:
+            config["rollout_id"] = sample
+        if not lm.reasons:
+            config["temperature"] = SAMPLING_TEMPERATURE if sample else lm.kwargs.get("temperature") or 0.0
+            if self.assignment.reply_tokens:
+                config["max_tokens"] = self.assignment.reply_tokens
+        try:
+            with dspy.context(adapter=ADAPTER, redraft_step=self.name):
+                return self.predict(lm=lm, config=config, **fields)
+        except ContextOverflowError as error:
+            raise ContextOverflowError(f"the {self.name} step does not fit the model's context: {error}") from None
+        except BadReplyError as error:
+            raise BadReplyError(f"{self.name}: {error}") from None
+
+
+class Drafter(Step):
+    name: StepName = "draft"
+
+    def __init__(self, assignment: Assignment, model: Model | None = None) -> None:
+        super().__init__(assignment, draft_signature(assignment), model)
+
+    def forward(self, inputs: Row, sample: int = 0) -> str:
+        return str(self.ask(sample, task_input=self.assignment.describe(inputs)).output)
+
+
+class Critic(Step):
+    """Sees the current text only, as in the paper."""
+
+    name: StepName = "critique"
+
+    def __init__(self, assignment: Assignment, model: Model | None = None) -> None:
+        super().__init__(assignment, critique_signature(assignment), model)
+
+    def forward(self, inputs: Row, draft: str, sample: int = 0, hint: str = "") -> Critique:
+        task_input = self.assignment.describe(inputs) + (f"\nKnown fault: {hint}" if hint else "")
+        critique: Critique = self.ask(sample, task_input=task_input, draft=draft).critique
+        return critique
+
+
+class FixedCritic(dspy.Module):
+    """The same feedback for every text: the control that shows whether a critic's words matter."""
+
+    def __init__(self, feedback: str = "Improve it.") -> None:
+        super().__init__()
+        self.feedback = feedback
+
+    def forward(self, inputs: Row, draft: str) -> Critique:
+        return Critique(verdict="revise", feedback=self.feedback)
+
+
+class Refiner(Step):
+    """Sees the latest attempt with its feedback, and as many earlier ones as fit in `history_tokens`."""
+
+    name: StepName = "refine"
+
+    def __init__(self, assignment: Assignment, model: Model | None = None) -> None:
+        super().__init__(assignment, refine_signature(assignment), model)
+
+    def forward(self, inputs: Row, attempts: Sequence[Attempt], history_tokens: int = 0, sample: int = 0) -> str:
+        history = [[attempt.text, attempt.feedback] for attempt in attempts]
+        while sum(estimate_tokens("".join(turn)) for turn in history[:-1]) > history_tokens:
+            del history[0]
+        while True:
+            try:
+                return str(self.ask(sample, task_input=self.assignment.describe(inputs), history=history).output)
+            except ContextOverflowError:
+                if len(history) == 1:
+                    raise
+                history = history[1:]

@@ -1,0 +1,36 @@
+"""Errors, written for the person at the terminal."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RedraftError(Exception):
+    """The root of every error that redraft raises."""
+
+
+class InputError(RedraftError):
+    """Something that the user gave is wrong: a file, a name, a setting, a key, their code."""
+
+
+class ModelError(RedraftError):
+    """A model call failed for good. Its row is an error row, never a wrong answer."""
+
+
+class ContextOverflowError(ModelError):
+    """A request does not fit the model's context window."""
+
+
+class BadReplyError(RedraftError):
+    """The model answered, but the reply is empty, cut off or unreadable."""
+
+
+class BudgetSpentError(RedraftError):
+    """One more call would pass a cap."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that isn't one of `known`, with the nearest as a hint."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}."

@@ -1,0 +1,64 @@
+"""Where redraft keeps its files, and how it writes and names them."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from redraft.core.errors import InputError
+
+
+def home(*folders: str) -> Path:
+    """A folder under `REDRAFT_HOME`, made if need be."""
+    root = Path(os.environ.get("REDRAFT_HOME") or platformdirs.user_data_dir("redraft"))
+    folder = root.expanduser().resolve().joinpath(*folders)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Set REDRAFT_HOME to a writable folder.") from error
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only once it is whole."""
+    path = path.resolve()
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, "utf-8", newline="")
+
+
+def require_writable(path: Path) -> None:
+    """Refuse an output path now, and not after the calls are paid for."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a file. Name a file to write.")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: the folder {path.parent} is not writable. Name another.")
+
+
+def digest(value: Any) -> str:
+    """A hash of JSON-like data that ignores key order."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

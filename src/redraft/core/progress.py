@@ -1,0 +1,16 @@
+"""How far a job has come."""
+
+from collections.abc import Callable
+
+from redraft.core.value import Value
+
+
+class Progress(Value):
+    """`done` of about `total`: model calls in a compile, rows in an evaluation."""
+
+    stage: str
+    done: int
+    total: int
+
+
+OnProgress = Callable[[Progress], None]

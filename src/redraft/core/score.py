@@ -1,0 +1,38 @@
+"""What checks and metrics return."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from redraft.core.value import Value
+
+Unit = Annotated[float, Field(ge=0, le=1)]
+
+
+class Score(Value):
+    """A value in 0..1, the reason for it, and optional named parts."""
+
+    value: Unit
+    feedback: str = ""
+    parts: dict[str, Unit] = {}
+
+    def __init__(self, value: float, feedback: str = "", parts: dict[str, float] | None = None) -> None:
+        fields: dict[str, Any] = {"value": value, "feedback": feedback, "parts": parts or {}}
+        super().__init__(**fields)
+
+    @property
+    def passed(self) -> bool:
+        return self.value == 1
+
+
+def combine(scores: Sequence[tuple[str, float, Score]]) -> Score:
+    """The weighted mean of (name, weight, score), with every failure's message."""
+    if len(scores) == 1:
+        return scores[0][2]
+    value = sum(weight * score.value for _, weight, score in scores) / sum(w for _, w, _ in scores)
+    parts: dict[str, float] = {}
+    for position, (name, _, score) in enumerate(scores, 1):
+        parts[f"{name}_{position}" if name in parts else name] = score.value
+    messages = [score.feedback for _, _, score in scores if score.feedback and not score.passed]
+    return Score(min(value, 1.0), "\n".join(messages), parts)

@@ -1,0 +1,106 @@
+"""Calls, tokens and money."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pydantic import Field
+
+from redraft.core.value import Value
+
+
+class Amount(NamedTuple):
+    """The running count behind `Spend`: a tuple, because it is added up on every call."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def plus(self, other: "Amount", times: int = 1) -> "Amount":
+        return Amount(
+            self.calls + times * other.calls,
+            self.input_tokens + times * other.input_tokens,
+            self.output_tokens + times * other.output_tokens,
+            self.cost + times * other.cost,
+        )
+
+
+class Spend(Value):
+    """`cost` is in US dollars, and 0 where the model's price is unknown."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @staticmethod
+    def total(spends: Iterable["Spend"]) -> "Spend":
+        amount = Amount()
+        for spend in spends:
+            amount = amount.plus(Amount(spend.calls, spend.input_tokens, spend.output_tokens, spend.cost))
+        return Spend(**amount._asdict())
+
+
+class Usage(Spend):
+    """What the work needs with an empty cache, in all and by step, and what this run `paid`."""
+
+    paid: Spend = Spend()
+    steps: dict[str, Spend] = {}
+
+    @staticmethod
+    def sum(usages: Iterable["Usage"]) -> "Usage":
+        every = list(usages)
+        names = dict.fromkeys(name for usage in every for name in usage.steps)
+        return Usage(
+            **vars(Spend.total(every)),
+            paid=Spend.total(usage.paid for usage in every),
+            steps={n: Spend.total(u.steps[n] for u in every if n in u.steps) for n in names},
+        )
+
+
+class Budget(Value):
+    """Hard caps. `None` is no cap."""
+
+    max_calls: int | None = Field(None, ge=0)
+    max_tokens: int | None = Field(None, ge=0)
+    max_cost: float | None = Field(None, ge=0)
+
+    @property
+    def capped(self) -> bool:
+        return (self.max_calls, self.max_tokens, self.max_cost) != (None, None, None)
+
+    def passed_by(self, amount: Amount) -> str | None:
+        """The cap that `amount` is over, in words."""
+        if self.max_calls is not None and amount.calls > self.max_calls:
+            return f"{self.max_calls} calls"
+        if self.max_tokens is not None and amount.tokens > self.max_tokens:
+            return f"{self.max_tokens} tokens"
+        if self.max_cost is not None and amount.cost > self.max_cost:
+            return f"${self.max_cost:g}"
+        return None
+
+    def share(self, fraction: float) -> "Budget":
+        return Budget(
+            max_calls=None if self.max_calls is None else round(self.max_calls * fraction),
+            max_tokens=None if self.max_tokens is None else round(self.max_tokens * fraction),
+            max_cost=None if self.max_cost is None else self.max_cost * fraction,
+        )
+
+    def calls_left(self, spent: Amount, typical: Amount) -> float:
+        """How many more calls of the `typical` size fit."""
+        room = [float("inf")]
+        if self.max_calls is not None:
+            room.append(self.max_calls - spent.calls)
+        if self.max_tokens is not None and typical.tokens:
+            room.append((self.max_tokens - spent.tokens) // typical.tokens)
+        if self.max_cost is not None and typical.cost:
+            room.append((self.max_cost - spent.cost) // typical.cost)
+        return min(room)

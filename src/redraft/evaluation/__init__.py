@@ -1,0 +1,1 @@
+"""Running programs on rows, and saying how sure a score or a difference is."""

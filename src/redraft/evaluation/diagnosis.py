@@ -1,0 +1,46 @@
+"""Why a loop scored as it did: how well its critic judged, and what each round changed."""
+
+from statistics import fmean
+
+from redraft.core.value import Value
+from redraft.evaluation.report import Report
+from redraft.evaluation.stats import Difference, paired
+
+
+class Diagnosis(Value):
+    """A text is faulty when the metric gives it less than a full score.
+
+    `precision` is the share of the critic's objections that were to faulty texts, and `recall` the share of
+    faulty texts that it objected to. `rounds` pairs each rewrite with the text before it. `oracle_ceiling`
+    picks each row's best attempt by the metric, which no program can do.
+    """
+
+    critiques: int
+    precision: float | None
+    recall: float | None
+    rounds: tuple[Difference, ...]
+    oracle_ceiling: float
+
+
+def diagnose(report: Report) -> Diagnosis:
+    verdicts = [
+        (not attempt.critique.approves, score < 1)
+        for row in report.scored
+        if row.trajectory
+        for attempt, score in zip(row.trajectory.attempts, row.attempt_scores, strict=True)
+        if attempt.critique
+    ]
+    objections = [faulty for objected, faulty in verdicts if objected]
+    faults = [objected for objected, faulty in verdicts if faulty]
+    chains = [row.attempt_scores for row in report.scored]
+    rounds = []
+    for depth in range(1, max(map(len, chains), default=0)):
+        reached = [chain for chain in chains if len(chain) > depth]
+        rounds.append(paired([chain[depth] for chain in reached], [chain[depth - 1] for chain in reached]))
+    return Diagnosis(
+        critiques=len(verdicts),
+        precision=fmean(objections) if objections else None,
+        recall=fmean(faults) if faults else None,
+        rounds=tuple(rounds),
+        oracle_ceiling=fmean(max(chain, default=0.0) for chain in chains) if chains else 0.0,
+    )

@@ -1,0 +1,88 @@
+"""What a compile found on the held-out rows, and its plain verdict. Data only."""
+
+from typing import Any
+
+from redraft.core.usage import Spend, Usage
+from redraft.core.value import Value
+from redraft.evaluation.diagnosis import Diagnosis, diagnose
+from redraft.evaluation.report import Report
+from redraft.evaluation.stats import Difference
+
+
+class HeldOut(Value):
+    """The draft, the untuned loop, the tuned one and the fair baselines, all on the same test rows."""
+
+    draft: Report
+    untuned: Report
+    tuned: Report
+    baselines: tuple[Report, ...] = ()
+    rounds: int
+    test_rows: int
+    notes: tuple[str, ...] = ()
+    spent: Spend = Spend()
+    usage: Usage = Usage()
+
+    @property
+    def reports(self) -> list[Report]:
+        return [self.draft, self.untuned, self.tuned, *self.baselines]
+
+    @property
+    def gain(self) -> Difference:
+        return self.tuned.against(self.draft)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return diagnose(self.tuned)
+
+    @property
+    def verdict(self) -> str:
+        gain = self.gain
+        if gain.n == 0:
+            return "The budget ran out before any test row was scored, so the variant is untested."
+        size = f"{points(gain)} points on {gain.n} held-out rows"
+        rivals = [other.name for other in self.baselines if _beats(other, self.tuned)]
+        rival = f" But {' and '.join(rivals)} did clearly better." if rivals else ""
+        if self.rounds == 0:
+            drafter = f" Its tuned drafter scores {size}." if gain.better or gain.worse else ""
+            return f"Refining did not pay: nothing beat the draft on dev, so the variant only drafts.{drafter}{rival}"
+        if not gain.clear:
+            return f"The gain is not clear: {size}, which may be noise.{rival}"
+        if gain.mean < 0:
+            return f"Refining hurts: {size}. Use the draft (--rounds 0).{rival}"
+        level = [other.name for other in (self.untuned, *self.baselines) if not _beats(self.tuned, other)]
+        level = [name for name in level if name not in rivals]
+        caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
+        return f"Refining pays: {size}.{caveat}{rival}"
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "reports": [
+                {
+                    **report.summary(),
+                    "calls_per_row": report.calls_per_row,
+                    "tokens_per_row": report.tokens_per_row,
+                    "over_draft": _difference(report.against(self.draft)),
+                    "tuned_over_this": _difference(self.tuned.against(report)),
+                }
+                for report in self.reports
+            ],
+            "diagnosis": self.diagnosis.model_dump(),
+            "notes": self.notes,
+            "spent": self.spent.model_dump(),
+            "usage": self.usage.model_dump(),
+        }
+
+
+def points(difference: Difference) -> str:
+    low, high = difference.interval
+    return f"{100 * difference.mean:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
+
+
+def _beats(one: Report, other: Report) -> bool:
+    difference = one.against(other)
+    return difference.clear and difference.mean > 0
+
+
+def _difference(difference: Difference) -> dict[str, Any]:
+    return {**difference.model_dump(), "clear": difference.clear}

@@ -1,0 +1,41 @@
+"""Which model each step gets."""
+
+from dataclasses import dataclass
+
+from redraft.core.errors import InputError
+from redraft.models.connect import Model, connect, names_provider
+from redraft.models.metered import MeteredLM
+from redraft.tasks.schema import STEPS, StepName
+from redraft.tasks.task import Task
+from redraft.variants.variant import Variant
+
+
+@dataclass(frozen=True)
+class Access:
+    """The command line's model flags. `model` serves every step for which the task names none."""
+
+    model: Model | None = None
+    api_base: str | None = None
+    cache: bool = True
+    price: tuple[float, float] | None = None
+
+    @staticmethod
+    def of(model: "Model | Access | None") -> "Access":
+        return model if isinstance(model, Access) else Access(model)
+
+    def models(self, task: Task, variant: Variant | None = None) -> dict[StepName, Model]:
+        return {step: self._model(step, task, variant) for step in STEPS}
+
+    def other(self, model: Model) -> MeteredLM:
+        """A step's own model or a teacher. It is on the `api_base` server unless it names a provider."""
+        served = isinstance(model, str) and not names_provider(model)
+        return connect(model, api_base=self.api_base if served else None, cache=self.cache, price=self.price)
+
+    def _model(self, step: StepName, task: Task, variant: Variant | None) -> MeteredLM:
+        own = getattr(task.definition, step).model
+        if variant is None or (self.model and not own):
+            return self.other(own) if own else connect(self.model, api_base=self.api_base, cache=self.cache, price=self.price)
+        state = variant.steps[step]
+        if state.served and not self.api_base:
+            raise InputError(f"{state.model} was on a server, whose address a variant never holds. Pass --api-base.")
+        return connect(state.model, api_base=self.api_base if state.served else None, cache=self.cache, price=self.price)

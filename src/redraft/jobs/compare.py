@@ -1,0 +1,86 @@
+"""Ranking stored results by paired differences."""
+
+from collections.abc import Sequence
+
+from redraft.core.errors import InputError
+from redraft.core.value import Value
+from redraft.evaluation.report import Report
+from redraft.evaluation.stats import Difference
+from redraft.jobs.results import Result, stored
+from redraft.jobs.targets import Target, open_target
+
+
+class Entry(Value):
+    """`behind` is this entry less the leader. `efficient`: no other scores as much on fewer tokens."""
+
+    variant: str
+    label: str
+    model: str
+    report: Report
+    behind: Difference | None
+    efficient: bool
+
+
+class Ranking(Value):
+    """Best first, on the rows that all entries share. The intervals allow for every pair that might have led."""
+
+    task: str
+    entries: tuple[Entry, ...]
+
+    @property
+    def verdict(self) -> str:
+        leader, *others = self.entries
+        level = [entry.label for entry in others if entry.behind and not entry.behind.clear]
+        if not others:
+            return "There is only one result on these rows. Compile or evaluate another variant to compare."
+        if level:
+            return f"No clear difference between {leader.label} and {', '.join(level)}."
+        return f"{leader.label} is clearly the best."
+
+
+def compare(*targets: Target) -> list[Ranking]:
+    """A variant stands for itself, a task for all its results, and no target for every result there is."""
+    groups: list[list[tuple[str | None, Result]]] = []
+    for target in targets:
+        opened = open_target(target)
+        label = str(target) if opened.variant and not isinstance(target, Value) else None
+        found = stored(opened.variant.id) if opened.variant else [r for r in stored() if r.task == opened.task.name]
+        if not found:
+            name = label or opened.task.name
+            raise InputError(f"{name} has no stored result here. Score it first: redraft eval {name}")
+        groups.append([(label, result) for result in found])
+    groups = groups or [[(None, result) for result in stored()]]
+    exams = [e for e in dict.fromkeys(r.exam for _, r in groups[0]) if all(any(r.exam == e for _, r in g) for g in groups)]
+    if targets and not exams:
+        raise InputError(
+            "these were scored on different rows, or by different metrics, so they can't be paired. "
+            "Score each on the same file: redraft eval TARGET --data FILE"
+        )
+    return [_rank([entry for group in groups for entry in _fullest(group, exam)]) for exam in exams]
+
+
+def _fullest(group: Sequence[tuple[str | None, Result]], exam: str) -> list[tuple[str, Result]]:
+    """Each variant once, by its result on the most rows."""
+    in_exam = sorted((entry for entry in group if entry[1].exam == exam), key=lambda entry: entry[1].report.n)
+    return list({r.variant: (label or f"{r.report.name} {r.variant}", r) for label, r in in_exam}.values())
+
+
+def _rank(results: Sequence[tuple[str, Result]]) -> Ranking:
+    shared = set.intersection(*({row.key for row in result.report.scored} for _, result in results))
+    if not shared:
+        raise InputError("these results have no scored row in common. Evaluate them again without a cap.")
+    reports = [r.report.but(rows=[row for row in r.report.scored if row.key in shared]) for _, r in results]
+    order = sorted(range(len(results)), key=lambda index: (-reports[index].score, reports[index].tokens_per_row))
+    pairs = max(1, len(results) * (len(results) - 1) // 2)
+    entries = [
+        Entry(
+            variant=results[index][1].variant,
+            label=results[index][0],
+            model=results[index][1].model,
+            report=reports[index],
+            behind=reports[index].against(reports[order[0]], pairs) if rank else None,
+            efficient=all(reports[ahead].tokens_per_row >= reports[index].tokens_per_row for ahead in order[:rank]),
+        )
+        for rank, index in enumerate(order)
+    ]
+    return Ranking(task=results[0][1].task, entries=tuple(entries))

@@ -1,0 +1,252 @@
+"""The main job: tune on train and dev, save the variant, test it once, and track it all."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from redraft.core.errors import InputError, ModelError, unknown_name
+from redraft.core.files import digest, require_writable
+from redraft.core.progress import OnProgress, Progress
+from redraft.core.usage import Budget, Usage
+from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.threads import DEFAULT_THREADS
+from redraft.jobs import results
+from redraft.jobs.access import Access
+from redraft.jobs.estimate import Estimate, estimate, remember_speed
+from redraft.jobs.evaluate import first_rows, job, require_prices
+from redraft.jobs.examination import Examination
+from redraft.jobs.preflight import try_scoring
+from redraft.jobs.targets import Opened
+from redraft.models.connect import Model
+from redraft.models.meter import Meter
+from redraft.optimizers.critique import CritiqueOptimizer
+from redraft.optimizers.optimizer import DEMOS
+from redraft.optimizers.plan import typical_call
+from redraft.optimizers.record import Search
+from redraft.optimizers.registry import OPTIMIZERS
+from redraft.programs.self_refine import SelfRefine
+from redraft.tasks.rows import read_rows
+from redraft.tasks.schema import SPLITS, Feedback
+from redraft.tasks.task import Task
+from redraft.tracking.compile_run import CompileRun
+from redraft.variants.provenance import remember
+from redraft.variants.state import capture
+from redraft.variants.variant import Variant
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """`run_id` is the MLflow run, or `None` if tracking was off or failed."""
+
+    program: SelfRefine
+    variant: Variant
+    search: Search
+    held_out: HeldOut
+    run_id: str | None
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.sum([self.search.usage, self.held_out.usage])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "variant": self.variant.id,
+            "run_id": self.run_id,
+            "settings": self.variant.settings.model_dump(),
+            "search": self.search.model_dump(mode="json"),
+            "test": self.held_out.summary(),
+            "usage": self.usage.model_dump(),
+        }
+
+
+@dataclass
+class CompileJob:
+    """Everything is checked when this is made, so a wrong input costs no call. See `compile` for the fields."""
+
+    task: Task
+    access: Access
+    out: Path | None = None
+    budget: Budget = field(default_factory=Budget)
+    search_calls: int | None = None
+    optimizer: str = "critique"
+    demos: int = DEMOS
+    tune: Sequence[str] = ("critique",)
+    teacher: Model | None = None
+    critiques: Path | None = None
+    rounds: int | None = None
+    feedback: Feedback | None = None
+    baselines: bool = True
+    limit: int | None = None
+    seed: int = 0
+    threads: int = DEFAULT_THREADS
+    track: bool = True
+
+    def __post_init__(self) -> None:
+        task = self.task
+        if self.optimizer not in OPTIMIZERS:
+            raise InputError(unknown_name("optimizer", self.optimizer, OPTIMIZERS))
+        if self.out:
+            require_writable(self.out)
+            if self.out.resolve() in [path.resolve() for path in (task.source, *task.files.values()) if path]:
+                raise InputError(f"{self.out} is one of the task's own files. Name another for the variant.")
+        self._untuned = Opened(task, None).program(self.access, rounds=self.rounds, feedback=self.feedback)
+        self._teacher = self.access.other(self.teacher) if self.teacher else None
+        self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
+        require_prices(self._models, self.budget)
+        self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
+        try_scoring(task, self._untuned, [row for rows in self._splits for row in rows])
+        self._typical = typical_call(self._untuned, self._splits.train, self.demos)
+        self.estimate: Estimate = estimate(
+            self._untuned,
+            self._splits,
+            self.budget,
+            self._typical,
+            search_calls=self.search_calls,
+            baselines=self.baselines,
+            threads=self.threads,
+        )
+        self._options: dict[str, Any] = {"demos": self.demos, "label": task.definition.label, "seed": self.seed, "threads": self.threads}
+        own: dict[str, Any] = {}
+        if self.critiques:
+            if self.optimizer != CritiqueOptimizer.name:
+                raise InputError(f"only the {CritiqueOptimizer.name} optimizer takes critiques of your own.")
+            own["critiques"] = read_rows(self.critiques, [*task.definition.inputs, "draft", "critique"])
+        self._optimizer = OPTIMIZERS[self.optimizer](
+            task.metric, budget=self.estimate.search_budget, tune=self.tune, teacher=self._teacher, **self._options, **own
+        )
+
+    def run(self, on_progress: OnProgress | None = None) -> Compiled:
+        for model in self._models:
+            model.source()
+        with CompileRun(self.task.name, self._params(), enabled=self.track) as run:
+            started = time.monotonic()
+            with job(self._models, self.budget) as meter:
+                announce = _reporter(meter, self.estimate.expected_calls, on_progress)
+                self._optimizer.on_progress = lambda progress: announce(progress.stage)
+                tuned = self._search()
+                variant = self._keep(tuned, self.out)
+                examination = Examination(self.task, self._untuned, tuned, self._typical, self.threads, announce)
+                tune_drafter = self._tune_drafter if self.baselines else None
+                held_out = examination.run(self._splits.test, tune_drafter, self.estimate.search_calls)
+            remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
+            if held_out.draft.n and held_out.draft.errors == held_out.draft.n:
+                raise ModelError(f"no test row produced an output: {held_out.draft.rows[0].error}")
+            self._store(variant, held_out)
+            run.log(variant, self._optimizer.search, held_out)
+        return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id)
+
+    @property
+    def partial_out(self) -> Path | None:
+        """Where Ctrl-C leaves the best so far: beside `out`, which may hold a finished variant."""
+        return self.out and self.out.with_name(f"{self.out.stem}.partial.json")
+
+    def _search(self) -> SelfRefine:
+        try:
+            tuned = self._optimizer.compile(self._untuned, trainset=self._splits.train, valset=self._splits.dev)
+        except KeyboardInterrupt:
+            if self._optimizer.best is not None:
+                self._keep(self._optimizer.best, self.partial_out)
+            raise
+        return tuned
+
+    def _keep(self, program: SelfRefine, out: Path | None) -> Variant:
+        variant = capture(self.task, program)
+        if out:
+            variant.save(out)
+        remember(variant)
+        return variant
+
+    def _tune_drafter(self, budget: Budget) -> SelfRefine:
+        optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._options)
+        return optimizer.compile(self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev)
+
+    def _store(self, variant: Variant, held_out: HeldOut) -> None:
+        scored = [
+            (variant, held_out.tuned.but(name=f"tuned ({self.optimizer})")),
+            (capture(self.task, self._untuned), held_out.untuned),
+            (capture(self.task, self._untuned.with_settings(rounds=0)), held_out.draft),
+        ]
+        for stored, report in reversed(scored):
+            if report.n:
+                results.store(results.result_of(stored, self.task.splits.test, report))
+
+    def _params(self) -> dict[str, Any]:
+        return {
+            "optimizer": self.optimizer,
+            "tune": ",".join(self.tune),
+            "max_demos": self.demos,
+            "max_rounds": self._untuned.settings.rounds,
+            "seed": self.seed,
+            "search_calls": self.estimate.search_calls,
+            **self.budget.model_dump(exclude_none=True),
+            **({"teacher": self._teacher.name} if self._teacher else {}),
+            **{f"{name}_hash": digest(rows)[:12] for name, rows in zip(SPLITS, self._splits, strict=True)},
+        }
+
+
+def compile(
+    task: Task | str | os.PathLike[str],
+    model: Model | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    budget: Budget | None = None,
+    search_calls: int | None = None,
+    optimizer: str = "critique",
+    demos: int = DEMOS,
+    tune: Sequence[str] = ("critique",),
+    teacher: Model | None = None,
+    critiques: str | os.PathLike[str] | None = None,
+    rounds: int | None = None,
+    feedback: Feedback | None = None,
+    baselines: bool = True,
+    limit: int | None = None,
+    seed: int = 0,
+    threads: int = DEFAULT_THREADS,
+    track: bool = True,
+    on_progress: OnProgress | None = None,
+) -> Compiled:
+    """`redraft compile`, whose flags have the same names.
+
+    `budget` caps search and report together, `search_calls` the search alone, and `limit` the test rows.
+    """
+    return CompileJob(
+        task if isinstance(task, Task) else Task.load(task),
+        Access(model),
+        out=Path(out) if out else None,
+        budget=budget or Budget(),
+        search_calls=search_calls,
+        optimizer=optimizer,
+        demos=demos,
+        tune=tune,
+        teacher=teacher,
+        critiques=Path(critiques) if critiques else None,
+        rounds=rounds,
+        feedback=feedback,
+        baselines=baselines,
+        limit=limit,
+        seed=seed,
+        threads=threads,
+        track=track,
+    ).run(on_progress)
+
+
+def _reporter(meter: Meter, expected_calls: int, on_progress: OnProgress | None) -> Any:
+    """Reports every call, under the stage that was last announced."""
+    stage = ""
+
+    def report(_: object = None) -> None:
+        if on_progress:
+            done = meter.spent.calls
+            on_progress(Progress(stage=stage, done=done, total=max(expected_calls, done + 1)))
+
+    def announce(text: str) -> None:
+        nonlocal stage
+        if text != stage:
+            stage = text
+            report()
+
+    meter.on_spend = report
+    return announce

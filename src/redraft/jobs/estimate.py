@@ -1,0 +1,92 @@
+"""Sharing a compile's budget between search and report, and saying beforehand what it will take."""
+
+import math
+from pathlib import Path
+
+from redraft.core.errors import InputError
+from redraft.core.files import digest, home, write_text
+from redraft.core.usage import Amount, Budget
+from redraft.core.value import Value
+from redraft.models.metered import MeteredLM
+from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, plan_search
+from redraft.programs.self_refine import SelfRefine
+from redraft.tasks.splits import Splits
+
+# Under a cap, the report gets this share, unless it needs less.
+REPORT_SHARE = 0.4
+# Until a model has been timed here: SmolLM2-1.7B on two cores, and a hosted model's latency.
+LOCAL_SECONDS_PER_CALL = 2.5
+REMOTE_SECONDS_PER_CALL = 3.0
+FEWEST_TIMED_CALLS = 30
+
+
+class Estimate(Value):
+    """`most_calls` is a bound. Tokens, cost and time are guesses, for a run with an empty cache."""
+
+    train_rows: int
+    dev_rows: int
+    test_rows: int
+    search_budget: Budget
+    search_calls: int
+    most_calls: int
+    expected_calls: int
+    expected_tokens: int
+    expected_cost: float | None
+    expected_seconds: float
+    timed_here: bool
+
+
+def estimate(
+    program: SelfRefine,
+    splits: Splits,
+    budget: Budget,
+    typical: Amount,
+    *,
+    search_calls: int | None,
+    baselines: bool,
+    threads: int,
+) -> Estimate:
+    rows, per_row = len(splits.test), program.most_calls
+    cap = budget.calls_left(Amount(), typical)
+    # The tuned loop may add one critique, of its last attempt.
+    main_calls = rows * (2 * per_row + 1)
+    reserved = min(main_calls, max(2 * per_row + 1, REPORT_SHARE * cap))
+    if cap - reserved < FEWEST_CALLS:
+        fewest = math.ceil(min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + 2 * per_row + 1)))
+        raise InputError(
+            f"the cap allows about {int(cap)} calls, too few to learn anything: racing one candidate against "
+            f"the untuned critic and testing it takes {fewest}. Raise the cap; 300 calls is a useful start."
+        )
+    wanted = search_calls if search_calls is not None else budget.max_calls or DEFAULT_CALLS
+    plan = plan_search(min(wanted, cap - reserved), len(splits.train), len(splits.dev))
+    share = budget.share(1 - reserved / cap) if math.isfinite(cap) else budget
+    baseline_calls = rows * (program.settings.rounds + per_row + 2) + plan.calls if baselines else 0
+    most = min(budget.max_calls or math.inf, plan.calls + main_calls + baseline_calls)
+    # Approvals end rows early, and the arms share their drafts.
+    search = min(plan.calls, 12 * (plan.train_rows + plan.dev_rows))
+    expected = int(min(cap, search + 0.5 * main_calls + 0.45 * baseline_calls))
+    model = program.models[0]
+    timed = _speed_note(model, threads)
+    guess = LOCAL_SECONDS_PER_CALL if model.name.startswith("local:") else REMOTE_SECONDS_PER_CALL / threads
+    return Estimate(
+        train_rows=plan.train_rows,
+        dev_rows=plan.dev_rows,
+        test_rows=rows,
+        search_budget=share.but(max_calls=plan.calls),
+        search_calls=plan.calls,
+        most_calls=int(most),
+        expected_calls=expected,
+        expected_tokens=expected * typical.tokens,
+        expected_cost=None if model.price is None else expected * typical.cost,
+        expected_seconds=expected * (float(timed.read_text()) if timed.exists() else guess),
+        timed_here=timed.exists(),
+    )
+
+
+def remember_speed(model: MeteredLM, threads: int, seconds: float, paid_calls: int) -> None:
+    if paid_calls >= FEWEST_TIMED_CALLS:
+        write_text(_speed_note(model, threads), str(seconds / paid_calls))
+
+
+def _speed_note(model: MeteredLM, threads: int) -> Path:
+    return home("speeds") / digest([model.name, threads])[:16]

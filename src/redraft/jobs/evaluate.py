@@ -1,0 +1,106 @@
+"""Scoring a target on its test rows, or on yours."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from redraft.core.errors import InputError
+from redraft.core.progress import OnProgress, Progress
+from redraft.core.usage import Budget
+from redraft.core.value import Row
+from redraft.evaluation.report import Report
+from redraft.evaluation.runner import Grader, run_rows
+from redraft.evaluation.threads import DEFAULT_THREADS
+from redraft.jobs import results
+from redraft.jobs.access import Access
+from redraft.jobs.preflight import try_scoring
+from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
+from redraft.models.connect import Model
+from redraft.models.meter import Meter, metering
+from redraft.models.metered import MeteredLM
+from redraft.programs.self_refine import SelfRefine
+from redraft.tasks.task import Rows, Task
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    target: Target,
+    model: Model | Access | None = None,
+    *,
+    data: Rows | None = None,
+    task: Task | None = None,
+    limit: int | None = None,
+    budget: Budget | None = None,
+    threads: int = DEFAULT_THREADS,
+    trust_code: bool = False,
+    on_progress: OnProgress | None = None,
+    **settings: Any,
+) -> Report:
+    """`task` supplies a variant's checks, metric and rows where they were written in Python."""
+    opened = open_target(target, trust_code=trust_code)
+    task = task or opened.task
+    if data is not None and opened.variant is None:
+        task = task.with_data(data)
+    opened = Opened(task, opened.variant)
+    rows = task.splits.test if data is None else task.read(data)
+    chosen = first_rows(rows, limit)
+    program = opened.program(model, **settings)
+    try_scoring(task, program, chosen)
+    _warn_of_examples(program, chosen)
+    variant = opened.as_run(program)
+    with job(program.models, budget):
+        fetch_weights(program)
+        report = run_rows(
+            program,
+            chosen,
+            Grader(task.metric),
+            threads=threads,
+            name="tuned" if opened.variant else "untuned" if program.settings.rounds else "draft",
+            on_row=row_progress("Scoring", len(chosen), on_progress),
+        )
+    if report.n > report.errors:
+        results.store(results.result_of(variant, rows, report))
+    return report
+
+
+@contextmanager
+def job(models: Sequence[MeteredLM], budget: Budget | None) -> Iterator[Meter]:
+    """One outermost meter. A job that ends by itself needs nothing kept for a resume."""
+    require_prices(models, budget)
+    with metering(budget) as meter:
+        yield meter
+    for model in models:
+        if model.journal:
+            model.journal.job_done()
+
+
+def require_prices(models: Sequence[MeteredLM], budget: Budget | None) -> None:
+    if budget and budget.max_cost is not None and (unpriced := [lm.name for lm in models if lm.price is None]):
+        raise InputError(
+            f"a cap on cost needs the price of {unpriced[0]}. Pass --price IN,OUT in dollars per million tokens."
+        )
+
+
+def first_rows(rows: list[Row], limit: int | None) -> list[Row]:
+    if limit is not None and limit < 1:
+        raise InputError("limit must be 1 or more.")
+    if not rows:
+        raise InputError("there are no test rows. Add rows to the task's data; about 60 in all is a fair start.")
+    return rows[:limit]
+
+
+def row_progress(stage: str, total: int, on_progress: OnProgress | None) -> Any:
+    def on_row(done: int) -> None:
+        if on_progress:
+            on_progress(Progress(stage=stage, done=done, total=total))
+
+    on_row(0)
+    return on_row
+
+
+def _warn_of_examples(program: SelfRefine, rows: Sequence[Row]) -> None:
+    shown = {demo.get("task_input") for step in program.steps.values() for demo in step.predict.demos}
+    if seen := sum(program.assignment.describe(row) in shown for row in rows):
+        logger.warning("%d of these rows are among the variant's own examples, which flatters its score.", seen)

@@ -1,0 +1,117 @@
+"""The one look at the test rows: the draft, the untuned loop, the tuned loop, then the fair baselines."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from redraft.core.errors import ModelError
+from redraft.core.usage import Amount, Budget, Spend
+from redraft.core.value import Row
+from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.report import Report, RowResult
+from redraft.evaluation.runner import Grader, run_rows
+from redraft.metrics.answers import SAME_ANSWER
+from redraft.models.meter import Meter, metering
+from redraft.optimizers.plan import FEWEST_CALLS
+from redraft.programs.program import Program
+from redraft.programs.sampling import BestOfN, Vote
+from redraft.programs.self_refine import SelfRefine
+from redraft.programs.steps import FixedCritic
+from redraft.tasks.task import Task
+
+DrafterTuner = Callable[[Budget], SelfRefine]
+
+
+@dataclass
+class Examination:
+    task: Task
+    untuned: SelfRefine
+    tuned: SelfRefine
+    typical_call: Amount
+    threads: int
+    announce: Callable[[str], None]
+    notes: list[str] = field(default_factory=list)
+
+    def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
+        """With no `tune_drafter`, no baselines are run."""
+        self._grade = Grader(self.task.metric)
+        with metering() as meter:
+            draft, untuned, tuned = self._main(rows, meter)
+            done = rows[: draft.n]
+            if len(done) < len(rows):
+                self.notes.append(f"The budget covered {len(done)} of the {len(rows)} test rows.")
+            baselines = self._baselines(done, tuned, meter, tune_drafter, search_calls) if tune_drafter and done else []
+        return HeldOut(
+            draft=draft,
+            untuned=untuned,
+            tuned=tuned,
+            baselines=tuple(baselines),
+            rounds=self.tuned.settings.rounds,
+            test_rows=len(rows),
+            notes=tuple(self.notes),
+            spent=Spend(**meter.spent._asdict()),
+            usage=meter.usage,
+        )
+
+    def _main(self, rows: Sequence[Row], meter: Meter) -> list[Report]:
+        """Rows are taken in order, as many at a time as fit at their worst, and each by all three or by none."""
+        arms = {"draft": self.untuned.with_settings(rounds=0), "untuned": self.untuned, "tuned": self.tuned}
+        most = self.untuned.most_calls + self.tuned.most_calls
+        results: dict[str, list[RowResult]] = {name: [] for name in arms}
+        while rows and (size := int(min(len(rows), self._calls_left(meter) / most))) > 0:
+            reports = {name: self._score(name, program, rows[:size]) for name, program in arms.items()}
+            if any(report.skipped for report in reports.values()):
+                break
+            for name, report in reports.items():
+                results[name] += report.rows
+            rows = rows[size:]
+        return [Report(name=name, rows=tuple(found)) for name, found in results.items()]
+
+    def _baselines(
+        self, rows: Sequence[Row], tuned: Report, meter: Meter, tune_drafter: DrafterTuner, search_calls: int
+    ) -> list[Report]:
+        reports, left_out = [], []
+        rounds = max(1, self.tuned.settings.rounds)
+        generic = SelfRefine(
+            self.task, drafter=self.tuned.drafter, critic=FixedCritic(), refiner=self.tuned.refiner, feedback="self", rounds=rounds
+        )
+        arms: list[tuple[str, Program, int]] = [("generic feedback", generic, rounds)]
+        samples = max(2, math.ceil(tuned.calls_per_row))
+        if sampler := self._sampler(samples):
+            arms.append((*sampler, samples - 1))
+        for name, program, new_calls in arms:
+            if self._calls_left(meter) >= new_calls * len(rows):
+                reports.append(self._score(name, program, rows))
+            else:
+                left_out.append(name)
+        calls = min(search_calls, self._calls_left(meter) - len(rows))
+        if calls >= FEWEST_CALLS:
+            try:
+                drafter = tune_drafter(Budget(max_calls=int(calls)))
+                reports.append(self._score("tuned drafter", drafter, rows))
+                if not drafter.drafter.predict.demos:
+                    self.notes.append("No examples helped the drafter on dev, so the tuned drafter is the draft.")
+            except ModelError as error:
+                self.notes.append(f"The drafter could not be tuned: {error}")
+        else:
+            left_out.append("tuned drafter")
+        left_out += [report.name for report in reports if report.skipped]
+        if left_out:
+            self.notes.append(f"The budget left no room for these baselines: {', '.join(left_out)}.")
+        return [report for report in reports if not report.skipped]
+
+    def _sampler(self, samples: int) -> tuple[str, Program] | None:
+        """As many drafts as the tuned loop makes calls, where something can choose among them without the label."""
+        definition, drafter = self.task.definition, self.tuned.drafter
+        if definition.metric and (answer := SAME_ANSWER.get(definition.metric.use)):
+            return f"vote of {samples}", Vote(self.task.assignment(with_checks=False), drafter, samples, answer)
+        if definition.checks:
+            return f"best of {samples} by the checks", BestOfN(self.task.assignment(with_checks=True), drafter, samples)
+        return None
+
+    def _score(self, name: str, program: Program, rows: Sequence[Row]) -> Report:
+        self.announce(f"Testing: {name}")
+        return run_rows(program, rows, self._grade, threads=self.threads, name=name)
+
+    def _calls_left(self, meter: Meter) -> float:
+        return meter.calls_left(self.typical_call)

@@ -1,0 +1,76 @@
+"""A TARGET is a built-in task's name, a task file, a variant file or an MLflow run id."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from redraft.jobs.access import Access
+from redraft.models.connect import Model
+from redraft.programs.self_refine import SelfRefine
+from redraft.tasks.task import Task
+from redraft.variants.state import assemble, capture, restore, task_of
+from redraft.variants.variant import Variant
+
+Target = str | os.PathLike[str] | Task | Variant
+
+
+@dataclass(frozen=True)
+class Opened:
+    task: Task
+    variant: Variant | None
+
+    def program(self, model: Model | Access | None, **settings: Any) -> SelfRefine:
+        """Settings that are `None` are left as the target has them."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        models = Access.of(model).models(self.task, self.variant)
+        return restore(self.variant, self.task, models, **given) if self.variant else assemble(self.task, models, **given)
+
+    def as_run(self, program: SelfRefine) -> Variant:
+        """The variant that `program` is, under whatever model and settings it was given."""
+        if self.variant is None:
+            return capture(self.task, program)
+        steps = {name: state.but(model=program.steps[name].lm.name) for name, state in self.variant.steps.items()}
+        return self.variant.but(settings=program.settings, steps=steps)
+
+
+def open_target(target: Target, *, trust_code: bool = False) -> Opened:
+    if isinstance(target, Task):
+        return Opened(target, None)
+    if not isinstance(target, Variant):
+        if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
+            target = Variant.load(target)
+        elif re.fullmatch("[0-9a-f]{32}", str(target)) and not Path(target).exists():
+            from redraft.tracking.store import fetch_variant  # MLflow takes a second to import.
+
+            target = fetch_variant(str(target))
+        else:
+            return Opened(Task.load(target), None)
+    return Opened(task_of(target, trust_code=trust_code), target)
+
+
+def load(
+    target: Target,
+    model: Model | Access | None = None,
+    *,
+    task: Task | None = None,
+    trust_code: bool = False,
+    **settings: Any,
+) -> SelfRefine:
+    """The target's program, ready to call. `task` supplies checks that were written in Python."""
+    opened = open_target(target, trust_code=trust_code)
+    return Opened(task or opened.task, opened.variant).program(model, **settings)
+
+
+def fetch_weights(program: SelfRefine) -> None:
+    """So that missing or corrupt weights are an error before the first call."""
+    for model in program.models:
+        model.source()
+
+
+def _looks_like_json(path: Path) -> bool:
+    if not path.is_file() or path.suffix == ".toml":
+        return False
+    with path.open("rb") as stream:
+        return stream.read(1) == b"{"

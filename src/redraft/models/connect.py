@@ -1,0 +1,135 @@
+"""From what the user named to a model that can be called."""
+
+import functools
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dspy
+from dspy import lm15
+from dspy.clients.backend_selection import resolve
+from dspy.clients.model_metadata import model_info
+from dspy.utils.exceptions import LMConfigurationError
+
+from redraft.core.errors import InputError
+from redraft.core.files import digest, home
+from redraft.models.journal import Journal
+from redraft.models.metered import MeteredLM
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LOCAL_REPLY_TOKENS = 512
+REMOTE_REPLY_TOKENS = 2048
+TIMEOUT_SECONDS = 300
+
+Model = str | dspy.BaseLM
+
+
+
+def connect(
+    model: Model | None = None,
+    *,
+    api_base: str | None = None,
+    cache: bool = True,
+    price: tuple[float, float] | None = None,
+) -> MeteredLM:
+    """A model to pass wherever redraft or DSPy takes one.
+
+    `model` is `local:<hub repo, folder or .gguf>`, a DSPy model string or a DSPy LM. With `api_base`, it is a
+    name on that chat-completions server. `price` is dollars per million input and output tokens.
+    """
+    if model is None:
+        if api_base:
+            raise InputError("--api-base needs --model: the name that the server knows its model by.")
+        model = dspy.settings.lm or DEFAULT_MODEL
+    if isinstance(model, MeteredLM):
+        return model
+    if not isinstance(model, str):
+        return _wrap(model, model.model, cache and model.cache, price)
+    if model.startswith("local:"):
+        return _local(model, cache)
+    return _wrap(_remote(model, api_base), model, cache, price)
+
+
+def names_provider(name: str) -> bool:
+    """Whether DSPy knows where to send this name, unlike `Qwen/Qwen3-8B` or `llama3.2`."""
+    return "/" in name.strip("/") and _route(dspy.LM(name)) is not None
+
+
+def _local(name: str, cache: bool) -> MeteredLM:
+    from redraft.models.local import engine_for  # llama.cpp is loaded only for those who use it.
+
+    engine = engine_for(name.removeprefix("local:"))
+    lm = dspy.LM("local", engine=engine, temperature=0.0, max_tokens=LOCAL_REPLY_TOKENS)
+    return MeteredLM(lm, name=name, source=engine.fingerprint, journal=_journal() if cache else None, price=(0, 0))
+
+
+def _remote(name: str, api_base: str | None) -> dspy.LM:
+    options: dict[str, Any] = {"timeout": TIMEOUT_SECONDS}
+    if api_base:
+        address = urlsplit(api_base)
+        if address.scheme not in ("http", "https") or not address.netloc:
+            raise InputError("--api-base must be a URL such as http://localhost:8000/v1")
+        options["api_base"] = api_base.rstrip("/")
+        if key := os.environ.get("REDRAFT_API_KEY"):
+            options["api_key"] = key
+        if not names_provider(name):
+            name = f"hosted_vllm/{name}"  # This route speaks chat completions and needs no key.
+        elif name.startswith("openai/"):
+            # DSPy would post to /v1/responses, which few other servers have, and insist on a key.
+            options = {"model_type": "chat", "api_key": os.environ.get("OPENAI_API_KEY", "none"), **options}
+    try:
+        try:
+            lm = dspy.LM(name, temperature=0.0, max_tokens=REMOTE_REPLY_TOKENS, **options)
+        except LMConfigurationError:
+            lm = dspy.LM(name, **options)  # Reasoning models refuse both settings.
+    except ValueError as error:
+        raise InputError(f"--model: {error}") from None
+    if _route(lm) is None and not importlib.util.find_spec("litellm"):
+        raise InputError(
+            f"unknown model {name!r}. Write provider/model (openai/gpt-4o-mini) or local:<hub repo, folder or .gguf>, "
+            "or add --api-base URL for a server of your own. Some providers need `pip install litellm`."
+        )
+    return lm
+
+
+def _wrap(lm: dspy.BaseLM, name: str, cache: bool, price: tuple[float, float] | None) -> MeteredLM:
+    if not isinstance(lm.engine, str):
+        # Nothing says what a custom engine runs, so its replies must not outlive it.
+        return MeteredLM(lm, name=name, source=lambda: f"{name} {id(lm.engine)}", price=price)
+    provider = name.partition("/")[0].upper()
+    endpoints = [lm.kwargs.get(key) for key in ("api_base", "base_url")]
+    endpoints += [os.environ.get(f"{provider}_{suffix}") for suffix in ("API_BASE", "BASE_URL", "ENDPOINT")]
+    source = digest([lm.model, endpoints])
+    return MeteredLM(
+        lm,
+        name=name,
+        source=lambda: source,
+        journal=_journal() if cache else None,
+        price=price or _list_price(lm),
+    )
+
+
+def _route(lm: dspy.LM) -> Any:
+    try:
+        return resolve(lm)
+    except (lm15.LM15Error, dspy.utils.exceptions.LMError):
+        return None
+
+
+def _list_price(lm: dspy.LM) -> tuple[float, float] | None:
+    route = None if lm.kwargs.get("api_base") else _route(lm)
+    info = model_info(route.provider, route.model) if route else {}
+    if "input_cost_per_token" not in info or "output_cost_per_token" not in info:
+        return None
+    return info["input_cost_per_token"] * 1e6, info["output_cost_per_token"] * 1e6
+
+
+def _journal() -> Journal:
+    return _open_journal(home() / "journal.db")
+
+
+@functools.cache
+def _open_journal(path: Path) -> Journal:
+    return Journal(path)

@@ -1,0 +1,87 @@
+"""Every finished call on disk. It is both the cache and what a killed job resumes from."""
+
+import logging
+import sqlite3
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from redraft.core.errors import InputError
+
+FORMAT = 1
+logger = logging.getLogger(__name__)
+
+
+class Reply(NamedTuple):
+    text: str
+    cut_off: bool
+    input_tokens: int
+    output_tokens: int
+
+
+class Journal:
+    """Keys are hashes, so the file holds replies but no prompt, key or endpoint."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._unsettled: set[str] = set()
+        self._running: set[str] = set()
+        self._failed = False
+        try:
+            with FileLock(f"{path}.lock"):
+                self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+                if self._db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+                    raise InputError(f"{path} was written by a newer redraft. Upgrade, or pass --no-cache.")
+                self._db.executescript(f"""
+                    PRAGMA journal_mode = WAL;
+                    PRAGMA synchronous = NORMAL;
+                    CREATE TABLE IF NOT EXISTS calls (
+                        key TEXT PRIMARY KEY, lost INTEGER NOT NULL DEFAULT 0,
+                        text TEXT, cut_off INTEGER, input_tokens INTEGER, output_tokens INTEGER
+                    ) WITHOUT ROWID;
+                    PRAGMA user_version = {FORMAT};
+                """)
+        except (sqlite3.Error, OSError) as error:
+            raise InputError(f"{path}: {error}. Move the file away, or pass --no-cache.") from error
+
+    def look_up(self, key: str) -> tuple[Reply | None, int]:
+        """The reply, if there is one, and how many tries at it died with their process."""
+        rows = self._run("SELECT lost, text, cut_off, input_tokens, output_tokens FROM calls WHERE key = ?", key)
+        if not rows or key in self._running:
+            return None, 0
+        lost, text, cut_off, input_tokens, output_tokens = rows[0]
+        if lost or not (text or "").strip():
+            self._unsettled.add(key)
+        return None if text is None else Reply(text, bool(cut_off), input_tokens, output_tokens), lost
+
+    def start(self, key: str) -> None:
+        """Count the call as lost until it ends, so that a cap holds across kill -9."""
+        self._running.add(key)
+        self._run("INSERT INTO calls (key, lost) VALUES (?, 1) ON CONFLICT DO UPDATE SET lost = lost + 1", key)
+
+    def end(self, key: str, reply: Reply | None, lost: int) -> None:
+        if reply is None or not reply.text.strip():
+            self._unsettled.add(key)
+        self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply or [None] * 4))
+        self._running.discard(key)
+
+    def job_done(self) -> None:
+        """Forget what only a resume needs: lost tries, and empty replies, which deserve another try."""
+        for key in list(self._unsettled):
+            self._run("DELETE FROM calls WHERE key = ? AND trim(coalesce(text, ''), char(9, 10, 13, 32)) = ''", key)
+            self._run("UPDATE calls SET lost = 0 WHERE key = ?", key)
+        self._unsettled.clear()
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        with self._lock:
+            try:
+                return self._db.execute(statement, values).fetchall()
+            except sqlite3.Error as error:
+                # A full disk costs the ability to resume, which is no reason to lose the job too.
+                if not self._failed:
+                    logger.warning("%s: %s. Calls go on, but may not be journaled.", self._path, error)
+                self._failed = True
+                return []

@@ -1,0 +1,97 @@
+"""The task file's keys. A variant stores its task in the same shape."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+from redraft.core.value import Value
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Feedback = Literal["checks", "self"]
+StepName = Literal["draft", "critique", "refine"]
+STEPS: tuple[StepName, ...] = ("draft", "critique", "refine")
+SPLITS = ("train", "dev", "test")
+# Stands in for a function or rows that were given in Python, and so are in no file.
+IN_PYTHON = "python:"
+
+
+class Use(Value):
+    """A check or metric: a built-in's name or `file.py:function`. Other keys are its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: Text
+    weight: float = Field(1.0, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"use": value} if isinstance(value, str) else value
+
+    @property
+    def code_file(self) -> str | None:
+        file = self.use.rpartition(":")[0]
+        return file if file.endswith(".py") else None
+
+
+class StepPrompt(Value):
+    """A `[draft]`, `[critique]` or `[refine]` table."""
+
+    role: str = ""
+    instructions: str = ""
+    model: str | None = None
+
+
+class DataFiles(Value):
+    train: Text
+    dev: Text
+    test: Text
+
+
+class TaskFile(Value):
+    format: Literal[1] = 1
+    name: Annotated[str, StringConstraints(pattern=r"^\w[\w .-]*$", max_length=100)]
+    brief: Text
+    inputs: tuple[Text, ...] = Field(min_length=1)
+    label: Text | None = None
+    data: DataFiles | Text | None = None
+    split_seed: int = 0
+    feedback: Feedback | None = None
+    reply_tokens: int | None = Field(None, gt=0)
+    rubric: dict[Text, Text] = {}
+    checks: tuple[Use, ...] = ()
+    metric: Use | None = None
+    draft: StepPrompt = StepPrompt()
+    critique: StepPrompt = StepPrompt()
+    refine: StepPrompt = StepPrompt()
+
+    @field_validator("inputs")
+    @classmethod
+    def _usable_inputs(cls, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        if "self" in inputs:
+            raise ValueError('"self" can\'t be a keyword argument; give that input another name')
+        if len(set(inputs)) < len(inputs):
+            raise ValueError("an input is named twice")
+        return inputs
+
+    @field_validator("label")
+    @classmethod
+    def _label_is_no_input(cls, label: str | None, known: Any) -> str | None:
+        if label and label.casefold() in map(str.casefold, known.data.get("inputs", ())):
+            raise ValueError(f"{label!r} is also an input, so the model would see the answer; take it out of inputs")
+        return label
+
+    @property
+    def data_files(self) -> list[str]:
+        if isinstance(self.data, DataFiles):
+            return [self.data.train, self.data.dev, self.data.test]
+        return [self.data] if self.data else []
+
+    @property
+    def files(self) -> list[str]:
+        names = [*self.data_files, *(str(use.code_file) for use in self.code_uses)]
+        return [name for name in dict.fromkeys(names) if not name.startswith(IN_PYTHON)]
+
+    @property
+    def code_uses(self) -> list[Use]:
+        return [use for use in (*self.checks, self.metric) if use and use.code_file]

@@ -1,0 +1,1 @@
+"""MLflow. It is imported only here, and only when it is needed."""

@@ -1,0 +1,46 @@
+"""Which files were compiled under this `REDRAFT_HOME`. Their code runs unasked; other code needs consent."""
+
+from pathlib import Path
+
+from redraft.core.errors import InputError
+from redraft.core.files import digest, file_digest, home, write_text
+from redraft.tasks.schema import Use
+from redraft.variants.variant import Variant
+
+
+def remember(variant: Variant) -> None:
+    for file in variant.files.values():
+        write_text(_note(file.sha256), file.path)
+    for use in variant.task.code_uses:
+        _note(_function_key(variant, use)).touch()
+
+
+def locate(variant: Variant, name: str) -> tuple[Path, bool]:
+    """The file, and whether it is as it was: where the variant says, or where it was when compiled here."""
+    file = variant.files[name]
+    places = [Path(file.path)]
+    if _note(file.sha256).is_file():
+        places.append(Path(_note(file.sha256).read_text("utf-8")))
+    present = [place for place in places if place.is_file()]
+    intact = [place for place in present if file_digest(place) == file.sha256]
+    return (intact or present or places)[0], bool(intact)
+
+
+def require_trusted(variant: Variant, use: Use, *, trust_code: bool) -> None:
+    path, intact = locate(variant, str(use.code_file))
+    if not path.is_file():
+        raise InputError(f"the variant needs {use.code_file}, which is not at {path}. Put it there.")
+    if trust_code:
+        return
+    if not intact:
+        raise InputError(f"{path} has changed since the variant was compiled. Compile again, or pass --trust-code.")
+    if not _note(_function_key(variant, use)).exists():
+        raise InputError(f"the variant runs {use.use}, which was not compiled here. Read {path}, then pass --trust-code.")
+
+
+def _function_key(variant: Variant, use: Use) -> str:
+    return digest([variant.files[str(use.code_file)].sha256, use.use.rpartition(":")[2]])
+
+
+def _note(key: str) -> Path:
+    return home("compiled") / digest(key)[:32]

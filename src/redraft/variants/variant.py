@@ -1,0 +1,101 @@
+"""The variant format: enough to run without the training data, and no pickle, key or endpoint."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from redraft.core.errors import InputError
+from redraft.core.files import digest, write_text
+from redraft.core.value import Value, explain
+from redraft.optimizers.record import Example
+from redraft.programs.settings import Settings
+from redraft.tasks.decode import read_text
+from redraft.tasks.schema import STEPS, StepName, TaskFile
+from redraft.tasks.task import built_in_folder
+
+FORMAT = 1
+BUILT_IN = "built-in:"
+
+
+class StepState(Value):
+    """`served` marks a model that was reached through `--api-base`, which must be given again."""
+
+    model: str
+    served: bool = False
+    instructions: str
+    examples: tuple[Example, ...] = ()
+
+
+class FileRef(Value):
+    """A file that the task names. On disk, `path` is relative to the variant."""
+
+    path: str
+    sha256: str
+
+
+class Variant(Value):
+    format: Literal[1] = 1
+    task: TaskFile
+    method: Literal["self-refine"] = "self-refine"
+    adapter: Literal["lean"] = "lean"
+    settings: Settings
+    steps: dict[StepName, StepState]
+    files: dict[str, FileRef] = {}
+
+    @property
+    def id(self) -> str:
+        """A hash of the content, wherever the variant and its task's files are kept."""
+        content = self.model_dump(mode="json", exclude={"files"}, exclude_defaults=True)
+        return digest([content, {name: file.sha256 for name, file in self.files.items()}])[:12]
+
+    @property
+    def name(self) -> str:
+        return f"{self.task.name}-{self.id}"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_text(Path(path), self.to_text(Path(path).resolve().parent))
+
+    def to_text(self, folder: Path | None) -> str:
+        """The JSON for a file in `folder`. With no folder, it gives away none of this machine's paths."""
+        stored: dict[str, Any] = {"format": FORMAT, "id": self.id, **self.model_dump(mode="json")}
+        for file in stored["files"].values():
+            path = Path(file["path"])
+            if path.is_relative_to(built_in_folder()):
+                file["path"] = BUILT_IN + path.relative_to(built_in_folder()).as_posix()
+            elif folder is not None and path.drive == folder.drive:
+                file["path"] = Path(os.path.relpath(path, folder)).as_posix()
+            else:
+                file["path"] = path.name
+        return json.dumps(stored, indent=2, ensure_ascii=False) + "\n"
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return cls.from_text(read_text(Path(path)), str(path), Path(path).resolve().parent)
+
+    @classmethod
+    def from_text(cls, text: str, place: str, folder: Path) -> Self:
+        try:
+            stored = json.loads(text)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{place}:{error.lineno}: not valid JSON ({error.msg}). Compile it again.") from None
+        if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+            raise InputError(f"{place} is not a variant. `redraft compile` writes one.")
+        if stored["format"] > FORMAT:
+            raise InputError(f"{place} is in format {stored['format']}, from a newer redraft. Upgrade to open it.")
+        stored.pop("id", None)
+        try:
+            variant = cls.model_validate(stored)
+        except ValidationError as error:
+            raise InputError(explain(error, lambda _: f"{place}: ")) from None
+        lacking = [name for name in (*STEPS, *variant.task.files) if name not in (*variant.steps, *variant.files)]
+        if lacking:
+            raise InputError(f"{place}: the entry for {lacking[0]!r} is missing. Compile it again.")
+        return variant.but(files={n: file.but(path=_absolute(file.path, folder)) for n, file in variant.files.items()})
+
+
+def _absolute(path: str, folder: Path) -> str:
+    base = built_in_folder() if path.startswith(BUILT_IN) else folder
+    return os.path.normpath(base / path.removeprefix(BUILT_IN))
