@@ -98,7 +98,7 @@ class Harvest:
     def rewrites(self) -> list[Example]:
         """Examples for the refiner: feedback that it followed to a better answer."""
         return [
-            self._example(t, history=[[t.case.draft.text, t.case.draft.but(critique=t.critique).feedback]], output=t.rewrite)
+            self._example(t, draft=t.case.draft.text, feedback=t.case.draft.but(critique=t.critique).feedback, output=t.rewrite)
             for t in self.tried
             if t.fate == "helped"
         ]

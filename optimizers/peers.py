@@ -76,8 +76,8 @@ class Peer(Optimizer):
         for name in self.tune:
             ours, theirs = program.steps[name].predict, found.steps[name].predict
             ours.signature = ours.signature.with_instructions(theirs.signature.instructions)
-            whole = [demo for demo in map(dict, theirs.demos) if ours.signature.fields.keys() <= demo.keys()]
-            plain = [{key: _plain(demo[key]) for key in ours.signature.fields} for demo in whole[: self.demos]]
+            whole = [demo for demo in map(dict, theirs.demos) if "task_input" in demo][: self.demos]
+            plain = [{key: _plain(demo[key]) for key in ours.signature.fields if key in demo} for demo in whole]
             ours.demos = [Example(fields=fields, origin=self.name).as_demo() for fields in plain]
         return program
 

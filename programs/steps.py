@@ -1,5 +1,6 @@
 """The three steps. Each is a module with one predictor, and any module with the same call can take its place."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import dspy
 
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, ContextOverflowError
-from redraft.core.text import estimate_tokens
+from redraft.core.text import as_text, estimate_tokens
 from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
 from redraft.models.adapter import LeanAdapter
@@ -15,10 +16,23 @@ from redraft.models.connect import Model, connect
 from redraft.models.metered import MeteredLM
 from redraft.signatures import critique_signature, draft_signature, refine_signature
 from redraft.tasks.assignment import Assignment
-from redraft.tasks.schema import StepName
+from redraft.tasks.schema import EXAMPLE_FIELDS, StepName
 
 ADAPTER = LeanAdapter()
 SAMPLING_TEMPERATURE = 0.7
+_OPENING_LABEL = re.compile(r"\A(?:Revised (?:draft|text)|Draft):\s*", re.I)
+_ECHOED_LABEL = re.compile(r"\n(?:Feedback|Draft|Earlier draft):")
+
+
+def given_examples(assignment: Assignment, step: StepName) -> list[Row]:
+    """The task's own examples for a step, as demos."""
+    demos = []
+    for row in assignment.examples[step]:
+        demo: Row = {"task_input": assignment.describe(row), **{name: as_text(row[name]) for name in EXAMPLE_FIELDS[step]}}
+        if step == "critique":
+            demo["critique"] = Critique.read(demo["critique"], assignment.rubric).model_dump()
+        demos.append(demo)
+    return demos
 
 
 class Step(dspy.Module):
@@ -30,6 +44,7 @@ class Step(dspy.Module):
         super().__init__()
         self.assignment = assignment
         self.predict = dspy.Predict(signature)
+        self.predict.demos = given_examples(assignment, self.name)
         # Not on the predictor, where DSPy's optimizers would drop it and its saved state would hold it.
         model = model or assignment.prompts[self.name].model
         self.model = connect(model) if model else None
@@ -100,13 +115,27 @@ class Refiner(Step):
         super().__init__(assignment, refine_signature(assignment), model)
 
     def forward(self, inputs: Row, attempts: Sequence[Attempt], history_tokens: int = 0, sample: int = 0) -> str:
-        history = [[attempt.text, attempt.feedback] for attempt in attempts]
-        while sum(estimate_tokens("".join(turn)) for turn in history[:-1]) > history_tokens:
+        *earlier, latest = attempts
+        history = [f"Earlier draft: {attempt.text}\nIts feedback: {attempt.feedback}" for attempt in earlier]
+        while sum(map(estimate_tokens, history)) > history_tokens:
             del history[0]
+        fields = {"task_input": self.assignment.describe(inputs), "draft": latest.text, "feedback": latest.feedback}
         while True:
             try:
-                return str(self.ask(sample, task_input=self.assignment.describe(inputs), history=history).output)
+                reply = self.ask(sample, history="\n".join(history), **fields).output
+                return _without_echo(reply, given=f"{fields['task_input']}\n{latest.text}")
             except ContextOverflowError:
-                if len(history) == 1:
+                if not history:
                     raise
-                history = history[1:]
+                del history[0]
+
+
+def _without_echo(reply: str, given: str) -> str:
+    """A small model may repeat the prompt's labels around its text. Lines that the user's own text has stay."""
+    if not _OPENING_LABEL.match(given.partition("\n")[2]):
+        reply = _OPENING_LABEL.sub("", reply)
+    echo = None if _ECHOED_LABEL.search(f"\n{given}") else _ECHOED_LABEL.search(f"\n{reply}")
+    text = (reply[: echo.start()] if echo else reply).strip()
+    if not text:
+        raise BadReplyError("refine: unreadable reply")
+    return text

@@ -39,7 +39,7 @@ def step_of(messages):
         return "reflect"
     if last.startswith("Draft:"):
         return "critique"
-    if last.startswith(("Feedback:", "Rewrite your answer")):
+    if "\nDraft: " in last:
         return "refine"
     return "draft" if last.startswith("Concepts:") else "other"
 
@@ -50,16 +50,16 @@ def writer(messages):
         return "Check each concept in turn."
     if step == "other":
         return "Look for concepts that are left out."
-    asked = next(m["content"] for m in reversed(messages) if m["role"] == "user" and "Concepts: " in m["content"])
-    concepts = re.search("Concepts: (.*)", asked)[1].split(", ")
+    concepts = re.search("Concepts: (.*)", last)[1].split(", ")
     if step == "draft":
-        return sentence(concepts[: 4 - zlib.crc32(asked.encode()) % 3])
+        return sentence(concepts[: 4 - zlib.crc32(last.encode()) % 3])
     if step == "critique":
         missing = [concept for concept in concepts if concept not in last.split("\n")[0]]
         taught = any(m["role"] == "assistant" and m["content"].startswith("Missing") for m in messages)
         return f"Missing: {missing[0]}." if missing and (taught or "Known fault" in last) else "No changes needed"
-    used = [concept for concept in concepts if concept in messages[-2]["content"]]
-    named = [concept for concept in concepts if concept in last]
-    if "Remove" in last:
+    draft, _, feedback = last.rpartition("\nDraft: ")[2].partition("\nFeedback: ")
+    used = [concept for concept in concepts if concept in draft]
+    named = [concept for concept in concepts if concept in feedback]
+    if "Remove" in feedback:
         return sentence([concept for concept in used if concept not in named])
     return sentence(used + [concept for concept in named if concept not in used])

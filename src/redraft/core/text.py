@@ -16,6 +16,12 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
+def label(field: str) -> str:
+    """`target_sentiment` as "Target sentiment"."""
+    name = field.replace("_", " ").strip()
+    return name[:1].upper() + name[1:]
+
+
 def words(text: str) -> list[str]:
     """What stands between spaces, less lone punctuation."""
     return [word for word in text.split() if any(character.isalnum() for character in word)]

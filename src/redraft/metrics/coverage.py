@@ -25,6 +25,12 @@ _TALK_ABOUT_WORDS = re.compile(
     r"|(?:(?<=word )|(?<=words )|(?<=concept )|(?<=concepts ))(?:(?:,|and| )*[\"'\u201c]\w+[,.]?[\"'\u201d])+",
     re.I,
 )
+# A refiner may answer its feedback where it should follow it: "The bank was missed, but the rest is correct."
+_TALK_ABOUT_THE_TASK = re.compile(
+    r"\b(?:concepts?|feedback|(?:the|this|my|your|a) (?:\w+ )?(?:answer|draft|sentence)|missing words?"
+    r"|(?:is|are|was|were|been) (?:not |now |also )?(?:missing|missed|mentioned|included|omitted|left out))\b",
+    re.I,
+)
 
 
 @dataclass
@@ -67,6 +73,8 @@ def read_concepts(value: Any) -> list[str]:
 def _prose_runs(concepts: list[str], sentence: str) -> list[_Run]:
     """None for a bullet or a lone word. Concepts and glue alone must be a clause, as "The dog chased a ball" is."""
     tokens, runs = _tokens(sentence), _runs(concepts, sentence)
+    if any(not set(_tokens(talk)) & set(concepts) for talk in _TALK_ABOUT_THE_TASK.findall(sentence)):
+        return []
     is_clause = bool(_ARTICLES & set(tokens)) and not _SEPARATORS & set(tokens)
     return runs if len(tokens) >= SHORTEST_SENTENCE and (len(runs) > 1 or is_clause) else []
 

@@ -18,12 +18,11 @@ from dspy.utils.exceptions import AdapterParseError
 
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError
-from redraft.core.text import as_text
+from redraft.core.text import as_text, label
 
 Signature = type[dspy.Signature]
-# This field arrives with its own labels.
-UNLABELLED = "task_input"
-REVISE = "Rewrite your answer to follow the feedback. Keep what was right."
+# These fields arrive with their own labels.
+UNLABELLED = ("task_input", "history")
 
 
 class LeanParseError(BadReplyError, AdapterParseError):
@@ -62,7 +61,7 @@ class LeanAdapter(dspy.Adapter):
         return [self.parse(signature, response_text(response) or "") for response in responses]
 
     def format(self, signature: Signature, demos: list[Any], inputs: dict[str, Any]) -> Prompt:
-        turns = [*_demo_turns(signature, demos), *_turns(signature, inputs)]
+        turns = [*_demo_turns(signature, demos), _question(signature, inputs)]
         roles = (lm15.Message.user, lm15.Message.assistant)
         return Prompt(system=_system(signature), messages=[roles[n % 2](turn) for n, turn in enumerate(turns)])
 
@@ -117,26 +116,15 @@ def _system(signature: Signature) -> str:
 
 
 def _demo_turns(signature: Signature, demos: list[Any]) -> list[str]:
-    turns = []
-    for demo in map(dict, demos):
-        # DSPy's optimizers also hand over raw training rows, which are no example of any one step.
-        if all(demo.get(name) is not None for name in signature.fields):
-            turns += [*_turns(signature, demo), _answer(signature, demo)]
-    return turns
+    required = [name for name, field in signature.fields.items() if field.is_required()]
+    # DSPy's optimizers also hand over raw training rows, which are no example of any one step.
+    whole = [demo for demo in map(dict, demos) if all(demo.get(name) is not None for name in required)]
+    return [turn for demo in whole for turn in (_question(signature, demo), _answer(signature, demo))]
 
 
-def _turns(signature: Signature, values: dict[str, Any]) -> list[str]:
-    """One user turn; with a `history` of (attempt, feedback), the conversation that led here."""
-    given = {name: values[name] for name in signature.input_fields if values.get(name) is not None}
-    history = given.pop("history") if UNLABELLED in given and "history" in given else []
-    opening = "\n".join(
-        as_text(value) if name == UNLABELLED else f"{name.strip('_').replace('_', ' ').capitalize()}: {as_text(value)}"
-        for name, value in given.items()
-    )
-    turns = [opening]
-    for attempt, feedback in history:
-        turns += [attempt, f"Feedback: {feedback}\n{REVISE}" if feedback else "Rewrite your answer."]
-    return turns
+def _question(signature: Signature, values: dict[str, Any]) -> str:
+    given = {name: as_text(values[name]) for name in signature.input_fields if values.get(name) not in (None, "")}
+    return "\n".join(text if name in UNLABELLED else f"{label(name)}: {text}" for name, text in given.items())
 
 
 def _answer(signature: Signature, demo: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The part of a task that a program may see. It holds no rows, label or metric."""
+"""The part of a task that a program may see. It holds no data split, label or metric."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.core.score import Score
-from redraft.core.text import as_text
+from redraft.core.text import as_text, label
 from redraft.core.value import Row
 from redraft.tasks.schema import StepName, StepPrompt
 from redraft.tasks.scorer import Scorer, run_checks
@@ -18,6 +18,7 @@ class Assignment:
     inputs: tuple[str, ...]
     rubric: dict[str, str]
     prompts: dict[StepName, StepPrompt]
+    examples: dict[StepName, list[Row]]
     checks: tuple[Scorer, ...]
     reply_tokens: int | None
 
@@ -29,11 +30,7 @@ class Assignment:
 
     def describe(self, inputs: Mapping[str, Any]) -> str:
         """The inputs as every step reads them. As one text, a column may have any name at all."""
-        labels = [name.replace("_", " ") for name in self.inputs]
-        return "\n".join(
-            f"{label[0].upper()}{label[1:]}: {as_text(inputs[name])}"
-            for name, label in zip(self.inputs, labels, strict=True)
-        )
+        return "\n".join(f"{label(name)}: {as_text(inputs[name])}" for name in self.inputs)
 
     def check(self, inputs: Row, output: str) -> Score:
         return run_checks(self.checks, self.inputs_of(inputs), output)

@@ -10,6 +10,8 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Feedback = Literal["checks", "self"]
 StepName = Literal["draft", "critique", "refine"]
 STEPS: tuple[StepName, ...] = ("draft", "critique", "refine")
+# The columns of a step's `examples` file, beside the task's inputs.
+EXAMPLE_FIELDS = {"draft": ("output",), "critique": ("draft", "critique"), "refine": ("draft", "feedback", "output")}
 SPLITS = ("train", "dev", "test")
 # Stands in for a function or rows that were given in Python, and so are in no file.
 IN_PYTHON = "python:"
@@ -40,6 +42,7 @@ class StepPrompt(Value):
     role: str = ""
     instructions: str = ""
     model: str | None = None
+    examples: Text | None = None
 
 
 class DataFiles(Value):

@@ -12,7 +12,7 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.rows import checked_rows, read_rows
-from redraft.tasks.schema import IN_PYTHON, SPLITS, STEPS, DataFiles, Feedback, TaskFile, Use
+from redraft.tasks.schema import EXAMPLE_FIELDS, IN_PYTHON, SPLITS, STEPS, DataFiles, Feedback, StepName, TaskFile, Use
 from redraft.tasks.scorer import ScoreFunction, Scorer, scorer_for
 from redraft.tasks.splits import Splits, require_disjoint, split
 from redraft.tasks.toml import Key, place_of, read_task_file
@@ -118,9 +118,21 @@ class Task:
             inputs=definition.inputs,
             rubric=definition.rubric,
             prompts={step: getattr(definition, step) for step in STEPS},
+            examples=self._examples,
             checks=self.checks if with_checks else (),
             reply_tokens=definition.reply_tokens,
         )
+
+    @cached_property
+    def _examples(self) -> dict[StepName, list[Row]]:
+        examples: dict[StepName, list[Row]] = {step: [] for step in STEPS}
+        for step in STEPS:
+            if file := getattr(self.definition, step).examples:
+                if clash := set(self.definition.inputs) & set(EXAMPLE_FIELDS[step]):
+                    place = self._place((step, "examples"))
+                    raise InputError(f"{place}examples need the column {clash.pop()!r}; give that input another name.")
+                examples[step] = read_rows(self._find(file), [*self.definition.inputs, *EXAMPLE_FIELDS[step]])
+        return examples
 
     @cached_property
     def checks(self) -> tuple[Scorer, ...]:
@@ -136,6 +148,12 @@ class Task:
 
     @cached_property
     def splits(self) -> Splits:
+        splits = self._read_splits()
+        shown = [row for rows in self._examples.values() for row in rows]
+        require_disjoint({"the steps' examples": shown, "dev": splits.dev, "test": splits.test}, self.definition.inputs)
+        return splits
+
+    def _read_splits(self) -> Splits:
         data, inputs = self.definition.data, self.definition.inputs
         if data is None:
             raise InputError(f'{self._place(())}the task has no rows. Add data = "rows.csv", or pass --data.')

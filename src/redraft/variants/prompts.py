@@ -4,7 +4,7 @@ from typing import Any
 
 from dspy.adapters.base import prompt_to_openai_messages
 
-from redraft.programs.steps import ADAPTER
+from redraft.programs.steps import ADAPTER, given_examples
 from redraft.signatures import critique_signature, draft_signature, refine_signature
 from redraft.tasks.schema import StepName
 from redraft.tasks.task import Task
@@ -19,11 +19,11 @@ def messages(task: Task, variant: Variant | None = None) -> dict[StepName, list[
     inputs = {
         "task_input": assignment.describe({name: f"{{{name}}}" for name in assignment.inputs}),
         "draft": "{draft}",
-        "history": [["{draft}", "{feedback}"]],
+        "feedback": "{feedback}",
     }
     prompts = {}
     for step, make in _SIGNATURES.items():
-        signature, demos = make(assignment), []
+        signature, demos = make(assignment), given_examples(assignment, step)
         if variant:
             signature = signature.with_instructions(variant.steps[step].instructions)
             demos = [example.as_demo() for example in variant.steps[step].examples]

@@ -38,8 +38,9 @@ def capture(task: Task, program: SelfRefine) -> Variant:
         for name, step in program.steps.items()
     }
     files = {name: FileRef(path=str(path), sha256=file_digest(path)) for name, path in task.files.items()}
+    # The steps hold their examples now, so the files are no longer needed.
+    definition = task.definition.but(**{step: getattr(task.definition, step).but(examples=None) for step in STEPS})
     # Data may have been named by an absolute path, which is nobody else's business.
-    definition = task.definition
     if any(Path(name).is_absolute() for name in definition.data_files):
         short = {name: f"{n + 1}/{Path(name).name}" for n, name in enumerate(definition.data_files)}
         data = dict(zip(SPLITS, short.values(), strict=True)) if len(short) > 1 else next(iter(short.values()))
