@@ -1,6 +1,7 @@
 """Ranking stored results by paired differences."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.core.value import Value
@@ -36,6 +37,10 @@ class Ranking(Value):
         if level:
             return f"No clear difference between {leader.label} and {', '.join(level)}."
         return f"{leader.label} is clearly the best."
+
+    def summary(self) -> dict[str, Any]:
+        entries = [{**entry.model_dump(exclude={"report"}), **entry.report.summary()} for entry in self.entries]
+        return {"task": self.task, "verdict": self.verdict, "entries": entries}
 
 
 def compare(*targets: Target) -> list[Ranking]:

@@ -83,6 +83,7 @@ class CompileJob:
     seed: int = 0
     threads: int = DEFAULT_THREADS
     track: bool = True
+    saved_to: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         task = self.task
@@ -138,17 +139,13 @@ class CompileJob:
             run.log(variant, self._optimizer.search, held_out)
         return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id)
 
-    @property
-    def partial_out(self) -> Path | None:
-        """Where Ctrl-C leaves the best so far: beside `out`, which may hold a finished variant."""
-        return self.out and self.out.with_name(f"{self.out.stem}.partial.json")
-
     def _search(self) -> SelfRefine:
         try:
             tuned = self._optimizer.compile(self._untuned, trainset=self._splits.train, valset=self._splits.dev)
         except KeyboardInterrupt:
-            if self._optimizer.best is not None:
-                self._keep(self._optimizer.best, self.partial_out)
+            if self._optimizer.best is not None and self.out:
+                # Beside `out`, which may hold a finished variant.
+                self._keep(self._optimizer.best, self.out.with_name(f"{self.out.stem}.partial.json"))
             raise
         return tuned
 
@@ -156,6 +153,7 @@ class CompileJob:
         variant = capture(self.task, program)
         if out:
             variant.save(out)
+            self.saved_to = out
         remember(variant)
         return variant
 

@@ -10,11 +10,12 @@ import http.client
 import json
 import os
 import secrets
+import shutil
 import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from urllib.parse import urlsplit
 import xllamacpp
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
+from filelock import FileLock, Timeout
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, home
@@ -42,6 +44,19 @@ class _Prefix:
     lock: threading.Lock = field(default_factory=threading.Lock)
     saved: bool = False
     tokens: int | None = None
+
+
+class _StateFolder:
+    """Holds saved prefixes, which are large. A killed process's folder is known by its free lock, and removed."""
+
+    def __init__(self) -> None:
+        with FileLock(home() / "prefixes.lock"):
+            for folder in home("prefixes").iterdir():
+                with suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
+                    shutil.rmtree(folder, ignore_errors=True)
+            self.path = Path(tempfile.mkdtemp(dir=home("prefixes")))
+            self._lock = FileLock(self.path / "lock", thread_local=False)
+            self._lock.acquire()
 
 
 class LocalEngine:
@@ -91,6 +106,7 @@ class LocalEngine:
 
     def close(self) -> None:
         self._server = None
+        shutil.rmtree(self._states.path, ignore_errors=True)
 
     def _fetch(self) -> tuple[Path, str]:
         with self._changed:
@@ -103,14 +119,14 @@ class LocalEngine:
         with self._changed:
             if self._server is not None:
                 return
-            self._states = tempfile.TemporaryDirectory(dir=home("prefixes"))
+            self._states = _StateFolder()
             params = xllamacpp.CommonParams()
             params.model.path = str(self._fetch()[0])
             params.n_parallel = self.slots
             params.n_ctx = self._context
             params.kv_unified = True
             params.cpuparams.n_threads = params.cpuparams_batch.n_threads = self._cores
-            params.slot_save_path = self._states.name + os.sep
+            params.slot_save_path = f"{self._states.path}{os.sep}"
             params.cache_ram_mib = 0
             params.cache_idle_slots = False
             params.warmup = False
@@ -153,7 +169,7 @@ class LocalEngine:
             prefix = self._prefixes.setdefault(name, _Prefix())
             self._prefixes.move_to_end(name)
             if len(self._prefixes) > SAVED_PREFIXES:
-                Path(self._states.name, self._prefixes.popitem(last=False)[0]).unlink(missing_ok=True)
+                (self._states.path / self._prefixes.popitem(last=False)[0]).unlink(missing_ok=True)
         if held or not shared:
             return prefix, 0
         with prefix.lock:

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import socket
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -79,6 +81,17 @@ def fetch_variant(run_id: str) -> Variant:
             "Check the id and MLFLOW_TRACKING_URI; a variant is in a compile's run, not in its children."
         ) from error
     return Variant.from_text(text, f"run {run_id}", Path.cwd())
+
+
+def ui_command(port: int) -> list[str]:
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", port)) == 0:
+            raise InputError(f"port {port} is in use. Pass another with --port.")
+    with client():  # A new store is made under our lock.
+        store = ["--backend-store-uri", tracking_uri()]
+    # One worker and no job queue start in a fraction of the time and memory.
+    os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+    return [sys.executable, "-m", "mlflow", "ui", *store, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
 
 
 def _database(uri: str) -> Path | None:

@@ -33,7 +33,7 @@ def capture(task: Task, program: SelfRefine) -> Variant:
             model=step.lm.name,
             served=step.lm.served,
             instructions=step.predict.signature.instructions,
-            examples=tuple(_example(dict(demo)) for demo in step.predict.demos),
+            examples=tuple(example_of(demo) for demo in step.predict.demos),
         )
         for name, step in program.steps.items()
     }
@@ -88,6 +88,7 @@ def assemble(task: Task, models: Mapping[StepName, Model], **settings: Any) -> S
     )
 
 
-def _example(demo: dict[str, Any]) -> Example:
-    evidence = demo.pop("evidence", {"origin": "given"})
-    return Example(fields=demo, **evidence)
+def example_of(demo: Mapping[str, Any]) -> Example:
+    fields = dict(demo)
+    evidence = fields.pop("evidence", {"origin": "the task"})
+    return Example(fields=fields, **evidence)

@@ -1,0 +1,83 @@
+"""`compile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from redraft.cli import options
+from redraft.cli.terminal import complain, json_output, progress
+
+Optimizer = Annotated[str, Option(help="critique (ours), or DSPy's: bootstrap, random-search, mipro, simba, gepa.")]
+Tune = Annotated[str, Option(metavar="STEPS", help="The steps that may change, of draft,critique,refine.")]
+Critiques = Annotated[Path | None, Option(help="Critiques of your own: train inputs with `draft` and `critique`.")]
+SearchCalls = Annotated[int | None, Option(min=1, help="A cap on the search alone. Default: 800, or what fits.")]
+
+
+def compile(
+    task: Annotated[str, Argument(help="A built-in task's name or a task file.")],
+    out: Annotated[Path, Option(help="Where to write the variant.")] = Path("variant.json"),
+    data: Annotated[Path | None, Option(help="Split and use these rows, and not the task's.")] = None,
+    optimizer: Optimizer = "critique",
+    demos: Annotated[int, Option(min=0, help="The most examples for a tuned step.")] = 4,
+    tune: Tune = "critique",
+    teacher: Annotated[str | None, Option(help="A stronger model that proposes critiques and instructions.")] = None,
+    critiques: Critiques = None,
+    seed: Annotated[int, Option(min=0, help="Drives the choice of rows, example sets and samples.")] = 0,
+    baselines: Annotated[bool, Option(help="Also test the fair baselines, where the budget allows.")] = True,
+    track: Annotated[bool, Option(help="Log to MLflow.")] = True,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the task, and give the calls and time.")] = False,
+    model: options.Model = None,
+    api_base: options.ApiBase = None,
+    method: options.Method = "self-refine",
+    rounds: options.Rounds = None,
+    feedback: options.Feedback = None,
+    limit: options.Limit = None,
+    threads: options.Threads = options.THREADS,
+    search_calls: SearchCalls = None,
+    max_calls: options.MaxCalls = None,
+    max_tokens: options.MaxTokens = None,
+    max_cost: options.MaxCost = None,
+    price: options.Price = None,
+    no_cache: options.NoCache = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Tune the critic on train and dev rows, test it once on held-out rows, and track it in MLflow."""
+    from redraft.cli import render
+    from redraft.jobs.compile import CompileJob
+    from redraft.tasks.task import Task
+
+    with json_output(as_json) as emit:
+        loaded = Task.load(task)
+        job = CompileJob(
+            loaded.with_data(data) if data else loaded,
+            options.access(model, api_base, no_cache, price),
+            out=out,
+            budget=options.budget(max_calls, max_tokens, max_cost),
+            search_calls=search_calls,
+            optimizer=optimizer,
+            demos=demos,
+            tune=[step.strip() for step in tune.split(",")],
+            teacher=teacher,
+            critiques=critiques,
+            rounds=options.depth(method, rounds),
+            feedback=feedback,
+            baselines=baselines,
+            limit=limit,
+            seed=seed,
+            threads=threads,
+            track=track,
+        )
+        if dry_run and as_json:
+            return emit(job.estimate.model_dump())
+        render.estimate(job.estimate)
+        if dry_run:
+            return None
+        try:
+            with progress("calls") as show:
+                compiled = job.run(show)
+        except KeyboardInterrupt:
+            if job.saved_to:
+                complain(f"The best variant so far is in {job.saved_to}, untested.")
+            raise
+        return emit({"out": str(out), **compiled.to_json()}) if as_json else render.compiled(compiled, out)

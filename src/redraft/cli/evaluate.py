@@ -1,0 +1,80 @@
+"""`eval` and `compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from redraft.cli import options
+from redraft.cli.terminal import json_output, progress
+from redraft.core.errors import ModelError
+
+
+def evaluate(
+    target: options.Target,
+    data: Annotated[Path | None, Option(help="Score these rows, and not the test split.")] = None,
+    out: options.RowsOut = None,
+    model: options.Model = None,
+    api_base: options.ApiBase = None,
+    method: options.Method = "self-refine",
+    rounds: options.Rounds = None,
+    feedback: options.Feedback = None,
+    limit: options.Limit = None,
+    threads: options.Threads = options.THREADS,
+    max_calls: options.MaxCalls = None,
+    max_tokens: options.MaxTokens = None,
+    max_cost: options.MaxCost = None,
+    price: options.Price = None,
+    no_cache: options.NoCache = False,
+    trust_code: options.TrustCode = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Score a task or a variant on held-out rows."""
+    from redraft.cli import render
+    from redraft.jobs.evaluate import evaluate
+    from redraft.jobs.row_files import require_row_file, writing_rows
+
+    if out:
+        require_row_file(out, source=data)
+    with json_output(as_json) as emit:
+        with progress("rows") as show:
+            report = evaluate(
+                target,
+                options.access(model, api_base, no_cache, price),
+                data=data,
+                limit=limit,
+                budget=options.budget(max_calls, max_tokens, max_cost),
+                threads=threads,
+                trust_code=trust_code,
+                on_progress=show,
+                rounds=options.depth(method, rounds),
+                feedback=feedback,
+            )
+        if report.errors == report.n > 0:
+            raise ModelError(f"no row produced an output: {report.scored[0].error}")
+        if out:
+            with writing_rows(out, list(report.rows[0].inputs)) as write:
+                for row in report.rows:
+                    write(row)
+        if as_json:
+            emit(report.to_json())
+        else:
+            render.evaluation(report)
+
+
+def compare(
+    targets: Annotated[
+        list[str] | None, Argument(help="Variants, run ids, or a task for all its results. Default: every result.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Rank variants by paired differences, from stored results and with no model call."""
+    from redraft.cli import render
+    from redraft.jobs.compare import compare
+
+    with json_output(as_json) as emit:
+        rankings = compare(*targets or ())
+        if as_json:
+            emit({"rankings": [ranking.summary() for ranking in rankings]})
+        else:
+            render.rankings(rankings)

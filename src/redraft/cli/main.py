@@ -1,0 +1,56 @@
+"""The commands, and how a failure becomes a message and an exit status."""
+
+import json
+import logging
+import os
+import sys
+
+import typer
+
+from redraft.cli import compile, evaluate, run, show, start
+from redraft.cli.terminal import Notices, complain
+from redraft.core.errors import InputError, RedraftError
+
+app = typer.Typer(
+    help="Draft, critique, refine: tune the critic on your task, and see whether it pays.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _name, _command in {
+    "init": start.init,
+    "tasks": start.tasks,
+    "run": run.run,
+    "compile": compile.compile,
+    "eval": evaluate.evaluate,
+    "compare": evaluate.compare,
+    "show": show.show,
+    "diff": show.diff,
+    "export": show.export,
+    "ui": start.ui,
+}.items():
+    app.command(_name)(_command)
+
+
+def main() -> None:
+    logger = logging.getLogger("redraft")
+    logger.handlers, logger.propagate = [Notices()], False
+    logger.setLevel(logging.INFO)
+    # Cut-off replies are counted and reported; DSPy would also warn of each one.
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)
+    try:
+        app(prog_name="redraft")
+    except BrokenPipeError:
+        sys.exit(1)
+    except (RedraftError, OSError) as error:
+        complain(f"Error: {error}")
+        if "--json" in sys.argv:
+            print(json.dumps({"error": str(error)}))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        if ending.code == 130:
+            complain("Interrupted. Finished calls are kept: run the same command to resume.")
+            sys.stdout.flush()
+            os._exit(130)  # An ordinary exit would wait for the calls in flight.
+        raise

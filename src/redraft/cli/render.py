@@ -1,0 +1,185 @@
+"""Reports as terminal text."""
+
+import shlex
+from pathlib import Path
+
+from redraft.cli.start import command
+from redraft.cli.terminal import duration, say, table
+from redraft.core.critique import Critique
+from redraft.core.usage import Usage
+from redraft.evaluation.heldout import HeldOut, points
+from redraft.evaluation.report import Report
+from redraft.jobs.compare import Ranking
+from redraft.jobs.compile import Compiled
+from redraft.jobs.estimate import Estimate
+from redraft.optimizers.plan import DEFAULT_CALLS
+from redraft.optimizers.record import Example, Funnel, Search
+from redraft.variants.variant import Variant
+
+ENOUGH_TEST_ROWS = 100
+
+
+def estimate(plan: Estimate) -> None:
+    cost = f", about ${plan.expected_cost:.2f}" if plan.expected_cost else ""
+    basis = "at this model's last speed here" if plan.timed_here else "a guess, as this model has not been timed here"
+    say(f"Searching on {plan.train_rows} train and {plan.dev_rows} dev rows, then testing on up to {plan.test_rows}.")
+    say(f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search.")
+    say(f"About {duration(plan.expected_seconds)} ({basis}).")
+
+
+def compiled(result: Compiled, out: Path) -> None:
+    search, held_out = result.search, result.held_out
+    _search(search)
+    _chosen(result.variant)
+    if held_out.tuned.n:
+        _held_out(held_out)
+    say(f"\n{held_out.verdict}", "bold")
+    for note in held_out.notes:
+        say(note)
+    if not held_out.gain.clear:
+        if held_out.tuned.n < held_out.test_rows or search.spent.calls < DEFAULT_CALLS / 4:
+            say("For a firmer answer, compile with more rows and no cap; the calls already made are reused.")
+        elif held_out.test_rows < ENOUGH_TEST_ROWS:
+            say(f"For a firmer answer, give the task {ENOUGH_TEST_ROWS} test rows or more.")
+    say(f"\nSearch: {search.spent.calls} calls. Report: {held_out.spent.calls} calls. {paid(result.usage)}")
+    say(f"Variant {result.variant.id} is in {out}. Its prompts: {command()} show {shlex.quote(str(out))}")
+    if result.run_id:
+        say(f"MLflow run {result.run_id}. Open MLflow with: {command()} ui")
+
+
+def evaluation(report: Report) -> None:
+    if report.n:
+        say(f"Score {score(report)} on {report.n} rows (95% interval).", "bold")
+    for name, value in report.parts.items():
+        say(f"  {name}: {100 * value:.1f}")
+    _faults(report)
+    if report.skipped:
+        say(f"The budget ran out: {report.skipped} rows were not finished, and are left out of the score.")
+    say(usage_line(report.usage))
+
+
+def rankings(found: list[Ranking]) -> None:
+    if not found:
+        say("There are no results yet. `redraft compile` and `redraft eval` store them.")
+    for ranking in found:
+        say(f"{ranking.task}, on the {ranking.entries[0].report.n} rows that all share", "bold")
+        models = len({entry.model for entry in ranking.entries}) > 1
+        table(
+            ["Variant", *["Model"] * models, ">Score [95%]", ">Against the first", ">Calls/row", ">Tokens/row", ">Errors"],
+            [
+                (
+                    entry.label + " *" * entry.efficient,
+                    *[entry.model] * models,
+                    score(entry.report),
+                    points(entry.behind) if entry.behind else "",
+                    f"{entry.report.calls_per_row:.1f}",
+                    f"{entry.report.tokens_per_row:.0f}",
+                    entry.report.errors,
+                )
+                for entry in ranking.entries
+            ],
+        )
+        say("* Nothing above it uses fewer tokens. Differences are paired, and widened for the number of pairs.", "dim")
+        say(f"{ranking.verdict}\n")
+
+
+def score(report: Report) -> str:
+    low, high = report.interval
+    return f"{100 * report.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+
+
+def effect(example: Example) -> str:
+    if example.origin == "approval":
+        return "approval of a right answer"
+    if example.after is None:
+        return f"from: {example.origin}"
+    if example.before is None or example.control is None:
+        return f"from: {example.origin}; scores {example.after:.2f}"
+    return f"from: {example.origin}; {example.before:.2f} -> {example.after:.2f}, {example.control:.2f} without it"
+
+
+def usage_line(usage: Usage) -> str:
+    return f"Needs {usage.calls} calls and {usage.tokens:,} tokens. {paid(usage)}"
+
+
+def paid(usage: Usage) -> str:
+    cost = f" (${usage.paid.cost:.4f})" if usage.paid.cost else ""
+    return f"This run paid for {usage.paid.calls} calls and {usage.paid.tokens:,} tokens{cost}."
+
+
+def _search(search: Search) -> None:
+    if search.funnel:
+        _funnel(search.funnel)
+    finalists = [candidate for candidate in search.candidates if candidate.outcome != "dropped early"]
+    if finalists:
+        say(f"\nOn dev ({len(search.candidates)} candidates, {len(search.candidates) - len(finalists)} dropped early)", "bold")
+        table(
+            ["Stage", "Candidate", ">Rows", ">Score", "Outcome"],
+            [(c.stage, c.name, c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
+        )
+    if search.stop_reason == "budget":
+        say("The search reached its cap, and ended with the best variant so far.")
+    for note in search.notes:
+        say(note)
+
+
+def _funnel(funnel: Funnel) -> None:
+    say(f"\nCritiques: {funnel.proposed} proposed, {funnel.helped} helped, {funnel.kept} kept", "bold")
+    say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
+    lost = {
+        "approved a faulty draft": funnel.missed_the_fault,
+        "were unreadable": funnel.unreadable,
+        "gave the label away": funnel.gave_the_label,
+        "did harm": funnel.harmful,
+        "did no more than a rewrite without feedback": funnel.useless,
+    }
+    if any(lost.values()):
+        say(f"  Of {funnel.asked} tried, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + ".")
+    if funnel.faulty_drafts and not funnel.helped:
+        say("  No critique helped. A metric that explains its score, or a stronger --teacher, gives better ones.")
+
+
+def _chosen(variant: Variant) -> None:
+    settings, examples = variant.settings, variant.steps["critique"].examples
+    if settings.rounds == 0:
+        return
+    say(f"\nChosen: up to {settings.rounds} round{'s' * (settings.rounds > 1)}", "bold")
+    if not settings.ask_critic:
+        say("  The checks' messages alone: a critic added nothing that paid for its calls.")
+    elif not examples:
+        say("  The critic has no examples: no set of them beat the critic without.")
+    for number, example in enumerate(examples, 1):
+        say(f"{number}. {example.fields['task_input']}\nDraft: {example.fields['draft']}".replace("\n", "\n   "))
+        say(f"   Critique: {Critique(**example.fields['critique'])}".replace("\n", "\n   "), "cyan")
+        say(f"   ({effect(example)})", "dim")
+
+
+def _held_out(held_out: HeldOut) -> None:
+    say(f"\nHeld out: {held_out.tuned.n} test rows, with 95% intervals", "bold")
+    rows = []
+    for report in held_out.reports:
+        gain = report.against(held_out.draft)
+        against = ("", "") if report is held_out.draft else (points(gain), f"{gain.fixed}/{gain.broken}")
+        rows.append((report.name, score(report), *against, f"{report.calls_per_row:.1f}", f"{report.tokens_per_row:.0f}"))
+    table(["", ">Score", ">Over the draft", ">Fixed/ broken", ">Calls /row", ">Tokens /row"], rows)
+    diagnosis = held_out.diagnosis
+    if diagnosis.critiques:
+        precision, recall = ("none" if v is None else f"{v:.2f}" for v in (diagnosis.precision, diagnosis.recall))
+        say(f"The critic's precision is {precision} and its recall {recall}, over {diagnosis.critiques} verdicts.")
+    for number, change in enumerate(diagnosis.rounds, 1):
+        say(
+            f"Round {number} rewrote {change.n}: {change.better} better ({change.fixed} fixed), "
+            f"{change.worse} worse ({change.broken} broken)."
+        )
+    if diagnosis.rounds:
+        say(f"Oracle's ceiling, if the metric picked each row's attempt: {100 * diagnosis.oracle_ceiling:.1f}.")
+    for report in held_out.reports:
+        _faults(report, f"{report.name}: ")
+
+
+def _faults(report: Report, lead: str = "") -> None:
+    if report.errors:
+        first = next(row.error for row in report.rows if row.status == "error")
+        say(f"{lead}{report.errors} rows failed and count as 0. The first: {first}")
+    if report.bad_replies:
+        say(f"{lead}{report.bad_replies} replies were empty, cut off or unreadable; the last good attempt was kept.")

@@ -1,0 +1,83 @@
+"""`init`, `tasks` and `ui`."""
+
+import os
+import shlex
+import shutil
+import sys
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from redraft.cli import options
+from redraft.cli.terminal import json_output, say, table
+from redraft.core.errors import InputError
+from redraft.core.files import write_text
+
+STARTER_FILES = ("task.toml", "rules.py", "notes.csv")
+
+
+def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write a working task to edit."""
+    if taken := [name for name in STARTER_FILES if (folder / name).exists()]:
+        raise InputError(f"{folder / taken[0]} exists already. Name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in STARTER_FILES:
+            write_text(folder / name, (resources.files("redraft.cli") / "starter" / name).read_text("utf-8"))
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
+    task = shlex.quote(str(folder / "task.toml"))
+    say(f"Wrote {', '.join(STARTER_FILES)} to {folder}. Try it, then make it yours:")
+    say(f"  {command()} run {task} --input change='Retry uploads that time out' --input ticket=APP-7")
+    say(f"  {command()} compile {task} --max-calls 300")
+
+
+def tasks(as_json: options.AsJson = False) -> None:
+    """List the built-in tasks."""
+    from redraft.tasks.task import Task, built_in_tasks
+
+    loaded = [Task.load(path) for path in built_in_tasks().values()]
+    listed = [
+        {
+            "name": task.name,
+            "inputs": task.definition.inputs,
+            "rows": {name: len(rows) for name, rows in task.splits._asdict().items()},
+            "brief": task.definition.brief,
+        }
+        for task in loaded
+    ]
+    with json_output(as_json) as emit:
+        if as_json:
+            return emit({"tasks": listed})
+    table(
+        ["Task", "Inputs", "Train/dev/test", "Brief"],
+        [
+            (task.name, ", ".join(task.definition.inputs), "/".join(str(len(rows)) for rows in task.splits), task.definition.brief)
+            for task in loaded
+        ],
+    )
+    return None
+
+
+def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on this machine.")] = 5000) -> None:
+    """Open the tracked compiles in MLflow's UI."""
+    from redraft.tracking.store import tracking_uri, ui_command
+
+    if tracking_uri().startswith(("http://", "https://", "databricks")):
+        say("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address in a browser.")
+        return
+    arguments = ui_command(port)
+    say(f"Starting MLflow at http://127.0.0.1:{port} (Ctrl-C stops it).")
+    sys.stdout.flush()
+    os.execv(arguments[0], arguments)
+
+
+def command() -> str:
+    """How the user can call redraft again: its folder need not be on the PATH."""
+    if shutil.which("redraft"):
+        return "redraft"
+    if Path(sys.argv[0]).stem == "redraft":
+        return shlex.quote(sys.argv[0])
+    return f"{shlex.quote(sys.executable)} -m redraft"
