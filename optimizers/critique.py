@@ -10,7 +10,7 @@ from redraft.optimizers.drafter import tune_drafter
 from redraft.optimizers.harvest import Harvest
 from redraft.optimizers.instructions import propose_instructions
 from redraft.optimizers.optimizer import Optimizer, freeze_drafts
-from redraft.optimizers.plan import HARVEST_SHARE
+from redraft.optimizers.plan import HARVEST_SHARE, POOL_PER_DEMO
 from redraft.optimizers.policy import policy_calls, tune_policy
 from redraft.optimizers.proposals import proposers
 from redraft.optimizers.race import Entrant, race, with_prompt
@@ -54,7 +54,7 @@ class CritiqueOptimizer(Optimizer):
         harvest = self._harvest = Harvest(program, trials, cases)
         if {"critique", "refine"} & set(self.tune):
             calls = min(max(HARVEST_SHARE * whole_budget, 12), trials.calls_left / 2)
-            harvest.gather(proposers(program, self.teacher, self.seed), self.critiques, calls)
+            harvest.gather(proposers(program, self.teacher, self.seed), self.critiques, calls, POOL_PER_DEMO * self.demos)
 
         # 4. Race sets of examples, and new instructions, at one round.
         steps = [step for step in ("critique", "refine") if step in self.tune]

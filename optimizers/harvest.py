@@ -59,7 +59,8 @@ class Harvest:
         # A draft that passes its checks never reaches the critic.
         return [c for c in self.cases if not c.score.passed and not (c.draft.score and c.draft.score.passed)]
 
-    def gather(self, sources: dict[str, Proposer], written: Sequence[Mapping[str, Any]], calls: float) -> None:
+    def gather(self, sources: dict[str, Proposer], written: Sequence[Mapping[str, Any]], calls: float, enough: int) -> None:
+        """Goes through the faulty drafts a few at a time, until `enough` have a helpful critique or `calls` are spent."""
         floor = self.trials.calls_left - calls
         own = [(self._case(row, draft), critique) for row, draft, critique in users_critiques(self.program, self.trials.train, written)]
         for batch in self.trials.in_batches(own, 2, calls / 2):
@@ -68,13 +69,14 @@ class Harvest:
         while waiting:
             active = [name for name in sources if self._worth_asking(name)] or list(sources)
             affordable = int((self.trials.calls_left - floor) // (1 + 2 * len(active)))
-            size = min(affordable, PATIENCE if waiting == self.faulty else len(waiting))
+            size = min(affordable, PATIENCE if waiting == self.faulty else 2 * PATIENCE)
             if size < 1:
                 break
             pairs = [(case, name) for name in active for case in waiting[:size]]
             proposed = self.trials.map(lambda pair: self._propose(*pair, sources[pair[1]]), pairs)
             self.tried += filter(None, proposed)
-            waiting = waiting[size:]
+            helped = {id(trial.case) for trial in self.tried if trial.fate == "helped"}
+            waiting = waiting[size:] if len(helped) < enough else []
         self._measure_again()
 
     def critiques(self) -> list[Example]:

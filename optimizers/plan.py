@@ -18,6 +18,8 @@ FEWEST_CALLS = 40
 CALLS_PER_DEV_ROW = 16
 CALLS_PER_TRAIN_ROW = 25
 HARVEST_SHARE = 0.2
+# More helpful critiques than this, for each place in a set, would only make more sets than can be raced.
+POOL_PER_DEMO = 3
 MOST_CANDIDATES = 12
 GUESSED_REPLY_TOKENS = 100
 

@@ -13,7 +13,7 @@ import secrets
 import shutil
 import tempfile
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -28,12 +28,12 @@ from filelock import FileLock, Timeout
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, home
-from redraft.core.text import estimate_tokens
 from redraft.models import weights
 
-SLOTS = 8
-# One pool for all slots. Each token costs SmolLM2-1.7B about 200 kB.
-CONTEXT_TOKENS = 12_288
+# More slots, or one context shared by all, were no faster on two cores.
+SLOTS = 4
+# For each slot. A token costs SmolLM2-1.7B about 200 kB.
+CONTEXT_TOKENS = 4096
 SAVED_PREFIXES = 24
 
 
@@ -78,7 +78,7 @@ class LocalEngine:
         self._key = secrets.token_hex(16)
         self._changed = threading.Condition()
         self._idle: dict[int, str | None] = dict.fromkeys(range(self.slots))
-        self._tokens_in_use = 0
+        self._waiting: Counter[str | None] = Counter()
         self._prefixes: OrderedDict[str, _Prefix] = OrderedDict()
 
     def fingerprint(self) -> str:
@@ -97,8 +97,7 @@ class LocalEngine:
         if config.response_format and "schema" in config.response_format:
             body["json_schema"] = config.response_format["schema"]
         name = digest(shared)[:16]
-        size = estimate_tokens(json.dumps(messages)) + (config.max_tokens or 0)
-        with self._slot(name, size) as (slot, held):
+        with self._slot(name) as (slot, held):
             prefix, read_now = self._load_prefix(slot, name, shared, held)
             answer = self._chat({**body, "id_slot": slot})
         self._count(prefix, answer["timings"]["cache_n"], read_now)
@@ -123,8 +122,8 @@ class LocalEngine:
             params = xllamacpp.CommonParams()
             params.model.path = str(self._fetch()[0])
             params.n_parallel = self.slots
-            params.n_ctx = self._context
-            params.kv_unified = True
+            params.n_ctx = self.slots * self._context
+            params.kv_unified = False
             params.cpuparams.n_threads = params.cpuparams_batch.n_threads = self._cores
             params.slot_save_path = f"{self._states.path}{os.sep}"
             params.cache_ram_mib = 0
@@ -143,16 +142,19 @@ class LocalEngine:
             atexit.register(self.close)
 
     @contextmanager
-    def _slot(self, name: str, size: int) -> Iterator[tuple[int, bool]]:
-        """An idle slot with room for `size` tokens, and whether it holds the prefix already."""
+    def _slot(self, name: str) -> Iterator[tuple[int, bool]]:
+        """An idle slot, and whether it holds the prefix already. A slot is left for a call that wants what it holds."""
+
+        def takeable() -> list[int]:
+            own = [slot for slot, prefix in self._idle.items() if prefix == name]
+            return own or [slot for slot, prefix in self._idle.items() if not self._waiting[prefix]]
+
         with self._changed:
-            # A pool that runs out fails every call in it, so a call waits until it fits or is alone.
-            self._changed.wait_for(
-                lambda: self._idle and (not self._tokens_in_use or self._tokens_in_use + size <= self._context)
-            )
-            self._tokens_in_use += size
-            slot = min(self._idle, key=lambda idle: (self._idle[idle] != name, idle))
+            self._waiting[name] += 1
+            slot = self._changed.wait_for(takeable)[0]
+            self._waiting[name] -= 1
             held = self._idle.pop(slot) == name
+            self._changed.notify_all()
         holds = None
         try:
             yield slot, held
@@ -160,7 +162,6 @@ class LocalEngine:
         finally:
             with self._changed:
                 self._idle[slot] = holds
-                self._tokens_in_use -= size
                 self._changed.notify_all()
 
     def _load_prefix(self, slot: int, name: str, shared: list[Any], held: bool) -> tuple[_Prefix, int]:
