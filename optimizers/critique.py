@@ -54,7 +54,9 @@ class CritiqueOptimizer(Optimizer):
         harvest = self._harvest = Harvest(program, trials, cases)
         if {"critique", "refine"} & set(self.tune):
             calls = min(max(HARVEST_SHARE * whole_budget, 12), trials.calls_left / 2)
-            harvest.gather(proposers(program, self.teacher, self.seed), self.critiques, calls, POOL_PER_DEMO * self.demos)
+            harvest.gather(
+                proposers(program, self.teacher, self.seed), self.critiques, calls, POOL_PER_DEMO * self.demos
+            )
 
         # 4. Race sets of examples, and new instructions, at one round.
         steps = [step for step in ("critique", "refine") if step in self.tune]

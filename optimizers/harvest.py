@@ -59,10 +59,15 @@ class Harvest:
         # A draft that passes its checks never reaches the critic.
         return [c for c in self.cases if not c.score.passed and not (c.draft.score and c.draft.score.passed)]
 
-    def gather(self, sources: dict[str, Proposer], written: Sequence[Mapping[str, Any]], calls: float, enough: int) -> None:
-        """Goes through the faulty drafts a few at a time, until `enough` have a helpful critique or `calls` are spent."""
+    def gather(
+        self, sources: dict[str, Proposer], written: Sequence[Mapping[str, Any]], calls: float, enough: int
+    ) -> None:
+        """A few faulty drafts at a time, until `enough` have a helpful critique or `calls` are spent."""
         floor = self.trials.calls_left - calls
-        own = [(self._case(row, draft), critique) for row, draft, critique in users_critiques(self.program, self.trials.train, written)]
+        own = [
+            (self._case(row, draft), critique)
+            for row, draft, critique in users_critiques(self.program, self.trials.train, written)
+        ]
         for batch in self.trials.in_batches(own, 2, calls / 2):
             self.tried += self.trials.map(lambda entry: self._try(entry[0], "user", entry[1]), batch)
         waiting = self.faulty
@@ -100,7 +105,9 @@ class Harvest:
     def rewrites(self) -> list[Example]:
         """Examples for the refiner: feedback that it followed to a better answer."""
         return [
-            self._example(t, draft=t.case.draft.text, feedback=t.case.draft.but(critique=t.critique).feedback, output=t.rewrite)
+            self._example(
+                t, draft=t.case.draft.text, feedback=t.case.draft.but(critique=t.critique).feedback, output=t.rewrite
+            )
             for t in self.tried
             if t.fate == "helped"
         ]
@@ -129,7 +136,7 @@ class Harvest:
             return Trial(case, origin, "unreadable")
         except ModelError:
             return None
-        return critique and self._try(case, origin, critique)
+        return self._try(case, origin, critique) if critique else None
 
     def _try(self, case: Case, origin: str, critique: Critique) -> Trial:
         if critique.approves:
@@ -172,7 +179,9 @@ class Harvest:
 
         unconfirmed = set(helped)
         for batch in self.trials.in_batches(helped, 1, self.trials.calls_left / 4):
-            for index, trial in zip(batch, self.trials.map(lambda i: second_opinion(self.tried[i]), batch), strict=True):
+            for index, trial in zip(
+                batch, self.trials.map(lambda i: second_opinion(self.tried[i]), batch), strict=True
+            ):
                 self.tried[index] = trial
                 unconfirmed.remove(index)
         for index in unconfirmed:

@@ -25,7 +25,11 @@ def propose_instructions(harvest: Harvest, teacher: Model | None) -> list[str]:
     if not failed or trials.calls_left < PROPOSALS:
         return []
     lm = connect(teacher) if teacher else harvest.program.critic.lm
-    config = {} if lm.reasons else {"temperature": SAMPLING_TEMPERATURE, "max_tokens": assignment.reply_tokens or lm.kwargs.get("max_tokens")}
+    config = (
+        {}
+        if lm.reasons
+        else {"temperature": SAMPLING_TEMPERATURE, "max_tokens": assignment.reply_tokens or lm.kwargs.get("max_tokens")}
+    )
 
     def reflect(job: tuple[int, list[Trial]]) -> str | None:
         with dspy.context(adapter=ADAPTER, redraft_step="reflect"):

@@ -70,7 +70,7 @@ class Optimizer(Teleprompter):
         """A tuned copy of `student`. With no `valset`, a part of `trainset` serves as one."""
         train, dev = _rows(student, trainset, valset, self.seed)
         typical = typical_call(student, train, self.demos)
-        self.best = student.deepcopy()
+        self.best = student.with_settings()
         with metering(self.budget) as meter:
             calls = meter.calls_left(typical)
             plan = plan_search(DEFAULT_CALLS if calls == float("inf") else calls, len(train), len(dev))

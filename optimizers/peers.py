@@ -82,10 +82,14 @@ class Peer(Optimizer):
         return program
 
     def _record(self, scores: list[float], rows: int) -> None:
+        if len(scores) < 2:
+            self._trials.notes.append(f"{self.name} found no candidate to run on dev beside the untuned prompt.")
         for index, score in enumerate(scores):
             outcome = "chosen" if index == scores.index(max(scores)) else "scored lower"
             self._trials.candidates.append(
-                Candidate.checked(name=f"{self.name} {index + 1}", stage="peer", outcome=outcome, rows=rows, score=score)
+                Candidate.checked(
+                    name=f"{self.name} {index + 1}", stage="peer", outcome=outcome, rows=rows, score=score
+                )
             )
 
 

@@ -30,7 +30,9 @@ def tune_policy(trials: Trials, program: SelfRefine, limits: Settings) -> SelfRe
     for rounds in range(1, depth + 1):
         for pick in ("last", "best") if rated else (limits.pick,):
             for threshold in thresholds:
-                name = f"{rounds} round{'s' * (rounds > 1)}, pick {pick}" + (f", stop at {threshold}" if threshold else "")
+                name = f"{rounds} round{'s' * (rounds > 1)}, pick {pick}" + (
+                    f", stop at {threshold}" if threshold else ""
+                )
                 entrants.append(Entrant(name, program.with_settings(rounds=rounds, pick=pick, stop_score=threshold)))
     if depth == 0:
         trials.notes.append("The budget left no room to try other depths; the loop runs one round.")
@@ -52,7 +54,7 @@ def _record(trials: Trials, deepest: SelfRefine) -> tuple[int, int]:
         for batch in trials.in_batches(trials.dev[:rows], most, trials.calls_left):
             trials.run([program], batch)
             reached += len(batch)
-        if reached < rows and (depth > 0 and reached < 0.75 * len(trials.dev) or reached < 2):
+        if reached < rows and ((depth > 0 and reached < 0.75 * len(trials.dev)) or reached < 2):
             break
         depth, rows = rounds, reached
     return depth, rows

@@ -49,12 +49,18 @@ def revise(feedback: str) -> Critique:
     return Critique(verdict="revise", feedback=feedback.strip())
 
 
-def users_critiques(program: SelfRefine, rows: Sequence[Row], written: Sequence[Mapping[str, Any]]) -> list[tuple[Row, str, Critique]]:
+def users_critiques(
+    program: SelfRefine, rows: Sequence[Row], written: Sequence[Mapping[str, Any]]
+) -> list[tuple[Row, str, Critique]]:
     """(train row, draft, critique) for each of the user's critiques whose input is a train row."""
     describe = program.assignment.describe
     by_input = {describe(row): row for row in rows}
     return [
-        (by_input[describe(entry)], str(entry["draft"]), Critique.read(str(entry["critique"]), program.assignment.rubric))
+        (
+            by_input[describe(entry)],
+            str(entry["draft"]),
+            Critique.read(str(entry["critique"]), program.assignment.rubric),
+        )
         for entry in written
         if describe(entry) in by_input
     ]
@@ -73,7 +79,9 @@ def gives_label(feedback: str, labels: Sequence[str], seen: str) -> bool:
         else:
             phrase = re.compile(rf"(?<!\w){re.escape(answer)}(?!\w)")
             named, known = bool(phrase.search(said)), bool(phrase.search(seen))
-        stated = re.search(rf"(?:answer is|should be|expected|label is|correct \w+ is|answer:)\W+{re.escape(answer)}(?!\w)", said)
+        stated = re.search(
+            rf"(?:answer is|should be|expected|label is|correct \w+ is|answer:)\W+{re.escape(answer)}(?!\w)", said
+        )
         if named and (not known or stated):
             return True
     return False

@@ -33,7 +33,8 @@ def race(
     calls_per_row = max(1, incumbent.program.most_calls - 1)
     floor = max(0.0, trials.calls_left - calls)
     running = list(challengers[: challengers_for(calls, len(trials.dev), calls_per_row)])
-    finalists, reports, done = [incumbent], [], 0
+    finalists, done = [incumbent], 0
+    reports: list[Report] = []
     for size in rungs(len(trials.dev)):
         room = (trials.calls_left - floor) // calls_per_row
         while len(running) > 1 and (1 + len(running)) * (size - done) > room:
@@ -76,13 +77,15 @@ def choose(reports: Sequence[Report]) -> int:
 
 
 def comparable_scores(reports: Sequence[Report]) -> list[list[float]]:
-    """Each report's scores, less the rows on which any met an outage, which says nothing about a prompt."""
-    columns = list(zip(*(report.rows for report in reports), strict=True))
-    sound = [column for column in columns if not any(row.error_kind == "outage" for row in column)]
-    if 2 * len(sound) < len(columns):
-        cause = next(row.error for column in columns for row in column if row.error_kind == "outage")
-        raise ModelError(f"most dev rows failed, so nothing can be compared: {cause}")
-    return [[column[index].score or 0.0 for column in sound] for index in range(len(reports))]
+    """Each report's scores. An outage says nothing about a prompt, so it takes the others' mean on that row."""
+    outages = [row for report in reports for row in report.rows if row.error_kind == "outage"]
+    if 3 * len(outages) > sum(report.n for report in reports):
+        raise ModelError(f"too many dev rows failed to compare anything: {outages[0].error}")
+    columns = []
+    for column in zip(*(report.rows for report in reports), strict=True):
+        if sound := [row.score or 0.0 for row in column if row.error_kind != "outage"]:
+            columns.append([fmean(sound) if row.error_kind == "outage" else row.score or 0.0 for row in column])
+    return [list(scores) for scores in zip(*columns, strict=True)]
 
 
 def record(trials: Trials, stage: Any, entrant: Entrant, report: Report, outcome: Outcome) -> None:

@@ -28,7 +28,10 @@ def given_examples(assignment: Assignment, step: StepName) -> list[Row]:
     """The task's own examples for a step, as demos."""
     demos = []
     for row in assignment.examples[step]:
-        demo: Row = {"task_input": assignment.describe(row), **{name: as_text(row[name]) for name in EXAMPLE_FIELDS[step]}}
+        demo: Row = {
+            "task_input": assignment.describe(row),
+            **{name: as_text(row[name]) for name in EXAMPLE_FIELDS[step]},
+        }
         if step == "critique":
             demo["critique"] = Critique.read(demo["critique"], assignment.rubric).model_dump()
         demos.append(demo)
@@ -55,7 +58,8 @@ class Step(dspy.Module):
 
     def ask(self, sample: int, **fields: Any) -> dspy.Prediction:
         """Sample 0 is the model's own setting, which is greedy for a model given by name. Others all differ."""
-        lm, config = self.lm, {}
+        lm = self.lm
+        config: dict[str, float] = {}
         if sample:
             config["rollout_id"] = sample
         if not lm.reasons:

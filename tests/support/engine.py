@@ -19,7 +19,7 @@ class Scripted:
         self.script = script if replies is None else lambda messages: next(replies)
         self.requests = []
         self.configs = []
-        self.lm = dspy.LM(name, engine=self, **options)
+        self.lm = dspy.LM(name, engine=self, cache=False, **options)
 
     def complete(self, request):
         messages = request_kwargs(request, "chat")["messages"]

@@ -9,8 +9,11 @@ import zlib
 
 from redraft import Task
 
-WORDS = """anchor barrel candle dragon engine falcon garden hammer island jacket kettle lantern magnet needle oyster
-pencil quilt rocket saddle tunnel urchin violin walnut yacht zipper""".split()
+WORDS = re.findall(
+    r"\w+",
+    "anchor barrel candle dragon engine falcon garden hammer island jacket kettle lantern magnet "
+    "needle oyster pencil quilt rocket saddle tunnel urchin violin walnut yacht zipper",
+)
 
 
 def rows(count, start=0):

@@ -18,19 +18,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name, _command in {
-    "init": start.init,
-    "tasks": start.tasks,
-    "run": run.run,
-    "compile": compile.compile,
-    "eval": evaluate.evaluate,
-    "compare": evaluate.compare,
-    "show": show.show,
-    "diff": show.diff,
-    "export": show.export,
-    "ui": start.ui,
-}.items():
-    app.command(_name)(_command)
+app.command()(start.init)
+app.command()(start.tasks)
+app.command()(run.run)
+app.command()(compile.compile)
+app.command("eval")(evaluate.evaluate)
+app.command()(evaluate.compare)
+app.command()(show.show)
+app.command()(show.diff)
+app.command()(show.export)
+app.command()(start.ui)
 
 
 def main() -> None:

@@ -23,7 +23,9 @@ def estimate(plan: Estimate) -> None:
     cost = f", about ${plan.expected_cost:.2f}" if plan.expected_cost else ""
     basis = "at this model's last speed here" if plan.timed_here else "a guess, as this model has not been timed here"
     say(f"Searching on {plan.train_rows} train and {plan.dev_rows} dev rows, then testing on up to {plan.test_rows}.")
-    say(f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search.")
+    say(
+        f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search."
+    )
     say(f"About {duration(plan.expected_seconds)} ({basis}).")
 
 
@@ -65,7 +67,15 @@ def rankings(found: list[Ranking]) -> None:
         say(f"{ranking.task}, on the {ranking.entries[0].report.n} rows that all share", "bold")
         models = len({entry.model for entry in ranking.entries}) > 1
         table(
-            ["Variant", *["Model"] * models, ">Score [95%]", ">Against the first", ">Calls/row", ">Tokens/row", ">Errors"],
+            [
+                "Variant",
+                *["Model"] * models,
+                ">Score [95%]",
+                ">Against the first",
+                ">Calls/row",
+                ">Tokens/row",
+                ">Errors",
+            ],
             [
                 (
                     entry.label + " *" * entry.efficient,
@@ -112,7 +122,10 @@ def _search(search: Search) -> None:
         _funnel(search.funnel)
     finalists = [candidate for candidate in search.candidates if candidate.outcome != "dropped early"]
     if finalists:
-        say(f"\nOn dev ({len(search.candidates)} candidates, {len(search.candidates) - len(finalists)} dropped early)", "bold")
+        say(
+            f"\nOn dev ({len(search.candidates)} candidates, {len(search.candidates) - len(finalists)} dropped early)",
+            "bold",
+        )
         table(
             ["Stage", "Candidate", ">Rows", ">Score", "Outcome"],
             [(c.stage, c.name, c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
@@ -160,7 +173,9 @@ def _held_out(held_out: HeldOut) -> None:
     for report in held_out.reports:
         gain = report.against(held_out.draft)
         against = ("", "") if report is held_out.draft else (points(gain), f"{gain.fixed}/{gain.broken}")
-        rows.append((report.name, score(report), *against, f"{report.calls_per_row:.1f}", f"{report.tokens_per_row:.0f}"))
+        rows.append(
+            (report.name, score(report), *against, f"{report.calls_per_row:.1f}", f"{report.tokens_per_row:.0f}")
+        )
     table(["", ">Score", ">Over the draft", ">Fixed/ broken", ">Calls /row", ">Tokens /row"], rows)
     diagnosis = held_out.diagnosis
     if diagnosis.critiques:

@@ -62,7 +62,9 @@ def run(
         program = opened.program(access, rounds=options.depth(method, rounds), feedback=feedback)
         if data and out:
             with progress("rows") as show:
-                batch = refine_file(program, opened.task, data, out, limit=limit, budget=budget, threads=threads, on_progress=show)
+                batch = refine_file(
+                    program, opened.task, data, out, limit=limit, budget=budget, threads=threads, on_progress=show
+                )
             if as_json:
                 return emit(batch.model_dump())
             say(f"Wrote {batch.n} rows to {out}: {batch.errors} failed, {batch.skipped} cut short by the budget.")

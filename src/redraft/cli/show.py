@@ -55,7 +55,10 @@ def _prompts(target: str) -> dict[str, Any]:
 
 def _lines(prompts: dict[str, Any]) -> list[str]:
     settings = ", ".join(f"{name}={value}" for name, value in prompts["settings"].items())
-    lines = [f"Task {prompts['task']}, " + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"), settings]
+    lines = [
+        f"Task {prompts['task']}, " + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"),
+        settings,
+    ]
     for name, step in prompts["steps"].items():
         lines += ["", f"== {name}" + (f" ({step['model']})" if step["model"] else "")]
         notes = iter(step["examples"])

@@ -54,7 +54,12 @@ def tasks(as_json: options.AsJson = False) -> None:
     table(
         ["Task", "Inputs", "Train/dev/test", "Brief"],
         [
-            (task.name, ", ".join(task.definition.inputs), "/".join(str(len(rows)) for rows in task.splits), task.definition.brief)
+            (
+                task.name,
+                ", ".join(task.definition.inputs),
+                "/".join(str(len(rows)) for rows in task.splits),
+                task.definition.brief,
+            )
             for task in loaded
         ],
     )

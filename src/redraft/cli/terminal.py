@@ -43,7 +43,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose name starts with ">" is set flush right."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for column in columns:
-        grid.add_column(plain(column.lstrip(">")), justify="right" if column.startswith(">") else "left", overflow="fold")
+        grid.add_column(
+            plain(column.lstrip(">")), justify="right" if column.startswith(">") else "left", overflow="fold"
+        )
     for row in rows:
         grid.add_row(*map(plain, row))
     Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(grid)

@@ -1,8 +1,10 @@
 """A program's results, a row per example. Data only: the terminal and MLflow render it."""
 
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, Literal
 
+from redraft.core.files import digest
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
@@ -27,6 +29,10 @@ class RowResult(Value):
     attempt_scores: tuple[float, ...] = ()
     trajectory: Trajectory | None = None
     usage: Usage = Usage()
+
+    @staticmethod
+    def of(row: Row, inputs: Sequence[str]) -> "RowResult":
+        return RowResult(key=digest(row)[:16], inputs={name: row[name] for name in inputs})
 
 
 class Report(Value):

@@ -13,6 +13,7 @@ from redraft.models.meter import metering
 from redraft.programs.program import Program
 
 Metric = Callable[[Row, str], Score]
+ERROR_KINDS: dict[type, str] = {ContextOverflowError: "context", ModelError: "outage"}
 
 
 class Grader:
@@ -33,15 +34,14 @@ class Grader:
 
 def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
     """The program is handed the row's inputs; only `grade` sees the rest."""
-    inputs = program.assignment.inputs_of(row)
-    result = RowResult(key=digest(row)[:16], inputs=inputs)
+    result = RowResult.of(row, program.assignment.inputs)
     with metering() as meter:
         try:
-            trajectory = program(**inputs)
+            trajectory = program(**result.inputs)
         except BudgetSpentError as error:
             return result.but(status="skipped", error=str(error), usage=meter.usage)
         except (ModelError, BadReplyError) as error:
-            kind = {ContextOverflowError: "context", ModelError: "outage"}.get(type(error), "bad_reply")
+            kind = ERROR_KINDS.get(type(error), "bad_reply")
             score = 0.0 if grade else None
             return result.but(status="error", score=score, error=str(error), error_kind=kind, usage=meter.usage)
     result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)

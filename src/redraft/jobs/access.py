@@ -34,8 +34,14 @@ class Access:
     def _model(self, step: StepName, task: Task, variant: Variant | None) -> MeteredLM:
         own = getattr(task.definition, step).model
         if variant is None or (self.model and not own):
-            return self.other(own) if own else connect(self.model, api_base=self.api_base, cache=self.cache, price=self.price)
+            return (
+                self.other(own)
+                if own
+                else connect(self.model, api_base=self.api_base, cache=self.cache, price=self.price)
+            )
         state = variant.steps[step]
         if state.served and not self.api_base:
             raise InputError(f"{state.model} was on a server, whose address a variant never holds. Pass --api-base.")
-        return connect(state.model, api_base=self.api_base if state.served else None, cache=self.cache, price=self.price)
+        return connect(
+            state.model, api_base=self.api_base if state.served else None, cache=self.cache, price=self.price
+        )

@@ -55,7 +55,9 @@ def compare(*targets: Target) -> list[Ranking]:
             raise InputError(f"{name} has no stored result here. Score it first: redraft eval {name}")
         groups.append([(label, result) for result in found])
     groups = groups or [[(None, result) for result in stored()]]
-    exams = [e for e in dict.fromkeys(r.exam for _, r in groups[0]) if all(any(r.exam == e for _, r in g) for g in groups)]
+    exams = [
+        e for e in dict.fromkeys(r.exam for _, r in groups[0]) if all(any(r.exam == e for _, r in g) for g in groups)
+    ]
     if targets and not exams:
         raise InputError(
             "these were scored on different rows, or by different metrics, so they can't be paired. "

@@ -109,14 +109,24 @@ class CompileJob:
             baselines=self.baselines,
             threads=self.threads,
         )
-        self._options: dict[str, Any] = {"demos": self.demos, "label": task.definition.label, "seed": self.seed, "threads": self.threads}
+        self._options: dict[str, Any] = {
+            "demos": self.demos,
+            "label": task.definition.label,
+            "seed": self.seed,
+            "threads": self.threads,
+        }
         own: dict[str, Any] = {}
         if self.critiques:
             if self.optimizer != CritiqueOptimizer.name:
                 raise InputError(f"only the {CritiqueOptimizer.name} optimizer takes critiques of your own.")
             own["critiques"] = read_rows(self.critiques, [*task.definition.inputs, "draft", "critique"])
         self._optimizer = OPTIMIZERS[self.optimizer](
-            task.metric, budget=self.estimate.search_budget, tune=self.tune, teacher=self._teacher, **self._options, **own
+            task.metric,
+            budget=self.estimate.search_budget,
+            tune=self.tune,
+            teacher=self._teacher,
+            **self._options,
+            **own,
         )
 
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
@@ -159,7 +169,9 @@ class CompileJob:
 
     def _tune_drafter(self, budget: Budget) -> SelfRefine:
         optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._options)
-        return optimizer.compile(self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev)
+        return optimizer.compile(
+            self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
+        )
 
     def _store(self, variant: Variant, held_out: HeldOut) -> None:
         scored = [

@@ -52,7 +52,9 @@ def estimate(
     main_calls = rows * (2 * per_row + 1)
     reserved = min(main_calls, max(2 * per_row + 1, REPORT_SHARE * cap))
     if cap - reserved < FEWEST_CALLS:
-        fewest = math.ceil(min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + 2 * per_row + 1)))
+        fewest = math.ceil(
+            min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + 2 * per_row + 1))
+        )
         raise InputError(
             f"the cap allows about {int(cap)} calls, too few to learn anything: racing one candidate against "
             f"the untuned critic and testing it takes {fewest}. Raise the cap; 300 calls is a useful start."

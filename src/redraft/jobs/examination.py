@@ -73,7 +73,12 @@ class Examination:
         reports, left_out = [], []
         rounds = max(1, self.tuned.settings.rounds)
         generic = SelfRefine(
-            self.task, drafter=self.tuned.drafter, critic=FixedCritic(), refiner=self.tuned.refiner, feedback="self", rounds=rounds
+            self.task,
+            drafter=self.tuned.drafter,
+            critic=FixedCritic(),
+            refiner=self.tuned.refiner,
+            feedback="self",
+            rounds=rounds,
         )
         arms: list[tuple[str, Program, int]] = [("generic feedback", generic, rounds)]
         samples = max(2, math.ceil(tuned.calls_per_row))

@@ -24,7 +24,9 @@ class Batch(Value):
     usage: Usage
 
 
-def refine_one(program: SelfRefine, inputs: Row, *, draft: str | None, budget: Budget, watch: Watch | None) -> Trajectory:
+def refine_one(
+    program: SelfRefine, inputs: Row, *, draft: str | None, budget: Budget, watch: Watch | None
+) -> Trajectory:
     with job(program.models, budget):
         fetch_weights(program)
         return program.run(inputs, draft=draft, watch=watch)

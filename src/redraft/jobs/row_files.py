@@ -26,7 +26,10 @@ def writing_rows(out: Path, inputs: Sequence[str]) -> Iterator[Callable[[RowResu
     """`out` is replaced only once every row is written."""
     is_csv = out.suffix.lower() == ".csv"
     # Excel needs the byte-order mark to read UTF-8.
-    with replacing(out) as scratch, scratch.open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as stream:
+    with (
+        replacing(out) as scratch,
+        scratch.open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as stream,
+    ):
         if not is_csv:
             yield lambda result: stream.write(result.model_dump_json() + "\n")
             return

@@ -25,7 +25,9 @@ class Opened:
         """Settings that are `None` are left as the target has them."""
         given = {name: value for name, value in settings.items() if value is not None}
         models = Access.of(model).models(self.task, self.variant)
-        return restore(self.variant, self.task, models, **given) if self.variant else assemble(self.task, models, **given)
+        return (
+            restore(self.variant, self.task, models, **given) if self.variant else assemble(self.task, models, **given)
+        )
 
     def as_run(self, program: SelfRefine) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""

@@ -18,7 +18,7 @@ LIST_LENGTH = 6
 SHORTEST_SENTENCE = 3
 
 _SEPARATORS = frozenset([*",;/|&+", "and", "or", "nor", "plus", "then"])
-_ARTICLES = frozenset("a an the some his her their its my our your s".split())
+_ARTICLES = frozenset(["a", "an", "the", "some", "his", "her", "their", "its", "my", "our", "your", "s"])
 _SENTENCE_END = re.compile(r"[.!?\n]+")
 _TALK_ABOUT_WORDS = re.compile(
     r"\b(?:missing|used|concepts?|words?|feedback)[ *]*:.*"

@@ -45,9 +45,9 @@ class LeanAdapter(dspy.Adapter):
         options = dict(lm_kwargs)
         if _plain_output(signature) is None and lm.supports_response_schema:
             options["response_format"] = _output_model(signature)
-        if demos and getattr(getattr(lm, "inner", lm).engine, "shares_prefixes", False):
-            if turns := len(_demo_turns(signature, demos)):
-                options["prompt_cache"] = lm15.CacheConfig(prefix_until_index=turns - 1)
+        shares_prefixes = getattr(getattr(lm, "inner", lm).engine, "shares_prefixes", False)
+        if shares_prefixes and (turns := len(_demo_turns(signature, demos))):
+            options["prompt_cache"] = lm15.CacheConfig(prefix_until_index=turns - 1)
         completions: list[dict[str, Any]] = super().__call__(lm, options, signature, demos, inputs)
         return completions
 

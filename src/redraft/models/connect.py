@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
@@ -23,8 +23,7 @@ LOCAL_REPLY_TOKENS = 512
 REMOTE_REPLY_TOKENS = 2048
 TIMEOUT_SECONDS = 300
 
-Model = str | dspy.BaseLM
-
+Model: TypeAlias = str | dspy.BaseLM
 
 
 def connect(

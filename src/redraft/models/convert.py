@@ -34,9 +34,7 @@ def convert(folder: Path, out: Path) -> None:
         _add_vocabulary(writer, folder, config)
         _add_tensors(writer, folder, config)
     except (FileNotFoundError, KeyError, ValueError, struct.error) as error:
-        raise InputError(
-            f"{folder}: the checkpoint is incomplete or corrupt ({error}). Download it again."
-        ) from error
+        raise InputError(f"{folder}: the checkpoint is incomplete or corrupt ({error}). Download it again.") from error
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -78,9 +76,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(
-        settings.get("chat_template") or (folder / "chat_template.jinja").read_text("utf-8")
-    )
+    writer.add_chat_template(settings.get("chat_template") or (folder / "chat_template.jinja").read_text("utf-8"))
 
 
 def _add_tensors(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:

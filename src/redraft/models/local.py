@@ -63,6 +63,7 @@ class LocalEngine:
     """A DSPy engine. The model is loaded at the first call, so a run from the journal never loads it."""
 
     supports_response_schema = True
+    supported_params = frozenset({"response_format"})
     takes_seed = True
     shares_prefixes = True
 
@@ -94,8 +95,8 @@ class LocalEngine:
         body = {"messages": messages, "temperature": config.temperature or 0.0, "max_tokens": config.max_tokens or -1}
         if config.seed is not None:
             body["seed"] = config.seed
-        if config.response_format and "schema" in config.response_format:
-            body["json_schema"] = config.response_format["schema"]
+        if config.response_format:
+            body["json_schema"] = config.response_format.get("schema", {"type": "object"})
         name = digest(shared)[:16]
         with self._slot(name) as (slot, held):
             prefix, read_now = self._load_prefix(slot, name, shared, held)

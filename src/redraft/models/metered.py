@@ -71,8 +71,9 @@ class MeteredLM(dspy.BaseLM):
         return self
 
     @property
-    def supports_response_schema(self) -> bool:
-        return bool(self.inner.supports_response_schema)
+    def _capability_engine(self) -> dspy.BaseLM:
+        # DSPy reads what a model supports from here.
+        return self.inner
 
     @property
     def reasons(self) -> bool:

@@ -58,9 +58,7 @@ def fingerprint(weights: Path) -> str:
         try:
             gguf.GGUFReader(weights)
         except (ValueError, IndexError, KeyError, OSError, OverflowError) as error:
-            raise InputError(
-                f"{weights} is not a whole GGUF file ({error}). Delete it and fetch it again."
-            ) from error
+            raise InputError(f"{weights} is not a whole GGUF file ({error}). Delete it and fetch it again.") from error
         write_text(note, file_digest(weights))
     return note.read_text("utf-8")
 

@@ -112,7 +112,9 @@ class Task:
     def assignment(self, *, with_checks: bool) -> Assignment:
         definition = self.definition
         if with_checks and not definition.checks:
-            raise InputError(f'{self._place(("feedback",))}there are no [[checks]] to use. Add one, or use feedback "self".')
+            raise InputError(
+                f'{self._place(("feedback",))}there are no [[checks]] to use. Add one, or use feedback "self".'
+            )
         return Assignment(
             brief=definition.brief,
             inputs=definition.inputs,

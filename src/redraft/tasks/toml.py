@@ -30,6 +30,7 @@ def read_task_file(path: Path) -> TaskFile:
 def place_of(path: Path, key: Key) -> str:
     """`file:line` of a key such as ("checks", 1, "use"), or of the nearest table around it."""
     table: Key = ()
+    here: Key
     repeats: dict[str, int] = {}
     best = (0, 0)
     for number, line in enumerate(read_text(path).splitlines(), 1):

@@ -63,7 +63,9 @@ class CompileRun:
 
     def _log_candidate(self, mlflow: Any, candidate: Candidate) -> None:
         tags = {"mlflow.parentRunId": self.run_id}
-        child = mlflow.create_run(self._experiment, run_name=f"{candidate.stage}: {candidate.name}", tags=tags).info.run_id
+        child = mlflow.create_run(
+            self._experiment, run_name=f"{candidate.stage}: {candidate.name}", tags=tags
+        ).info.run_id
         params = {"stage": candidate.stage, "outcome": candidate.outcome, "examples": len(candidate.examples)}
         metrics = {
             "dev_score": candidate.score,

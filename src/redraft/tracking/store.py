@@ -64,7 +64,7 @@ def experiment_id(mlflow: "MlflowClient", name: str) -> str:
         if experiment is None:
             # Beside a SQLite store, where MLflow would put them under the working directory.
             database = _database(tracking_uri())
-            artifacts = database and (database.resolve().parent / "mlflow-artifacts").as_uri()
+            artifacts = (database.resolve().parent / "mlflow-artifacts").as_uri() if database else None
             return mlflow.create_experiment(name, artifacts)
         if experiment.lifecycle_stage == "deleted":
             mlflow.restore_experiment(experiment.experiment_id)

@@ -12,7 +12,11 @@ from redraft.tasks.task import Task
 from redraft.variants.state import example_of
 from redraft.variants.variant import Variant
 
-_SIGNATURES: dict[StepName, Any] = {"draft": draft_signature, "critique": critique_signature, "refine": refine_signature}
+_SIGNATURES: dict[StepName, Any] = {
+    "draft": draft_signature,
+    "critique": critique_signature,
+    "refine": refine_signature,
+}
 
 
 def describe(task: Task, variant: Variant | None = None) -> dict[str, Any]:
@@ -29,7 +33,11 @@ def describe(task: Task, variant: Variant | None = None) -> dict[str, Any]:
         examples = [example_of(demo) for demo in given_examples(assignment, step)]
         if variant:
             state = variant.steps[step]
-            signature, model, examples = signature.with_instructions(state.instructions), state.model, list(state.examples)
+            signature, model, examples = (
+                signature.with_instructions(state.instructions),
+                state.model,
+                list(state.examples),
+            )
         steps[step] = {
             "model": model,
             "messages": prompt_to_openai_messages(ADAPTER.format(signature, [e.as_demo() for e in examples], inputs)),

@@ -35,7 +35,9 @@ def require_trusted(variant: Variant, use: Use, *, trust_code: bool) -> None:
     if not intact:
         raise InputError(f"{path} has changed since the variant was compiled. Compile again, or pass --trust-code.")
     if not _note(_function_key(variant, use)).exists():
-        raise InputError(f"the variant runs {use.use}, which was not compiled here. Read {path}, then pass --trust-code.")
+        raise InputError(
+            f"the variant runs {use.use}, which was not compiled here. Read {path}, then pass --trust-code."
+        )
 
 
 def _function_key(variant: Variant, use: Use) -> str:

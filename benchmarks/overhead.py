@@ -1,0 +1,107 @@
+"""What the framework itself costs, on a scripted model. This is no evidence of quality.
+
+python benchmarks/overhead.py
+"""
+
+import os
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import dspy
+from dspy import lm15
+
+import redraft
+from redraft.models.journal import Journal
+from redraft.models.meter import metering
+from redraft.models.metered import MeteredLM
+
+LATENCY, THREADS = 0.2, 32
+
+
+class Engine:
+    """Its drafts end in 0. Its critic objects once it has examples, and its refiner then mends them."""
+
+    def __init__(self, seconds: float = 0.0) -> None:
+        self.seconds = seconds
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        if self.seconds:
+            time.sleep(self.seconds)
+        prompt = request.messages[-1].parts[0].text
+        if prompt.startswith("Draft:"):
+            reply = "End in 1." if len(request.messages) > 1 and " 0\n" in prompt else "No changes needed"
+        elif "<answer>" in str(request.system):
+            reply = "<answer>Answer 0</answer>"
+        else:
+            reply = "Answer 1" if "Feedback:" in prompt else "Answer 0"
+        message = lm15.Message.assistant([lm15.TextPart(reply)])
+        usage = lm15.Usage(input_tokens=20, output_tokens=2)
+        return lm15.Response(id=None, model=request.model, message=message, finish_reason="stop", usage=usage)
+
+
+def model(seconds: float = 0.0) -> MeteredLM:
+    """With a journal on disk, as a real model has."""
+    journal = Journal(Path(tempfile.mkdtemp(dir=os.environ["REDRAFT_HOME"])) / "journal.db")
+    lm = dspy.LM("scripted", engine=Engine(seconds), cache=False)
+    return MeteredLM(lm, name="scripted", source=lambda: "scripted", journal=journal)
+
+
+def task(rows: int) -> redraft.Task:
+    def metric(row: dict[str, str], output: str) -> redraft.Score:
+        return redraft.Score(output.endswith("1"), "End in 1.")
+
+    return redraft.Task("t", "Answer.", ["question"], metric=metric, data=[{"question": f"Q{n}"} for n in range(rows)])
+
+
+def milliseconds_per_call(calls: int = 2000) -> tuple[float, float]:
+    bare, lm = dspy.Predict("question -> answer"), dspy.LM("scripted", engine=Engine(), cache=False)
+    started = time.perf_counter()
+    for n in range(calls):
+        bare(question=f"Q{n}", lm=lm)
+    middle = time.perf_counter()
+    program = redraft.SelfRefine(task(3), model())
+    with metering(redraft.Budget(max_calls=calls)):
+        for n in range(calls // 2):
+            program(question=f"Q{n}")  # A draft and an approval.
+    return 1000 * (middle - started) / calls, 1000 * (time.perf_counter() - middle) / calls
+
+
+def share_of_ideal_throughput(rows: int = 320) -> float:
+    started = time.perf_counter()
+    report = redraft.evaluate(task(3 * rows), model(LATENCY), threads=THREADS)
+    return report.usage.calls * LATENCY / THREADS / (time.perf_counter() - started)
+
+
+def compile_seconds(rows: int) -> float:
+    """The search's budget grows with the rows, so that all of them are used."""
+    started = time.perf_counter()
+    result = redraft.compile(task(rows), model(), search_calls=6 * rows, track=False)
+    assert result.search.dev_rows >= rows // 3
+    return time.perf_counter() - started
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def main() -> None:
+    redraft.compile(task(30), model(), track=False)  # Imports and caches warm up.
+    small, large = [compile_seconds(200) for _ in range(3)], [compile_seconds(2000) for _ in range(3)]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    bare, ours = zip(*(milliseconds_per_call() for _ in range(3)), strict=True)
+    print("Median (least to most) of three runs")
+    print(f"Bare dspy.Predict, ms a call: {spread(list(bare), '.2f')}")
+    print(f"The loop with its meter and journal, ms a call: {spread(list(ours), '.2f')}")
+    print(f"Share of ideal throughput: {spread([share_of_ideal_throughput() for _ in range(3)], '.0%')}")
+    print(f"Compile on 200 rows, s: {spread(small, '.2f')}; on 2,000 rows: {spread(large, '.2f')}")
+    print(f"Peak memory of those compiles: {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["REDRAFT_HOME"] = home
+        main()

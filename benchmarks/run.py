@@ -1,0 +1,53 @@
+"""Run a benchmark's arms on a real model, and print its table.
+
+    python benchmarks/run.py hard8 --datasets DIR [--arms critique gepa ...]
+
+A finished arm is skipped, and an unfinished one resumes from the journal, so stop it whenever you like.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import tables
+from arms import ARMS
+from public_tasks import TASKS
+
+import redraft
+from redraft.cli.terminal import complain, progress
+from redraft.core.files import write_text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=ARMS)
+    parser.add_argument("--datasets", type=Path, required=True, help="the folder of public data files")
+    parser.add_argument("--arms", nargs="*", help="default: all; with no names, only print the table")
+    parser.add_argument("--out", type=Path, default=Path("runs"), help="use another for another model")
+    parser.add_argument("--model")
+    parser.add_argument("--api-base")
+    options = parser.parse_args()
+    arms, folder = ARMS[options.benchmark], options.out / options.benchmark
+    if unknown := set(options.arms or ()) - set(arms):
+        parser.error(f"unknown arm {unknown.pop()!r}; choose from {', '.join(arms)}")
+    folder.mkdir(parents=True, exist_ok=True)
+    task = TASKS[options.benchmark](options.datasets)
+    model = redraft.connect(options.model, api_base=options.api_base)
+    counters = [name for name in ("prefix_tokens", "prefix_tokens_cached") if hasattr(model.inner.engine, name)]
+    for name in arms if options.arms is None else options.arms:
+        if not (folder / f"{name}.json").exists():
+            complain(f"== {name}")
+            before = {counter: getattr(model.inner.engine, counter) for counter in counters}
+            with progress("calls") as show:
+                result = arms[name](task, model, show)
+            result |= {counter: getattr(model.inner.engine, counter) - before[counter] for counter in counters}
+            write_text(folder / f"{name}.json", json.dumps({"model": model.name, **result}))
+    files = [folder / f"{name}.json" for name in arms]
+    results = {file.stem: json.loads(file.read_text("utf-8")) for file in files if file.exists()}
+    print(tables.table(results))
+    if sum("dev_score" in result for result in results.values()) > 1:
+        tables.plot(results, folder / "dev_score.svg")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The finished arms as Markdown tables and a plot."""
+
+from pathlib import Path
+
+from arms import Result
+
+from redraft import Report
+from redraft.cli.render import score
+from redraft.evaluation.heldout import points
+
+OURS = "critique"
+
+
+def table(results: dict[str, Result]) -> str:
+    reports = _reports(results)
+    draft, ours = reports.get("draft"), reports.get(OURS)
+    lines = [
+        "| Program | Rows | Score | Over the draft | Tuned over this | Calls a row | Tokens a row | Search calls |",
+        "|---|--:|---|---|---|--:|--:|--:|",
+    ]
+    for name, report in reports.items():
+        cells = [
+            "tuned" if name == OURS else name,
+            report.n,
+            score(report),
+            points(report.against(draft)) if draft and report is not draft else "",
+            points(ours.against(report)) if ours and report is not ours else "",
+            f"{report.calls_per_row:.1f}",
+            f"{report.tokens_per_row:.0f}",
+            results.get(name, {}).get("search", {}).get("spent", {}).get("calls", ""),
+        ]
+        lines.append("| " + " | ".join(map(str, cells)) + " |")
+    return "\n".join([*lines, "", *_with_checks(reports), *_prefix_shares(results)])
+
+
+def plot(results: dict[str, Result], out: Path) -> None:
+    """Each finished variant's score on all dev rows, against the calls that its search spent."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, result in results.items():
+        if "dev_score" in result and name not in ("baselines", "critique-checks"):
+            calls, dev = result["search"]["spent"]["calls"], 100 * result["dev_score"]
+            axes.scatter(calls, dev, marker="o" if name.startswith(OURS) else "s", label=name)
+    axes.set(xlabel="Calls spent on the search", ylabel="Dev score", xlim=(0, None))
+    axes.legend()
+    figure.savefig(out)
+
+
+def _reports(results: dict[str, Result]) -> dict[str, Report]:
+    reports: dict[str, Report] = {}
+    for arm, result in results.items():
+        for report in map(Report.model_validate, result["reports"]):
+            name = report.name
+            if name == "tuned":
+                name = OURS if arm == "baselines" else arm
+            elif name == "untuned" and arm == "critique-checks":
+                name = "untuned-checks"
+            reports.setdefault(name, report)
+    return reports
+
+
+def _with_checks(reports: dict[str, Report]) -> list[str]:
+    ours, lines = reports.get("critique-checks"), []
+    for rival in filter(None, (reports.get("best of 4"), reports.get("dspy.Refine"))):
+        if ours:
+            keys = {row.key for row in rival.rows}
+            tokens = ours.but(rows=[row for row in ours.rows if row.key in keys]).tokens_per_row / rival.tokens_per_row
+            lines.append(
+                f"- critique-checks over {rival.name}: {points(ours.against(rival))}, on {tokens:.2f} of its tokens."
+            )
+    return lines
+
+
+def _prefix_shares(results: dict[str, Result]) -> list[str]:
+    return [
+        f"- {arm}: {result['prefix_tokens_cached'] / result['prefix_tokens']:.1%} of "
+        f"{result['prefix_tokens']:,} shared-prefix tokens came from the engine's cache."
+        for arm, result in results.items()
+        if result.get("prefix_tokens")
+    ]

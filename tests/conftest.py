@@ -1,0 +1,62 @@
+import json
+import logging
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+from support.server import ModelServer
+
+import redraft.models.metered
+from redraft.cli.main import main
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has a home and a working directory of its own, and retries without the wait."""
+    monkeypatch.setenv("REDRAFT_HOME", str(tmp_path / "home"))
+    for name in ("MLFLOW_TRACKING_URI", "REDRAFT_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(redraft.models.metered, "FIRST_WAIT", 0.001)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def serve():
+    """Starts chat-completions servers on loopback."""
+    servers = []
+
+    def start(*args):
+        servers.append(ModelServer(*args))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the real entry point in this process."""
+    logger = logging.getLogger("redraft")
+    for attribute in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, attribute, getattr(logger, attribute))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["redraft", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capsys.readouterr()
+        result = json.loads(out) if "--json" in arguments else None
+        return SimpleNamespace(status=ending.value.code or 0, out=out, err=err, json=result)
+
+    return run

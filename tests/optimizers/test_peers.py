@@ -1,0 +1,35 @@
+import pytest
+from support.engine import Scripted
+from support.writer import concepts_task, step_of, writer
+
+import redraft
+
+
+def improvable(messages):
+    """A critic that finds faults on some rows by itself, and on all once it is shown or told how."""
+    if step_of(messages) == "critique":
+        last = messages[-1]["content"]
+        if "left out" in messages[0]["content"] or len(last) % 3 == 0:
+            return writer([*messages[:-1], {"role": "user", "content": f"{last}\nKnown fault"}])
+    if "new_instruction" in messages[0]["content"]:
+        return '{"new_instruction": "Look for concepts that are left out."}'
+    if "JSON object" in messages[0]["content"]:
+        advice = "Look for concepts that are left out."
+        return f'{{"discussion": "x", "module_advice": {{"critic.predict": "{advice}"}}}}'
+    return writer(messages)
+
+
+@pytest.mark.parametrize("name", ["bootstrap", "random-search", "mipro", "simba", "gepa"])
+def test_a_dspy_optimizer_tunes_the_critic_under_our_meter_and_gives_a_variant(name, capsys):
+    model = Scripted(improvable)
+    result = redraft.compile(
+        concepts_task(), model.lm, optimizer=name, out="variant.json", search_calls=260, baselines=False, track=False
+    )
+    untuned = redraft.SelfRefine(concepts_task(), model.lm)
+    steps = redraft.Variant.load("variant.json").steps
+    assert (result.search.notes, capsys.readouterr().out) == ((), "")
+    assert result.search.spent.calls <= 260
+    assert result.search.spent.calls + result.held_out.spent.calls == len(model.requests)
+    assert steps["critique"].examples or steps["critique"].instructions != untuned.critic.predict.signature.instructions
+    assert (steps["draft"].examples, steps["draft"].instructions) == ((), "Use every concept.")
+    assert result.held_out.gain.mean > 0

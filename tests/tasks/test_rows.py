@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from redraft import InputError
+from redraft.tasks.rows import read_rows
+from redraft.tasks.splits import split
+
+FIELDS = ["change", "ticket_id"]
+ROWS = [{"change": "Café, open", "ticket_id": "007"}, {"change": "NA", "ticket_id": "8"}]
+CLEAN = 'change,ticket_id\n"Café, open",007\nNA,8\n'
+LINES = '{"change": "Café, open", "ticket_id": "007"}\n{"change": "NA", "ticket_id": "8"}\n'
+
+
+def read(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_rows(Path(name), FIELDS)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CLEAN),
+        ("a.CSV", CLEAN.encode("utf-8-sig")),
+        ("a.csv", CLEAN.encode("utf-16")),
+        ("a.csv", CLEAN.encode("utf-16-le")),
+        ("a.csv", CLEAN.encode("cp1252")),
+        ("a.csv", CLEAN.replace("\n", "\r\n")),
+        ("a.csv", "change;ticket_id\nCafé, open;007\nNA;8"),
+        ("a.csv", "sep=;\nchange;ticket_id\nCafé, open;007\nNA;8"),
+        ("a.csv", 'Release notes, May\n\n Change , Ticket ID\n"Café, open", 007\n,\n\nNA,8,\n'),
+        ("a.tsv", "change\tticket_id\nCafé, open\t007\nNA\t8"),
+        ("a.jsonl", LINES),
+        ("a.jsonl", ("\n" + LINES.replace("\n", "\r\n\r\n")).encode("utf-8-sig")),
+        ("a.json", "[" + LINES.strip().replace("\n", ",\n") + "]"),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_rows(name, content):
+    assert read(name, content) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "a.csv is empty"),
+        ("a.jsonl", "\n", "a.jsonl has no rows"),
+        ("a.csv", "change,ticket\nx,y", "a.csv:1: no column 'ticket_id'; found 'change', 'ticket'"),
+        ("a.csv", 'change,ticket_id\n"two\nlines",1\nx,\n', "a.csv:4: 'ticket_id' is empty"),
+        ("a.csv", "change,ticket_id\nCafé, open,007", "a.csv:2: 3 cells under 2 columns"),
+        ("a.csv", 'change,ticket_id\n"open,1\nx,2\n', "a.csv:2: a quote is not closed"),
+        ("a.csv", "change,ticket_id,Change\na,b,c", "is there twice"),
+        ("a.jsonl", LINES + '{"change": "x"}', "a.jsonl:3: no column 'ticket_id'"),
+        ("a.jsonl", LINES + "{oops}", "a.jsonl:3: not valid JSON"),
+        ("a.jsonl", LINES.encode() + b"\xff", "a.jsonl:3: this is not utf-8"),
+        ("a.json", "[1]", "a.json: item 1: a row must be an object"),
+        ("a.pdf", "x", "can't read .pdf files"),
+    ],
+)
+def test_a_fault_names_its_file_line_and_cause(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)
+
+
+@given(st.lists(st.sampled_from([*"abcdefgh", "A", " b"]), min_size=1), st.integers(0, 9))
+def test_a_split_loses_nothing_and_duplicates_never_straddle_it(texts, seed):
+    parts = split([{"q": text} for text in texts], ["q"], seed)
+    assert sorted(row["q"] for part in parts for row in part) == sorted(texts)
+    keys = [{row["q"].strip().lower() for row in part} for part in parts]
+    assert sum(map(len, keys)) == len(set().union(*keys))

@@ -1,0 +1,38 @@
+"""The benchmark's mechanics, on made-up rows and a scripted model."""
+
+import sys
+
+import pytest
+from support.files import ROOT, write_rows
+from support.writer import WORDS
+
+
+@pytest.fixture
+def benchmark(monkeypatch, capsys, server):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import arms
+    import run
+
+    write_rows(
+        "commongen_hard.jsonl",
+        [{"concepts": [WORDS[n % 8], WORDS[8 + n // 8 % 5], WORDS[13 + n // 40], "moss"]} for n in range(200)],
+    )
+    monkeypatch.setattr(arms, "SEARCH_CALLS", 80)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
+
+    def benchmark(*names):
+        monkeypatch.setattr(sys, "argv", ["run.py", "hard8", "--datasets", ".", *server.flags, "--arms", *names])
+        run.main()
+        return capsys.readouterr().out
+
+    return benchmark
+
+
+def test_arms_are_paired_in_one_table_and_a_finished_arm_is_not_run_again(benchmark, server):
+    table = benchmark("critique", "best-of-4", "dspy-refine")
+    rows = [line.split(" | ")[:2] for line in table.splitlines()[2:] if line.startswith("|")]
+    assert rows == [[f"| {name}", "100"] for name in ("draft", "untuned", "tuned", "best of 4")] + [
+        ["| dspy.Refine", "20"]
+    ]
+    server.bodies.clear()
+    assert (benchmark("critique"), server.bodies) == (table, [])

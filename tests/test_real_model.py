@@ -1,0 +1,92 @@
+"""SmolLM2-135M-Instruct through the real engine. It is too small to say anything about quality."""
+
+import json
+import os
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import dspy
+import pytest
+from huggingface_hub import snapshot_download
+
+import redraft
+from redraft.models.adapter import LeanAdapter
+from redraft.models.weights import CHECKPOINT_FILES
+
+pytestmark = pytest.mark.real_model
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = f"local:{REPO}"
+
+
+@pytest.fixture(autouse=True)
+def shared_home(home, monkeypatch, tmp_path_factory):
+    """The weights are converted once for all of these."""
+    monkeypatch.setenv("REDRAFT_HOME", str(tmp_path_factory.getbasetemp() / "real-model-home"))
+
+
+def test_a_short_compile_then_a_run_of_its_variant(cli):
+    result = cli("compile", "constrained", "--model", MODEL, "--max-calls", 70, "--rounds", 1, "--json")
+    assert result.status == 0, result.err
+    draft = result.json["test"]["reports"][0]
+    assert draft["n"] > draft["errors"]
+    assert draft["score"] > 0
+    assert 20 < result.json["usage"]["paid"]["calls"] <= 70
+    assert result.json["run_id"]
+    assert "dog" in cli("run", "variant.json", "--input", "concepts=dog, park", "--json").json["output"].lower()
+
+
+def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_the_prefix():
+    lm = redraft.connect(MODEL, cache=False)
+    engine = lm.inner.engine
+    before = engine.prefix_tokens, engine.prefix_tokens_cached
+    copier = dspy.Predict(dspy.Signature("word -> copy_of_word", "Repeat the word."), max_tokens=8)
+    copier.demos = [{"word": word, "copy_of_word": word} for word in ("table", "green", "river", "music", "seven")]
+    words = ["apple", "house", "tiger", "cloud", "paper", "stone", "bread", "chair", "light", "water", "horse", "glass"]
+
+    def copy(word):
+        with dspy.context(lm=lm, adapter=LeanAdapter()):
+            return copier(word=word).copy_of_word.lower()
+
+    assert list(ThreadPoolExecutor(4).map(copy, words)) == words
+    assert (engine.prefix_tokens_cached - before[1]) / (engine.prefix_tokens - before[0]) > 0.9
+
+
+def test_typed_outputs_are_enforced_and_overflow_is_named():
+    lm = redraft.connect(MODEL, cache=False)
+    with dspy.context(lm=lm, adapter=LeanAdapter()):
+        assert isinstance(dspy.Predict("animal -> legs: int, flies: bool")(animal="dog").legs, int)
+    with pytest.raises(redraft.RedraftError, match=r"draft step does not fit.*REDRAFT_LOCAL_CONTEXT"):
+        redraft.load("constrained", lm)(concepts="dog " * 5000)
+
+
+def test_the_engines_port_refuses_a_caller_without_its_key():
+    lm = redraft.connect(MODEL, cache=False)
+    lm("Hi", max_tokens=1)
+    address = lm.inner.engine._server.listening_address
+    assert address.startswith("http://127.0.0.1:")
+    request = urllib.request.Request(f"{address}/v1/completions", json.dumps({"prompt": "Hi"}).encode())
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+
+
+def test_the_converted_model_answers_as_the_original_does():
+    if not os.environ.get("CI"):
+        pytest.importorskip("transformers")
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    folder = snapshot_download(REPO, allow_patterns=CHECKPOINT_FILES)
+    tokenizer, original = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder).float()
+    lm = redraft.connect(MODEL, cache=False)
+    for question in ("What is the capital of France?", "Count from 1 to 12, with commas."):
+        messages = [{"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
+        )
+        length = prompt["input_ids"].shape[1]
+        tokens = original.generate(**prompt, max_new_tokens=7, do_sample=False)[0, length:]
+        response = lm(
+            dspy.lm15.Request(lm.model, (dspy.lm15.Message.user(question),), config=dspy.lm15.Config(max_tokens=7))
+        )
+        assert response.usage.input_tokens == length
+        assert response.text == tokenizer.decode(tokens, skip_special_tokens=True)

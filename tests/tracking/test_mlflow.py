@@ -1,0 +1,105 @@
+"""Against a real SQLite store."""
+
+import json
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import mlflow
+import pytest
+from support.engine import Scripted
+from support.files import REDRAFT, write_task
+from support.server import Fault
+from support.writer import concepts_task, writer
+
+import redraft
+from redraft.tracking.store import tracking_uri
+
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    """Making a store takes seconds, so most tests start from a copy."""
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    mlflow.MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def client(home, empty_store):
+    home.mkdir()
+    shutil.copy(empty_store, home)
+    return mlflow.MlflowClient(tracking_uri())
+
+
+def runs_of(client):
+    return client.search_runs([client.get_experiment_by_name("concepts").experiment_id])
+
+
+def test_a_compile_is_a_run_with_a_child_for_each_candidate_and_its_variant_runs(cli, server, client, monkeypatch):
+    result = cli("compile", write_task(), *server.flags, "--json").json
+    run = client.get_run(result["run_id"])
+    tuned = next(report for report in result["test"]["reports"] if report["name"] == "tuned")
+    assert (run.info.status, run.data.params["variant"]) == ("FINISHED", result["variant"])
+    assert run.data.metrics["tuned_score"] == run.data.metrics["tuned_part_coverage"] == tuned["score"]
+    assert run.data.metrics["gain_low"] == tuned["over_draft"]["interval"][0]
+    assert run.data.metrics["search_calls"] + run.data.metrics["report_calls"] == len(server.requests)
+    assert run.data.metrics["search_tokens"] > 0
+    children = [child for child in runs_of(client) if child.data.tags.get("mlflow.parentRunId") == run.info.run_id]
+    assert sorted(child.data.metrics["dev_score"] for child in children) == sorted(
+        candidate["score"] for candidate in result["search"]["candidates"]
+    )
+    rows = Path(client.download_artifacts(run.info.run_id, "test_rows/tuned.jsonl")).read_text().splitlines()
+    assert [json.loads(row)["score"] for row in rows] == [1] * 12
+    assert not Path("mlruns").exists()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert cli("eval", run.info.run_id, *server.flags, "--json").json["score"] == tuned["score"]
+    assert cli("show", "0" * 32).status == 2
+
+
+def test_no_key_or_endpoint_is_stored_anywhere(cli, serve, client, monkeypatch, tmp_path):
+    def leaky(messages):
+        failing = len(server.requests) % 25 == 0
+        return Fault(400, f"sk-made-up-123 may not ask {server.url}/chat") if failing else writer(messages)
+
+    monkeypatch.setenv("REDRAFT_API_KEY", "sk-made-up-123")
+    server = serve(leaky)
+    assert cli("compile", write_task(), *server.flags, "--threads", 1).status == 0
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"may not ask" in stored
+    assert b"sk-made-up" not in stored
+    assert f"127.0.0.1:{server.server_port}".encode() not in stored
+
+
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "KILLED"), (redraft.InputError, "FAILED")])
+def test_an_ended_compile_is_marked_and_a_callers_run_stays_open(client, monkeypatch, error, status):
+    def ends(progress):
+        raise error
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    with mlflow.start_run() as theirs:
+        with pytest.raises(error):
+            redraft.compile(concepts_task(), Scripted().lm, on_progress=ends)
+        assert mlflow.active_run().info.run_id == theirs.info.run_id
+        assert client.get_run(theirs.info.run_id).info.status == "RUNNING"
+    assert [run.info.status for run in runs_of(client)] == [status]
+
+
+@pytest.mark.parametrize("store", ["http://127.0.0.1:{port}", "sqlite:///task/task.toml/x.db", "sqlite:///task"])
+def test_a_store_that_fails_never_loses_the_variant(cli, server, monkeypatch, store):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", store.format(port=closed.getsockname()[1]))
+        result = cli("compile", write_task(), *server.flags, "--no-baselines", "--json")
+    assert (result.status, result.json["run_id"]) == (0, None)
+    assert "MLflow tracking failed" in result.err
+    assert redraft.Variant.load("variant.json").id == result.json["variant"]
+
+
+def test_compiles_can_start_together_on_a_new_store(server):
+    command = [*REDRAFT, "compile", write_task(), *server.flags, "--max-calls", "70", "--json"]
+    processes = [subprocess.Popen([*command, "--out", f"{n}.json"], stdout=subprocess.PIPE) for n in range(2)]
+    run_ids = {json.loads(process.communicate()[0])["run_id"] for process in processes}
+    client = mlflow.MlflowClient(tracking_uri())
+    assert [client.get_run(run_id).info.status for run_id in run_ids] == ["FINISHED"] * 2
