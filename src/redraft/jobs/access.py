@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import dspy
+
 from redraft.core.errors import InputError
 from redraft.models.connect import Model, connect, names_provider
 from redraft.models.metered import MeteredLM
@@ -40,6 +42,9 @@ class Access:
                 else connect(self.model, api_base=self.api_base, cache=self.cache, price=self.price)
             )
         state = variant.steps[step]
+        configured = dspy.settings.lm
+        if configured and not self.api_base and getattr(configured, "name", configured.model) == state.model:
+            return connect(configured, cache=self.cache, price=self.price)  # It has the key and the address.
         if state.served and not self.api_base:
             raise InputError(f"{state.model} was on a server, whose address a variant never holds. Pass --api-base.")
         return connect(
