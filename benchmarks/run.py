@@ -7,6 +7,8 @@ A finished arm is skipped, and an unfinished one resumes from the journal, so st
 
 import argparse
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import tables
@@ -38,7 +40,8 @@ def main() -> None:
         if not (folder / f"{name}.json").exists():
             complain(f"== {name}")
             before = {counter: getattr(model.inner.engine, counter) for counter in counters}
-            with progress("calls") as show:
+            # dspy.Refine prints its failures, and standard output is for the table.
+            with progress("calls") as show, redirect_stdout(sys.stderr):
                 result = arms[name](task, model, show)
             result |= {counter: getattr(model.inner.engine, counter) - before[counter] for counter in counters}
             write_text(folder / f"{name}.json", json.dumps({"model": model.name, **result}))

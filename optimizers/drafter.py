@@ -42,7 +42,7 @@ def _has_safe_feedback(trials: Trials, program: SelfRefine, case: Case) -> bool:
 
 
 def _repair(program: SelfRefine, case: Case) -> str | None:
-    return or_none(lambda: program.refiner(case.inputs, [case.draft.but(critique=revise(case.score.feedback))]))
+    return or_none(lambda: program.refiner(case.inputs, [case.draft.but(critique=revise(case.score.feedback))], 0))
 
 
 def _example(program: SelfRefine, case: Case, text: str, origin: str, score: float) -> Example:

@@ -150,7 +150,7 @@ class Harvest:
         if credit(before, before, after) != "helped":
             return Trial(case, origin, credit(before, before, after), critique, rewrite, after)
         try:
-            control = self.trials.grade(case.row, self._refiner(case.inputs, [case.draft])).value
+            control = self.trials.grade(case.row, self._refiner(case.inputs, [case.draft], 0)).value
         except BadReplyError:
             control = before  # The loop would have kept the draft.
         except ModelError:
@@ -159,7 +159,8 @@ class Harvest:
 
     def _rewrite(self, case: Case, critique: Critique | None, sample: int = 0) -> str | None:
         attempts = [case.draft.but(critique=critique)]
-        return or_none(lambda: self._refiner(case.inputs, attempts, sample=sample))
+        # A refiner of the user's own need not know of samples.
+        return or_none(lambda: self._refiner(case.inputs, attempts, 0, **({"sample": sample} if sample else {})))
 
     def _measure_again(self) -> None:
         """Where the model or the metric is random, one lucky draw is no proof: a second must agree."""

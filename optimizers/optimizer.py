@@ -22,6 +22,7 @@ from redraft.optimizers.proposals import Case
 from redraft.optimizers.record import Funnel, Search
 from redraft.optimizers.trials import Trials
 from redraft.programs.self_refine import SelfRefine
+from redraft.programs.steps import Step
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
 from redraft.tasks.splits import require_disjoint, split
@@ -68,6 +69,8 @@ class Optimizer(Teleprompter):
 
     def compile(self, student: SelfRefine, *, trainset: Examples, valset: Examples | None = None) -> SelfRefine:
         """A tuned copy of `student`. With no `valset`, a part of `trainset` serves as one."""
+        if foreign := [step for step in ("critique", *self.tune) if not isinstance(student.steps[step], Step)]:
+            raise InputError(f"the {foreign[0]} step is a module of your own, and only redraft's steps can be tuned.")
         train, dev = _rows(student, trainset, valset, self.seed)
         typical = typical_call(student, train, self.demos)
         self.best = student.with_settings()

@@ -118,7 +118,7 @@ class Refiner(Step):
     def __init__(self, assignment: Assignment, model: Model | None = None) -> None:
         super().__init__(assignment, refine_signature(assignment), model)
 
-    def forward(self, inputs: Row, attempts: Sequence[Attempt], history_tokens: int = 0, sample: int = 0) -> str:
+    def forward(self, inputs: Row, attempts: Sequence[Attempt], history_tokens: int, sample: int = 0) -> str:
         *earlier, latest = attempts
         history = [f"Earlier draft: {attempt.text}\nIts feedback: {attempt.feedback}" for attempt in earlier]
         while sum(map(estimate_tokens, history)) > history_tokens:

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 from support.files import ROOT, write_rows
-from support.writer import WORDS
+from support.writer import WORDS, writer
+
+ADVICE = '{"discussion": "Some are left out.", "advice": {"self": "Use them all."}}'
 
 
 @pytest.fixture
@@ -17,6 +19,7 @@ def benchmark(monkeypatch, capsys, server):
         "commongen_hard.jsonl",
         [{"concepts": [WORDS[n % 8], WORDS[8 + n // 8 % 5], WORDS[13 + n // 40], "moss"]} for n in range(200)],
     )
+    server.script = lambda messages: ADVICE if "JSON object" in messages[0]["content"] else writer(messages)
     monkeypatch.setattr(arms, "SEARCH_CALLS", 80)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
 
@@ -34,5 +37,6 @@ def test_arms_are_paired_in_one_table_and_a_finished_arm_is_not_run_again(benchm
     assert rows == [[f"| {name}", "100"] for name in ("draft", "untuned", "tuned", "best of 4")] + [
         ["| dspy.Refine", "20"]
     ]
+    assert any(messages[-1]["content"].endswith("Hint: Use them all.") for messages in server.requests)
     server.bodies.clear()
     assert (benchmark("critique"), server.bodies) == (table, [])

@@ -290,3 +290,15 @@ def test_it_has_dspys_shape_and_the_result_is_saved_inside_a_users_module():
     loaded = Pipeline(SelfRefine(task, model.lm))
     loaded.load("pipeline.json")
     assert loaded.inner.critic.predict.demos == tuned.critic.predict.demos != []
+
+
+def test_a_drafter_and_refiner_of_your_own_are_kept_and_a_critic_of_your_own_is_refused():
+    class Own(dspy.Module):
+        def forward(self, inputs, attempts=None, history_tokens=None):
+            return sentence(inputs["concepts"] if attempts and attempts[-1].feedback else inputs["concepts"][:2])
+
+    program, _, model = tune(settings={"drafter": Own(), "refiner": Own()})
+    assert program.critic.predict.demos
+    assert {step_of(messages) for messages in model.requests} == {"critique", "reflect"}
+    with pytest.raises(InputError, match="a module of your own"):
+        tune(settings={"critic": Own()})

@@ -141,7 +141,7 @@ def _funnel(funnel: Funnel) -> None:
     say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
     lost = {
         "approved a faulty draft": funnel.missed_the_fault,
-        "were unreadable": funnel.unreadable,
+        "were empty, cut off or unreadable": funnel.unreadable,
         "gave the label away": funnel.gave_the_label,
         "did harm": funnel.harmful,
         "did no more than a rewrite without feedback": funnel.useless,

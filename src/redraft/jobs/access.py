@@ -30,23 +30,18 @@ class Access:
 
     def other(self, model: Model) -> MeteredLM:
         """A step's own model or a teacher. It is on the `api_base` server unless it names a provider."""
-        served = isinstance(model, str) and not names_provider(model)
-        return connect(model, api_base=self.api_base if served else None, cache=self.cache, price=self.price)
+        return self._connect(model, served=isinstance(model, str) and not names_provider(model))
 
     def _model(self, step: StepName, task: Task, variant: Variant | None) -> MeteredLM:
         own = getattr(task.definition, step).model
         if variant is None or (self.model and not own):
-            return (
-                self.other(own)
-                if own
-                else connect(self.model, api_base=self.api_base, cache=self.cache, price=self.price)
-            )
-        state = variant.steps[step]
-        configured = dspy.settings.lm
+            return self.other(own) if own else self._connect(self.model, served=True)
+        state, configured = variant.steps[step], dspy.settings.lm
         if configured and not self.api_base and getattr(configured, "name", configured.model) == state.model:
-            return connect(configured, cache=self.cache, price=self.price)  # It has the key and the address.
+            return self._connect(configured, served=False)  # It has the key and the address.
         if state.served and not self.api_base:
             raise InputError(f"{state.model} was on a server, whose address a variant never holds. Pass --api-base.")
-        return connect(
-            state.model, api_base=self.api_base if state.served else None, cache=self.cache, price=self.price
-        )
+        return self._connect(state.model, served=state.served)
+
+    def _connect(self, model: Model | None, *, served: bool) -> MeteredLM:
+        return connect(model, api_base=self.api_base if served else None, cache=self.cache, price=self.price)

@@ -64,9 +64,10 @@ def estimate(
     share = budget.share(1 - reserved / cap) if math.isfinite(cap) else budget
     baseline_calls = rows * (program.settings.rounds + per_row + 2) + plan.calls if baselines else 0
     most = min(budget.max_calls or math.inf, plan.calls + main_calls + baseline_calls)
-    # Approvals end rows early, and the arms share their drafts.
-    search = min(plan.calls, 12 * (plan.train_rows + plan.dev_rows))
-    expected = int(min(cap, search + 0.5 * main_calls + 0.45 * baseline_calls))
+    # Approvals end rows early, the arms share their drafts, and few rows can't use up a large budget.
+    search = min(0.85 * plan.calls, 4 * plan.train_rows + 12 * plan.dev_rows + 100)
+    fair = rows * (per_row + 1) + min(plan.calls, 5 * plan.dev_rows + 50) if baselines else 0
+    expected = int(min(cap, search + 0.55 * main_calls + fair))
     model = program.models[0]
     timed = _speed_note(model, threads)
     guess = LOCAL_SECONDS_PER_CALL if model.name.startswith("local:") else REMOTE_SECONDS_PER_CALL / threads
