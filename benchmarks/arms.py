@@ -49,12 +49,17 @@ def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     """With our draft prompt, our format and the same check. Its feedback request needs a context of 8,192."""
     assignment = task.assignment(with_checks=True)
     signature = redraft.SelfRefine(task, model).drafter.predict.signature
+    rows = task.splits.test[:REFINE_ROWS]
+    by_input = {assignment.describe(row): row for row in rows}
 
-    def run(row: dict[str, Any]) -> RowResult:
-        def reward(inputs: dict[str, Any], prediction: dspy.Prediction) -> float:
-            return assignment.check(row, prediction.output).value
+    def reward(inputs: dict[str, Any], prediction: dspy.Prediction) -> float:
+        return assignment.check(by_input[inputs["task_input"]], prediction.output).value
 
-        refine = dspy.Refine(dspy.Predict(signature), N=GENERATIONS, reward_fn=reward, threshold=1.0)
+    # One for each row, as it counts its failures. Made here: it parses source code, which is not thread-safe.
+    refines = [dspy.Refine(dspy.Predict(signature), N=GENERATIONS, reward_fn=reward, threshold=1.0) for _ in rows]
+
+    def run(pair: tuple[dict[str, Any], dspy.Refine]) -> RowResult:
+        row, refine = pair
         with metering() as meter, dspy.context(lm=model, adapter=ADAPTER):
             try:
                 output = getattr(refine(task_input=assignment.describe(row)), "output", None)
@@ -65,7 +70,7 @@ def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
             return result.but(status="error", score=0.0)
         return result.but(output=output, score=task.metric(row, output).value)
 
-    report = Report(name="dspy.Refine", rows=tuple(in_order(run, task.splits.test[:REFINE_ROWS], THREADS)))
+    report = Report(name="dspy.Refine", rows=tuple(in_order(run, zip(rows, refines, strict=True), THREADS)))
     return {"reports": [report.model_dump(mode="json")]}
 
 

@@ -68,6 +68,11 @@ class Harvest:
             (self._case(row, draft), critique)
             for row, draft, critique in users_critiques(self.program, self.trials.train, written)
         ]
+        if len(own) < len(written):
+            self.trials.notes.append(
+                f"{len(written) - len(own)} of your {len(written)} critiques are not of train rows, and were not used. "
+                "To decide which rows are train, give the task a [data] table."
+            )
         for batch in self.trials.in_batches(own, 2, calls / 2):
             self.tried += self.trials.map(lambda entry: self._try(entry[0], "user", entry[1]), batch)
         waiting = self.faulty

@@ -143,7 +143,7 @@ def freeze_drafts(trials: Trials, program: SelfRefine, train_rows: int) -> list[
     if not any(row.trajectory for row in train) or not any(row.trajectory for row in dev):
         raise ModelError(f"the model wrote no usable draft: {next(row.error for row in report.rows if row.error)}")
     if report.errors:
-        trials.notes.append(f"{report.errors} train and dev rows had no usable draft, and took no part in the search.")
+        trials.notes.append(f"{report.errors} of the train and dev rows got no usable draft, and were left out.")
     trials.dev = [row for row, result in zip(trials.dev, dev, strict=True) if result.trajectory]
     trials.drafts = report.but(rows=dev)
     return [

@@ -13,7 +13,7 @@ from typing import Any
 
 import dspy
 
-from redraft.core.errors import BudgetSpentError, RedraftError
+from redraft.core.errors import BudgetSpentError, InputError, RedraftError
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
 from redraft.models.connect import connect
@@ -34,6 +34,7 @@ class Peer(Optimizer):
     def _search(self, trials: Trials, student: SelfRefine, train_rows: int) -> None:
         cases = freeze_drafts(trials, student, train_rows)
         self._trials = trials
+        self._fault: InputError | None = None
         self._rows = [*(case.row for case in cases), *trials.dev]
         # Without a threshold, bootstrapping takes any score above 0 for a success.
         self._threshold = max(median(case.score.value for case in cases), 1e-6)
@@ -52,6 +53,8 @@ class Peer(Optimizer):
                     raise
                 trials.notes.append(f"{self.name} ended early, with no result: {error}")
                 found = program
+        if self._fault:
+            raise self._fault
         self.best = self._adopt(student.with_settings(rounds=program.settings.rounds, pick="last"), found)
         self.best = tune_policy(trials, self.best, student.settings) if student.settings.rounds else self.best
 
@@ -65,7 +68,12 @@ class Peer(Optimizer):
         if not isinstance(result, Trajectory) or result.stop_reason == "budget":
             # A candidate that the cap cut short must not win on the rows that it never finished.
             return dspy.Prediction(score=0.0, feedback="No answer was produced.")
-        score = self._trials.grade(example.toDict(), result.output)
+        try:
+            score = self._trials.grade(example.toDict(), result.output)
+        except InputError as error:
+            # DSPy would score it 0 and go on. Keep it, and refuse all further calls.
+            self._fault, self._trials.meter.closed = error, True
+            raise
         return dspy.Prediction(score=score.value, feedback=score.feedback or f"The answer scored {score.value:.2f}.")
 
     def _score(self, example: dspy.Example, result: Any, *_: Any) -> float:

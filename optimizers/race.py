@@ -48,7 +48,7 @@ def race(
         trials.announce(f"Racing {len(running) + 1} prompts for the {stage} step on {size} dev rows")
         finalists, done = [incumbent, *running], size
         reports = trials.run([entrant.program for entrant in finalists], trials.dev[:size])
-        on_lead(finalists[choose(reports)].program)
+        on_lead(finalists[choose(finalists, reports)].program)
         scores = comparable_scores(reports)
         order = sorted(range(1, len(finalists)), key=lambda index: -sum(scores[index]))
         running = [finalists[index] for index in order[: (len(order) + 1) // 2]]
@@ -56,15 +56,15 @@ def race(
 
 
 def crown(trials: Trials, stage: str, entrants: Sequence[Entrant], reports: Sequence[Report]) -> Entrant:
-    winner = choose(reports)
+    winner = choose(entrants, reports)
     for index, (entrant, report) in enumerate(zip(entrants, reports, strict=True)):
-        outcome: Outcome = "scored lower" if report.score < reports[winner].score else "no better, and dearer"
+        outcome: Outcome = "scored lower" if report.score < reports[winner].score else "no better"
         record(trials, stage, entrant, report, "chosen" if index == winner else outcome)
     return entrants[winner]
 
 
-def choose(reports: Sequence[Report]) -> int:
-    """The cheapest of those within one paired standard error of the best."""
+def choose(entrants: Sequence[Entrant], reports: Sequence[Report]) -> int:
+    """The cheapest of those within one paired standard error of the best. A tie keeps the user's instructions."""
     scores = comparable_scores(reports)
     best = max(scores, key=sum)
 
@@ -73,7 +73,8 @@ def choose(reports: Sequence[Report]) -> int:
         # A lone better row is exactly one standard error, and rounding must not decide that case.
         return fmean(gaps) <= standard_error(gaps) + 1e-12
 
-    return min(filter(close_enough, range(len(reports))), key=lambda index: reports[index].tokens_per_row)
+    close = filter(close_enough, range(len(reports)))
+    return min(close, key=lambda index: (bool(entrants[index].instructions), reports[index].tokens_per_row))
 
 
 def comparable_scores(reports: Sequence[Report]) -> list[list[float]]:

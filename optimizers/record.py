@@ -6,7 +6,7 @@ from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
 from redraft.tasks.schema import StepName
 
-Outcome = Literal["chosen", "dropped early", "scored lower", "no better, and dearer"]
+Outcome = Literal["chosen", "dropped early", "scored lower", "no better"]
 
 
 class Example(Value):

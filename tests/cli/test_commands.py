@@ -1,5 +1,6 @@
 import csv
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -74,11 +75,13 @@ def test_compile_ends_with_the_funnel_the_critiques_the_table_and_the_verdict(cl
 def test_compare_pairs_stored_results_with_no_call(cli, server):
     task = write_task(count=60)
     cli("compile", task, *server.flags, *QUICK, "--out", "a.json")
-    cli("compile", task, *server.flags, *QUICK, "--out", "b.json", "--demos", 0, "--limit", 18)
+    cli("compile", task, *server.flags, *QUICK, "--out", "b.json", "--demos", 0)
+    cli("compile", task, *server.flags, *QUICK, "--out", "c.json", "--rounds", 1, "--limit", 5)
     server.bodies.clear()
     (ranking,) = cli("compare", "b.json", "a.json", "--json").json["rankings"]
-    assert [(entry["label"], entry["n"]) for entry in ranking["entries"]] == [("a.json", 18), ("b.json", 18)]
+    assert [(entry["label"], entry["n"]) for entry in ranking["entries"]] == [("a.json", 20), ("b.json", 20)]
     assert ranking["verdict"] == "a.json is clearly the best."
+    assert "on the 5 rows that all share" in cli("compare", "a.json", "c.json").out
     assert "No clear difference" in cli("compare", "a.json", "a.json").out
     assert "untuned" in cli("compare").out
     assert server.requests == []
@@ -137,14 +140,19 @@ def test_a_metric_that_fails_late_is_status_two(cli, server):
         (["run", "constrained", "--input", "concept=a"], "Did you mean 'concepts'?"),
         (["run", "constrained", "--input", "dog"], "NAME=VALUE"),
         (["run", "constrained", "--data", "task/rows.jsonl"], "--out FILE"),
-        (["run", "constrained", "--data", "task/rows.jsonl", "--out", "task/rows.jsonl"], "is the input file"),
+        (["run", "constrained", "--data", "task/rows.jsonl", "--out", "task/rows.jsonl"], "that this command reads"),
         ([*RUN, "--price", "cheap"], "two numbers"),
         (["eval", "constrained", "--data", "none.csv"], "none.csv: No such file"),
         (["compile", "constrained", "--optimizer", "gepaa"], "Did you mean 'gepa'?"),
         (["compile", "constrained", "--tune", "critic"], "Did you mean 'critique'?"),
         (["compile", "constrained", "--max-calls", "8"], "too few to learn"),
         (["compile", "constrained", "--out", "no/folder.json"], "does not exist"),
-        (["compile", "task/task.toml", "--out", "task/rows.jsonl"], "the task's own files"),
+        (["compile", "task/task.toml", "--out", "task/rows.jsonl"], "that this command reads"),
+        (["eval", "task/task.toml", "--out", "task/rows.jsonl"], "that this command reads"),
+        (["run", "task/task.toml", "--data", "few.jsonl", "--out", "task/rows.jsonl"], "that this command reads"),
+        (["compile", "variant.json"], "not from a variant"),
+        (["compile", "constrained", "--method", "draft"], "Add --tune draft"),
+        (["compile", "constrained", "--max-cost", "0.001", "--price", "1,4"], "tokens or $"),
         (["compile", "constrained", "--data", "few.jsonl"], "too few to tune"),
     ],
 )
@@ -173,3 +181,40 @@ def test_a_wrong_model_is_status_two(cli, flags, message):
 def test_eval_writes_its_rows(cli, server):
     cli("eval", "constrained", *server.flags, "--limit", 3, "--out", "rows.jsonl")
     assert [json.loads(line)["status"] for line in Path("rows.jsonl").read_text().splitlines()] == ["ok"] * 3
+
+
+def test_export_never_replaces_its_target(cli):
+    task = write_task()
+    assert (cli("export", task, "--out", task).status, task.read_text().startswith("name =")) == (2, True)
+
+
+def test_a_cap_that_leaves_no_output_gives_no_score_and_replaces_no_file(cli, server):
+    Path("out.csv").write_text("earlier")
+    flags = ["--data", write_rows("in.jsonl", rows(3)), "--out", "out.csv", "--max-calls", 0, *server.flags]
+    assert cli("run", "constrained", *flags).status == 1
+    assert cli("eval", "constrained", *flags, "--json").json["score"] is None
+    assert Path("out.csv").read_text() == "earlier"
+
+
+def test_a_wrong_flag_still_gives_json(cli):
+    result = cli(*RUN, "--rounds", "many", "--json")
+    assert (result.status, list(result.json)) == (2, ["error"])
+
+
+def test_a_wrong_path_or_a_server_that_is_down_stops_the_job_with_advice(cli, server):
+    result = cli("eval", "constrained", "--model", "m", "--api-base", server.url.removesuffix("/v1"), "--threads", 1)
+    assert (result.status, len(server.requests), "ends in /v1" in result.err) == (2, 1, True)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        result = cli(
+            "eval", "constrained", "--model", "m", "--api-base", f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
+        )
+    assert (result.status, "the server is running" in result.err) == (1, True)
+
+
+def test_a_short_trial_does_not_cut_down_the_comparison(cli, server):
+    cli("compile", write_task(), *server.flags, *QUICK)
+    cli("eval", "variant.json", *server.flags, "--rounds", 7, "--limit", 1)
+    (ranking,) = cli("compare", "--json").json["rankings"]
+    assert [entry["n"] for entry in ranking["entries"]] == [12] * 3
+    assert ranking["left_out"][0].startswith("tuned, rounds=7")

@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from dspy import lm15
 from support.engine import Scripted
 from support.files import REDRAFT, write_task
 from support.writer import concepts_task, rows, step_of, writer
@@ -132,9 +133,29 @@ def test_an_ended_compile_resumes_to_the_same_variant_within_the_cap_and_repeats
         assert (process.returncode, "resume" in message, "Traceback" in message) == (130, True, False)
         assert redraft.Variant.load("variant.partial.json").task.name == "concepts"
     assert cli(*command, *server.flags).status == 0
+    assert not Path("variant.partial.json").exists()
     cli(*command, *unbroken.flags, "--out", "unbroken.json")
     assert Path("variant.json").read_bytes() == Path("unbroken.json").read_bytes()
     assert len(server.requests) <= 200
     in_flight = server.bodies.pop(59)
     assert in_flight in server.bodies
     assert sorted(map(json.dumps, server.bodies)) == sorted(map(json.dumps, unbroken.bodies))
+
+
+def test_an_outage_during_the_test_gives_no_verdict_and_no_stored_result():
+    task = concepts_task()
+    tested = [", ".join(row["concepts"]) for row in task.splits.test[:6]]
+
+    def fails_on_tuned_test_rows(messages):
+        doomed = len(messages) > 2 and any(concepts in messages[-1]["content"] for concepts in tested)
+        return lm15.ServerError("down") if doomed else writer(messages)
+
+    result = compile_with(Scripted(fails_on_tuned_test_rows), task, baselines=False)
+    assert result.held_out.verdict.startswith("No verdict: the model's server failed on 6 of 12")
+    with pytest.raises(InputError, match="no stored result"):
+        redraft.compare(result.variant)
+
+
+def test_a_critic_that_cannot_be_read_is_not_blamed_on_refining():
+    model = Scripted(lambda messages: "" if step_of(messages) == "critique" else writer(messages))
+    assert "no fair try" in compile_with(model, baselines=False).held_out.verdict

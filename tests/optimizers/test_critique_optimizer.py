@@ -46,6 +46,7 @@ def test_the_chosen_examples_are_in_the_request_and_only_the_critic_changes():
     assert sent[::2] == [f"Draft: {demo['draft']}\n{demo['task_input']}" for demo in demos]
     assert sent[1::2] == [demo["critique"]["feedback"] or "No changes needed" for demo in demos]
     assert "No changes needed" in sent[1:-1]
+    assert "Say briefly" in model.asked("critique")[0][0]["content"]  # A shorter instruction only tied.
     assert not any("Known fault" in text for text in sent)
     assert search.funnel.kept == len(demos) - 1 > 0
 
@@ -208,9 +209,11 @@ def test_the_users_critiques_must_earn_their_place():
     critiques = [
         {**first, "critique": f"Missing: {first['concepts'][3]}."},
         {**second, "critique": f"Remove {second['concepts'][0]}."},
+        {**rows(1, 20)[0], "draft": "We saw nothing.", "critique": "Of a dev row."},
     ]
     _, search, _ = tune(never_finds_faults_unaided, concepts_task(metric=silent_coverage), critiques=critiques)
     assert raced_feedback(search) == {critiques[0]["critique"], ""}
+    assert search.notes[0].startswith("1 of your 3 critiques")
 
 
 def test_the_drafter_and_refiner_are_tuned_when_asked():
@@ -240,12 +243,8 @@ def test_under_a_random_metric_a_lucky_critique_is_measured_again():
         return concept_coverage(row, output) if first else Score(rng.random() / 100)
 
     seen, rng = set(), random.Random(0)
-    assert funnel(concept_coverage_scorer).helped > 0
+    assert funnel(concept_coverage).helped > 0
     assert funnel(lucky_once).helped == 0
-
-
-def concept_coverage_scorer(row, output):
-    return concept_coverage(row, output)
 
 
 @pytest.mark.parametrize("calls", [40, 55, 90, 170])

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from support.engine import Scripted
 from support.writer import concepts_task, step_of, writer
@@ -33,3 +35,12 @@ def test_a_dspy_optimizer_tunes_the_critic_under_our_meter_and_gives_a_variant(n
     assert steps["critique"].examples or steps["critique"].instructions != untuned.critic.predict.signature.instructions
     assert (steps["draft"].examples, steps["draft"].instructions) == ((), "Use every concept.")
     assert result.held_out.gain.mean > 0
+
+
+def test_a_metric_that_raises_is_not_swallowed():
+    def fails_once(row, output):
+        return 1 / (next(calls) != 32) * output.count("beside") / 3
+
+    calls = itertools.count()
+    with pytest.raises(redraft.InputError, match="ZeroDivisionError"):
+        redraft.compile(concepts_task(metric=fails_once), Scripted(improvable).lm, optimizer="simba", track=False)

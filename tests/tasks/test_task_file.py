@@ -25,6 +25,7 @@ OWN_METRIC = '[metric]\nuse = "rules.py:score"\n'
         ('[[checks]]\nuse = "max_words"\n', None, "task.toml:6: max_words: missing a required argument: 'limit'"),
         ('[[checks]]\nuse = "max_words"\nlimt = 3\n', None, "'limt'. It is called with (row, output)"),
         ('[[checks]]\nuse = "max_words"\nlimit = "few"\n', None, "limit = 'few': Input should be a valid integer"),
+        ('feedback = "self"\nmetric = "concept_coverage"\n[[checks]]\nuse = "max_wrods"', None, "unknown check"),
         ('[[checks]]\nuse = "regex"\npattern = "("\n', None, "valid regular expression"),
         ('[[checks]]\nuse = "exact_match"\n', None, "reads the label, so it can't steer"),
         ('[metric]\nuse = "exact_match"\n', None, "exact_match needs a label"),

@@ -57,7 +57,7 @@ def compile(
             search_calls=search_calls,
             optimizer=optimizer,
             demos=demos,
-            tune=[step.strip() for step in tune.split(",")],
+            tune=tune,
             teacher=teacher,
             critiques=critiques,
             rounds=options.depth(method, rounds),
@@ -80,4 +80,8 @@ def compile(
             if job.saved_to:
                 complain(f"The best variant so far is in {job.saved_to}, untested.")
             raise
-        return emit({"out": str(out), **compiled.to_json()}) if as_json else render.compiled(compiled, out)
+        return (
+            emit({"out": str(out), **compiled.to_json()})
+            if as_json
+            else render.compiled(compiled, out, capped=job.budget.capped)
+        )

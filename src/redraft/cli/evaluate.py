@@ -33,9 +33,11 @@ def evaluate(
     from redraft.cli import render
     from redraft.jobs.evaluate import evaluate
     from redraft.jobs.row_files import require_row_file, writing_rows
+    from redraft.jobs.targets import open_target
 
     if out:
-        require_row_file(out, source=data)
+        require_row_file(out)
+        open_target(target).require_free(out, data)
     with json_output(as_json) as emit:
         with progress("rows") as show:
             report = evaluate(
@@ -52,7 +54,7 @@ def evaluate(
             )
         if report.errors == report.n > 0:
             raise ModelError(f"no row produced an output: {report.scored[0].error}")
-        if out:
+        if out and any(row.output for row in report.rows):
             with writing_rows(out, list(report.rows[0].inputs)) as write:
                 for row in report.rows:
                     write(row)

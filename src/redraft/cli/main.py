@@ -46,6 +46,8 @@ def main() -> None:
             print(json.dumps({"error": str(error)}))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as ending:
+        if ending.code == 2 and "--json" in sys.argv:
+            print(json.dumps({"error": "wrong usage: see standard error"}))
         if ending.code == 130:
             complain("Interrupted. Finished calls are kept: run the same command to resume.")
             sys.stdout.flush()

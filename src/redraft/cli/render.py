@@ -1,5 +1,6 @@
 """Reports as terminal text."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from redraft.evaluation.report import Report
 from redraft.jobs.compare import Ranking
 from redraft.jobs.compile import Compiled
 from redraft.jobs.estimate import Estimate
-from redraft.optimizers.plan import DEFAULT_CALLS
 from redraft.optimizers.record import Example, Funnel, Search
 from redraft.variants.variant import Variant
 
@@ -29,20 +29,20 @@ def estimate(plan: Estimate) -> None:
     say(f"About {duration(plan.expected_seconds)} ({basis}).")
 
 
-def compiled(result: Compiled, out: Path) -> None:
+def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     search, held_out = result.search, result.held_out
     _search(search)
-    _chosen(result.variant)
+    _chosen(result.variant, search)
     if held_out.tuned.n:
         _held_out(held_out)
     say(f"\n{held_out.verdict}", "bold")
     for note in held_out.notes:
         say(note)
-    if not held_out.gain.clear:
-        if held_out.tuned.n < held_out.test_rows or search.spent.calls < DEFAULT_CALLS / 4:
-            say("For a firmer answer, compile with more rows and no cap; the calls already made are reused.")
+    if not held_out.gain.clear and held_out.tuned.sound:
+        if capped:
+            say("For a firmer answer, compile again with a higher cap or none; the calls already made are reused.")
         elif held_out.test_rows < ENOUGH_TEST_ROWS:
-            say(f"For a firmer answer, give the task {ENOUGH_TEST_ROWS} test rows or more.")
+            say(f"For a firmer answer, test on {ENOUGH_TEST_ROWS} rows or more.")
     say(f"\nSearch: {search.spent.calls} calls. Report: {held_out.spent.calls} calls. {paid(result.usage)}")
     say(f"Variant {result.variant.id} is in {out}. Its prompts: {command()} show {shlex.quote(str(out))}")
     if result.run_id:
@@ -90,6 +90,8 @@ def rankings(found: list[Ranking]) -> None:
             ],
         )
         say("* Nothing above it uses fewer tokens. Differences are paired, and widened for the number of pairs.", "dim")
+        if ranking.left_out:
+            say(f"Left out, as scored on under half as many rows: {'; '.join(ranking.left_out)}.", "dim")
         say(f"{ranking.verdict}\n")
 
 
@@ -104,8 +106,11 @@ def effect(example: Example) -> str:
     if example.after is None:
         return f"from: {example.origin}"
     if example.before is None or example.control is None:
-        return f"from: {example.origin}; scores {example.after:.2f}"
-    return f"from: {example.origin}; {example.before:.2f} -> {example.after:.2f}, {example.control:.2f} without it"
+        return f"from: {example.origin}; scores {100 * example.after:.0f}"
+    before, after, control = (f"{100 * value:.0f}" for value in (example.before, example.after, example.control))
+    return (
+        f"from: {example.origin}; raised the score from {before} to {after}, where a rewrite without it got {control}"
+    )
 
 
 def usage_line(usage: Usage) -> str:
@@ -120,10 +125,12 @@ def paid(usage: Usage) -> str:
 def _search(search: Search) -> None:
     if search.funnel:
         _funnel(search.funnel)
-    finalists = [candidate for candidate in search.candidates if candidate.outcome != "dropped early"]
+    # Of the policies, one for each depth is enough to read.
+    minor = [c for c in search.candidates if c.outcome == "dropped early" or re.search("stop at|pick best", c.name)]
+    finalists = [c for c in search.candidates if c not in minor or c.outcome == "chosen"]
     if finalists:
         say(
-            f"\nOn dev ({len(search.candidates)} candidates, {len(search.candidates) - len(finalists)} dropped early)",
+            f"\nOn dev: the finalists of {len(search.candidates)} candidates",
             "bold",
         )
         table(
@@ -137,7 +144,10 @@ def _search(search: Search) -> None:
 
 
 def _funnel(funnel: Funnel) -> None:
-    say(f"\nCritiques: {funnel.proposed} proposed, {funnel.helped} helped, {funnel.kept} kept", "bold")
+    say(
+        f"\nCritiques: {funnel.proposed} proposed, {funnel.helped} helped, {funnel.kept} kept (beside approvals)",
+        "bold",
+    )
     say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
     lost = {
         "approved a faulty draft": funnel.missed_the_fault,
@@ -147,16 +157,18 @@ def _funnel(funnel: Funnel) -> None:
         "did no more than a rewrite without feedback": funnel.useless,
     }
     if any(lost.values()):
-        say(f"  Of {funnel.asked} tried, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + ".")
+        say(f"  Of {funnel.asked} asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + ".")
     if funnel.faulty_drafts and not funnel.helped:
         say("  No critique helped. A metric that explains its score, or a stronger --teacher, gives better ones.")
 
 
-def _chosen(variant: Variant) -> None:
+def _chosen(variant: Variant, search: Search) -> None:
     settings, examples = variant.settings, variant.steps["critique"].examples
     if settings.rounds == 0:
         return
     say(f"\nChosen: up to {settings.rounds} round{'s' * (settings.rounds > 1)}", "bold")
+    if any(c.instructions and c.outcome == "chosen" for c in search.candidates) or search.optimizer != "critique":
+        say(f"  The critic's instructions: {variant.steps['critique'].instructions}".replace("\n", "\n    "))
     if not settings.ask_critic:
         say("  The checks' messages alone: a critic added nothing that paid for its calls.")
     elif not examples:

@@ -61,6 +61,7 @@ def run(
         access = options.access(model, api_base, no_cache, price)
         program = opened.program(access, rounds=options.depth(method, rounds), feedback=feedback)
         if data and out:
+            opened.require_free(out, data)
             with progress("rows") as show:
                 batch = refine_file(
                     program, opened.task, data, out, limit=limit, budget=budget, threads=threads, on_progress=show

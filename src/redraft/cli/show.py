@@ -9,8 +9,7 @@ from typer import Option
 
 from redraft.cli import options
 from redraft.cli.terminal import say
-from redraft.core.errors import InputError
-from redraft.core.files import require_writable, write_text
+from redraft.core.files import write_text
 
 
 def show(target: options.Target, as_json: options.AsJson = False) -> None:
@@ -39,9 +38,9 @@ def export(
     if out is None:
         print(text)
         return
-    require_writable(out)
-    if out.resolve() == Path(target).resolve():
-        raise InputError(f"--out {out} is the target itself. Name another file.")
+    from redraft.jobs.targets import open_target
+
+    open_target(target).require_free(out)
     write_text(out, text + "\n")
 
 

@@ -16,6 +16,10 @@ class ModelError(RedraftError):
     """A model call failed for good. Its row is an error row, never a wrong answer."""
 
 
+class UnreachableError(RedraftError):
+    """The model's server has not answered once, so there is no point in trying the other rows."""
+
+
 class ContextOverflowError(ModelError):
     """A request does not fit the model's context window."""
 

@@ -39,20 +39,39 @@ class HeldOut(Value):
         gain = self.gain
         if gain.n == 0:
             return "The budget ran out before any test row was scored, so the variant is untested."
+        if failed := [report for report in (self.draft, self.tuned) if not report.sound]:
+            return (
+                f"No verdict: the model's server failed on {failed[0].errors} of {gain.n} test rows. "
+                "Run the same command again; the finished calls are reused."
+            )
         size = f"{points(gain)} points on {gain.n} held-out rows"
         rivals = [other.name for other in self.baselines if _beats(other, self.tuned)]
         rival = f" But {' and '.join(rivals)} did clearly better." if rivals else ""
         if self.rounds == 0:
             drafter = f" Its tuned drafter scores {size}." if gain.better or gain.worse else ""
-            return f"Refining did not pay: nothing beat the draft on dev, so the variant only drafts.{drafter}{rival}"
+            return f"{self._why_no_rounds()}, so the variant only drafts.{drafter}{rival}"
         if not gain.clear:
             return f"The gain is not clear: {size}, which may be noise.{rival}"
         if gain.mean < 0:
             return f"Refining hurts: {size}. Use the draft (--rounds 0).{rival}"
-        level = [other.name for other in (self.untuned, *self.baselines) if not _beats(self.tuned, other)]
+        level = [
+            other.name for other in (self.untuned, *self.baselines) if not (other.sound and _beats(self.tuned, other))
+        ]
         level = [name for name in level if name not in rivals]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
         return f"Refining pays: {size}.{caveat}{rival}"
+
+    def _why_no_rounds(self) -> str:
+        if not any(set(row.usage.steps) - {"draft"} for row in self.untuned.rows):
+            return "No test row went past its draft"
+        if 2 * self.untuned.bad_replies > self.untuned.n:
+            fault = next(
+                row.trajectory.bad_replies[0]
+                for row in self.untuned.rows
+                if row.trajectory and row.trajectory.bad_replies
+            )
+            return f"Refining got no fair try, as most rows met an unusable reply ({fault})"
+        return "Refining did not pay: nothing beat the draft on dev"
 
     def summary(self) -> dict[str, Any]:
         return {

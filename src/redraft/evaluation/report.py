@@ -10,6 +10,8 @@ from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
 from redraft.evaluation.stats import Difference, mean_interval, paired
 
+MOST_OUTAGES = 0.1
+
 
 class RowResult(Value):
     """An `error` row scores 0 and stays in the mean. A `skipped` row was cut short by the budget and is left out.
@@ -64,6 +66,11 @@ class Report(Value):
         return sum(row.status == "error" for row in self.rows)
 
     @property
+    def sound(self) -> bool:
+        """Whether the score says more about the program than about its server."""
+        return self.n > 0 and sum(row.error_kind == "outage" for row in self.rows) <= MOST_OUTAGES * self.n
+
+    @property
     def skipped(self) -> int:
         return len(self.rows) - self.n
 
@@ -98,7 +105,7 @@ class Report(Value):
         return {
             "name": self.name,
             "n": self.n,
-            "score": self.score,
+            "score": self.score if self.n else None,
             "interval": self.interval,
             "parts": self.parts,
             "errors": self.errors,

@@ -27,6 +27,7 @@ class Ranking(Value):
 
     task: str
     entries: tuple[Entry, ...]
+    left_out: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -40,7 +41,7 @@ class Ranking(Value):
 
     def summary(self) -> dict[str, Any]:
         entries = [{**entry.model_dump(exclude={"report"}), **entry.report.summary()} for entry in self.entries]
-        return {"task": self.task, "verdict": self.verdict, "entries": entries}
+        return {"task": self.task, "verdict": self.verdict, "entries": entries, "left_out": self.left_out}
 
 
 def compare(*targets: Target) -> list[Ranking]:
@@ -63,7 +64,8 @@ def compare(*targets: Target) -> list[Ranking]:
             "these were scored on different rows, or by different metrics, so they can't be paired. "
             "Score each on the same file: redraft eval TARGET --data FILE"
         )
-    return [_rank([entry for group in groups for entry in _fullest(group, exam)]) for exam in exams]
+    named = [label for group in groups for label, _ in group if label]
+    return [_rank([entry for group in groups for entry in _fullest(group, exam)], named) for exam in exams]
 
 
 def _fullest(group: Sequence[tuple[str | None, Result]], exam: str) -> list[tuple[str, Result]]:
@@ -72,7 +74,11 @@ def _fullest(group: Sequence[tuple[str | None, Result]], exam: str) -> list[tupl
     return list({r.variant: (label or f"{r.report.name} {r.variant}", r) for label, r in in_exam}.values())
 
 
-def _rank(results: Sequence[tuple[str, Result]]) -> Ranking:
+def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Ranking:
+    # A short trial run would cut every other result down to its few rows, so it counts only if asked for.
+    most = max(result.report.n for _, result in results)
+    short = [(label, result) for label, result in results if 2 * result.report.n < most and label not in named]
+    results = [entry for entry in results if entry not in short]
     shared = set.intersection(*({row.key for row in result.report.scored} for _, result in results))
     if not shared:
         raise InputError("these results have no scored row in common. Evaluate them again without a cap.")
@@ -90,4 +96,4 @@ def _rank(results: Sequence[tuple[str, Result]]) -> Ranking:
         )
         for rank, index in enumerate(order)
     ]
-    return Ranking(task=results[0][1].task, entries=tuple(entries))
+    return Ranking(task=results[0][1].task, entries=tuple(entries), left_out=tuple(label for label, _ in short))

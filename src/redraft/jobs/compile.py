@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from redraft.core.errors import InputError, ModelError, unknown_name
-from redraft.core.files import digest, require_writable
+from redraft.core.files import digest
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.usage import Budget, Usage
 from redraft.evaluation.heldout import HeldOut
@@ -16,7 +16,7 @@ from redraft.evaluation.threads import DEFAULT_THREADS
 from redraft.jobs import results
 from redraft.jobs.access import Access
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
-from redraft.jobs.evaluate import first_rows, job, require_prices
+from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
 from redraft.jobs.examination import Examination
 from redraft.jobs.preflight import try_scoring
 from redraft.jobs.targets import Opened
@@ -90,15 +90,17 @@ class CompileJob:
         if self.optimizer not in OPTIMIZERS:
             raise InputError(unknown_name("optimizer", self.optimizer, OPTIMIZERS))
         if self.out:
-            require_writable(self.out)
-            if self.out.resolve() in [path.resolve() for path in (task.source, *task.files.values()) if path]:
-                raise InputError(f"{self.out} is one of the task's own files. Name another for the variant.")
+            Opened(task, None).require_free(self.out, self.critiques)
         self._untuned = Opened(task, None).program(self.access, rounds=self.rounds, feedback=self.feedback)
         self._teacher = self.access.other(self.teacher) if self.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
+        self.tune = [step.strip() for step in self.tune.split(",")] if isinstance(self.tune, str) else self.tune
+        if self._untuned.settings.rounds == 0 and "draft" not in self.tune:
+            raise InputError("with no rounds there is no critic to tune. Add --tune draft, or allow a round.")
+        require_limits(self.budget, self.threads)
         require_prices(self._models, self.budget)
         self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
-        try_scoring(task, self._untuned, [row for rows in self._splits for row in rows])
+        try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
         self._typical = typical_call(self._untuned, self._splits.train, self.demos)
         self.estimate: Estimate = estimate(
             self._untuned,
@@ -139,12 +141,14 @@ class CompileJob:
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
                 variant = self._keep(tuned, self.out)
+                if self.out:
+                    _partial(self.out).unlink(missing_ok=True)
                 examination = Examination(self.task, self._untuned, tuned, self._typical, self.threads, announce)
                 tune_drafter = self._tune_drafter if self.baselines else None
                 held_out = examination.run(self._splits.test, tune_drafter, self.estimate.search_calls)
             remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
-            if held_out.draft.n and held_out.draft.errors == held_out.draft.n:
-                raise ModelError(f"no test row produced an output: {held_out.draft.rows[0].error}")
+            if held_out.tuned.errors == held_out.tuned.n > 0:
+                raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
             self._store(variant, held_out)
             run.log(variant, self._optimizer.search, held_out)
         return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id)
@@ -154,8 +158,7 @@ class CompileJob:
             tuned = self._optimizer.compile(self._untuned, trainset=self._splits.train, valset=self._splits.dev)
         except KeyboardInterrupt:
             if self._optimizer.best is not None and self.out:
-                # Beside `out`, which may hold a finished variant.
-                self._keep(self._optimizer.best, self.out.with_name(f"{self.out.stem}.partial.json"))
+                self._keep(self._optimizer.best, _partial(self.out))
             raise
         return tuned
 
@@ -180,7 +183,7 @@ class CompileJob:
             (capture(self.task, self._untuned.with_settings(rounds=0)), held_out.draft),
         ]
         for stored, report in reversed(scored):
-            if report.n:
+            if report.sound:
                 results.store(results.result_of(stored, self.task.splits.test, report))
 
     def _params(self) -> dict[str, Any]:
@@ -241,6 +244,11 @@ def compile(
         threads=threads,
         track=track,
     ).run(on_progress)
+
+
+def _partial(out: Path) -> Path:
+    """Where Ctrl-C leaves the best so far: beside `out`, which may hold a finished variant."""
+    return out.with_name(f"{out.stem}.partial.json")
 
 
 def _reporter(meter: Meter, expected_calls: int, on_progress: OnProgress | None) -> Any:

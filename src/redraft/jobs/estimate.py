@@ -55,9 +55,15 @@ def estimate(
         fewest = math.ceil(
             min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + 2 * per_row + 1))
         )
+        advice = "300 calls is a useful start."
+        if budget.max_calls is None or cap < budget.max_calls:
+            money = f" or ${fewest * typical.cost:.3g}" if typical.cost else ""
+            advice = (
+                f"At a high guess of {typical.tokens} tokens a call, that is {fewest * typical.tokens} tokens{money}."
+            )
         raise InputError(
             f"the cap allows about {int(cap)} calls, too few to learn anything: racing one candidate against "
-            f"the untuned critic and testing it takes {fewest}. Raise the cap; 300 calls is a useful start."
+            f"the untuned critic and testing it takes {fewest}. Raise the cap. {advice}"
         )
     wanted = search_calls if search_calls is not None else budget.max_calls or DEFAULT_CALLS
     plan = plan_search(min(wanted, cap - reserved), len(splits.train), len(splits.dev))

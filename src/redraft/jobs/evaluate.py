@@ -39,6 +39,7 @@ def evaluate(
     **settings: Any,
 ) -> Report:
     """`task` supplies a variant's checks, metric and rows where they were written in Python."""
+    require_limits(budget, threads)
     opened = open_target(target, trust_code=trust_code)
     task = task or opened.task
     if data is not None and opened.variant is None:
@@ -47,7 +48,7 @@ def evaluate(
     rows = task.splits.test if data is None else task.read(data)
     chosen = first_rows(rows, limit)
     program = opened.program(model, **settings)
-    try_scoring(task, program, chosen)
+    try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.assignment.checks))
     _warn_of_examples(program, chosen)
     variant = opened.as_run(program)
     with job(program.models, budget):
@@ -57,10 +58,10 @@ def evaluate(
             chosen,
             Grader(task.metric),
             threads=threads,
-            name="tuned" if opened.variant else "untuned" if program.settings.rounds else "draft",
+            name=_name(opened, settings),
             on_row=row_progress("Scoring", len(chosen), on_progress),
         )
-    if report.n > report.errors:
+    if report.sound and report.n > report.errors:
         results.store(results.result_of(variant, rows, report))
     return report
 
@@ -74,6 +75,13 @@ def job(models: Sequence[MeteredLM], budget: Budget | None) -> Iterator[Meter]:
     for model in models:
         if model.journal:
             model.journal.job_done()
+
+
+def require_limits(budget: Budget | None, threads: int) -> None:
+    if not isinstance(budget, Budget | None):
+        raise InputError("budget must be a redraft.Budget, such as Budget(max_calls=300).")
+    if threads < 1:
+        raise InputError("threads must be 1 or more.")
 
 
 def require_prices(models: Sequence[MeteredLM], budget: Budget | None) -> None:
@@ -98,6 +106,11 @@ def row_progress(stage: str, total: int, on_progress: OnProgress | None) -> Any:
 
     on_row(0)
     return on_row
+
+
+def _name(opened: Opened, settings: dict[str, Any]) -> str:
+    changed = [f"{name}={value}" for name, value in settings.items() if value is not None]
+    return ", ".join(["tuned" if opened.variant else "untuned", *changed])
 
 
 def _warn_of_examples(program: SelfRefine, rows: Sequence[Row]) -> None:

@@ -59,6 +59,7 @@ class Examination:
         most = self.untuned.most_calls + self.tuned.most_calls
         results: dict[str, list[RowResult]] = {name: [] for name in arms}
         while rows and (size := int(min(len(rows), self._calls_left(meter) / most))) > 0:
+            self.announce("Testing the draft, the untuned loop and the tuned one")
             reports = {name: self._score(name, program, rows[:size]) for name, program in arms.items()}
             if any(report.skipped for report in reports.values()):
                 break
@@ -70,6 +71,7 @@ class Examination:
     def _baselines(
         self, rows: Sequence[Row], tuned: Report, meter: Meter, tune_drafter: DrafterTuner, search_calls: int
     ) -> list[Report]:
+        self.announce("Testing the fair baselines")
         reports, left_out = [], []
         rounds = max(1, self.tuned.settings.rounds)
         generic = SelfRefine(
@@ -115,7 +117,6 @@ class Examination:
         return None
 
     def _score(self, name: str, program: Program, rows: Sequence[Row]) -> Report:
-        self.announce(f"Testing: {name}")
         return run_rows(program, rows, self._grade, threads=self.threads, name=name)
 
     def _calls_left(self, meter: Meter) -> float:

@@ -44,10 +44,10 @@ def refine_file(
     on_progress: OnProgress | None,
 ) -> Batch:
     """`out` gets a result for each row, in input order."""
-    require_row_file(out, source=data)
+    require_row_file(out)
     rows = task.read(data, labelled=False)[:limit]
     errors: list[str] = []
-    skipped = 0
+    skipped = outputs = 0
     with job(program.models, budget) as meter, writing_rows(out, program.assignment.inputs) as write:
         fetch_weights(program)
         on_row = row_progress("Refining", len(rows), on_progress)
@@ -56,7 +56,8 @@ def refine_file(
             on_row(done)
             errors += [str(result.error)] if result.status == "error" else []
             skipped += result.status == "skipped"
-        if len(errors) == len(rows):
-            # Raised inside, so that an earlier output file is not replaced by one of errors alone.
-            raise ModelError(f"no row produced an output: {errors[0]}")
+            outputs += result.output is not None
+        if not outputs:
+            # Raised inside, so that an earlier output file is not replaced by one with nothing in it.
+            raise ModelError(f"no row produced an output: {errors[0] if errors else 'the budget ran out'}")
     return Batch(n=len(rows), errors=len(errors), skipped=skipped, usage=meter.usage)

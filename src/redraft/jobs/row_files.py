@@ -6,19 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from redraft.core.errors import InputError
-from redraft.core.files import replacing, require_writable
+from redraft.core.files import replacing
 from redraft.core.text import as_text
 from redraft.evaluation.report import RowResult
 
 CSV_COLUMNS = ("output", "score", "status", "stop_reason", "error")
 
 
-def require_row_file(out: Path, *, source: Path | None) -> None:
+def require_row_file(out: Path) -> None:
     if out.suffix.lower() not in (".jsonl", ".csv"):
         raise InputError(f"--out {out}: name a .jsonl or .csv file.")
-    if source and out.resolve() == source.resolve():
-        raise InputError(f"--out {out} is the input file. Name another.")
-    require_writable(out)
 
 
 @contextmanager

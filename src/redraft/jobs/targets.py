@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from redraft.core.errors import InputError
+from redraft.core.files import require_writable
 from redraft.jobs.access import Access
 from redraft.models.connect import Model
 from redraft.programs.self_refine import SelfRefine
@@ -20,6 +22,7 @@ Target = str | os.PathLike[str] | Task | Variant
 class Opened:
     task: Task
     variant: Variant | None
+    path: Path | None = None
 
     def program(self, model: Model | Access | None, **settings: Any) -> SelfRefine:
         """Settings that are `None` are left as the target has them."""
@@ -28,6 +31,13 @@ class Opened:
         return (
             restore(self.variant, self.task, models, **given) if self.variant else assemble(self.task, models, **given)
         )
+
+    def require_free(self, out: Path, *inputs: Path | None) -> None:
+        """Refuse an output path that can't be written, or that is one of the files being read."""
+        require_writable(out)
+        own = [Path(file.path) for file in self.variant.files.values()] if self.variant else self.task.paths
+        if any(out.resolve() == path.resolve() for path in (*own, self.path, *inputs) if path):
+            raise InputError(f"{out} is one of the files that this command reads. Name another to write.")
 
     def as_run(self, program: SelfRefine) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""
@@ -42,8 +52,9 @@ def open_target(target: Target, *, trust_code: bool = False) -> Opened:
         return Opened(target, None)
     if not isinstance(target, Variant):
         if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
-            target = Variant.load(target)
-        elif re.fullmatch("[0-9a-f]{32}", str(target)) and not Path(target).exists():
+            variant = Variant.load(target)
+            return Opened(task_of(variant, trust_code=trust_code), variant, Path(target))
+        if re.fullmatch("[0-9a-f]{32}", str(target)) and not Path(target).exists():
             from redraft.tracking.store import fetch_variant  # MLflow takes a second to import.
 
             target = fetch_variant(str(target))

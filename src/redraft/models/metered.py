@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
 import dspy
@@ -18,7 +19,7 @@ from dspy.clients.call_result import response_text
 from dspy.clients.requests import CLIENT_KEYS, build_request
 from dspy.utils import exceptions
 
-from redraft.core.errors import ContextOverflowError, InputError, ModelError
+from redraft.core.errors import ContextOverflowError, InputError, ModelError, RedraftError, UnreachableError
 from redraft.core.files import digest
 from redraft.core.text import estimate_tokens
 from redraft.core.usage import Amount
@@ -65,6 +66,7 @@ class MeteredLM(dspy.BaseLM):
         self.source = source
         self.journal = journal
         self.price = price
+        self._answered = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MeteredLM":
         # Copies of a program share their model's engine and journal.
@@ -140,23 +142,7 @@ class MeteredLM(dspy.BaseLM):
             meter.settle(most, self._amount(reply) if reply else Amount(calls=1), paid=True)
 
     def _send(self, request: lm15.Request, meter: Meter) -> Reply:
-        tries = 0
-        while True:
-            try:
-                response = self.inner(request)
-                break
-            except _REFUSALS as error:
-                raise InputError(f"{self.name} can't be used: {self._cause(error)}") from None
-            except exceptions.LMError as error:
-                cause = self._cause(error)
-                if isinstance(error, exceptions.ContextWindowExceededError) or _OVERFLOW.search(cause):
-                    raise ContextOverflowError(cause) from None
-                tries += 1
-                stopped = any(outer.closed for outer in meter.chain)
-                if tries == TRIES or stopped or not exceptions.is_retryable_lm_error(error):
-                    raise ModelError(f"{self.name}: {cause}") from None
-                wait = getattr(error, "retry_after", None) or FIRST_WAIT * 2 ** (tries - 1)
-                time.sleep(min(wait * random.uniform(1, 1.5), LONGEST_WAIT))
+        response = self._with_retries(request, meter)
         text = response_text(response) or ""
         return Reply(
             # Half of a surrogate pair could be neither stored nor sent again.
@@ -166,12 +152,40 @@ class MeteredLM(dspy.BaseLM):
             response.usage.output_tokens or estimate_tokens(text),
         )
 
+    def _with_retries(self, request: lm15.Request, meter: Meter) -> Any:
+        for tries in range(1, TRIES + 1):
+            try:
+                response = self.inner(request)
+                self._answered = True
+                return response
+            except (exceptions.LMError, ImportError) as error:
+                stopped = any(outer.closed for outer in meter.chain)
+                if tries == TRIES or stopped or not exceptions.is_retryable_lm_error(error):
+                    raise self._explain(error) from None
+                wait = getattr(error, "retry_after", None) or FIRST_WAIT * 2 ** (tries - 1)
+                time.sleep(min(wait * random.uniform(1, 1.5), LONGEST_WAIT))
+        raise AssertionError("the last try returns or raises")
+
+    def _explain(self, error: Exception) -> RedraftError:
+        """Only a `ModelError` lets the job go on to other rows."""
+        cause = self._cause(error)
+        if isinstance(error, exceptions.ContextWindowExceededError) or _OVERFLOW.search(cause):
+            return ContextOverflowError(cause)
+        if getattr(error, "status", None) == HTTPStatus.NOT_FOUND and not self._answered:
+            return InputError(f"{self.name}: {cause}. Check the model's name, and that --api-base ends in /v1.")
+        if isinstance(error, _REFUSALS):
+            return InputError(f"{self.name} can't be used: {cause}")
+        if isinstance(error, exceptions.LMTransportError) and "connect to" in cause and not self._answered:
+            return UnreachableError(f"{self.name}: {cause}. Check that the server is running, and its address.")
+        return ModelError(f"{self.name}: {cause}")
+
     def _cause(self, error: Exception) -> str:
         """Errors are stored with their rows, and servers echo keys and addresses."""
-        cause = str(getattr(error, "message", None) or error)
+        status = getattr(error, "status", None)
+        cause = f"{f'HTTP {status}' if status else ''} {getattr(error, 'message', error) or ''}"
         if key := self.inner.kwargs.get("api_key"):
             cause = cause.replace(str(key), "[key]")
-        return re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b", "[server]", cause).strip()
+        return re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b", "the server", cause).strip()
 
     def _seeded(self, request: lm15.Request, key: str) -> lm15.Request:
         """Samples repeat from run to run where the engine takes a seed for certain."""

@@ -38,15 +38,15 @@ def checked_rows(records: Iterable[Placed], fields: Sequence[str]) -> list[Row]:
 
 
 def _checked(place: str, record: Any, fields: Sequence[str]) -> Row:
-    if not isinstance(record, dict):
+    if not hasattr(record, "keys"):
         raise InputError(f"{place}: a row must be an object with the keys {', '.join(fields)}.")
     row = dict(record)
     for field in fields:
         if field not in row:
-            alike = [name for name in record if _plain(name) == _plain(field)]
+            alike = [name for name in row if _plain(name) == _plain(field)]
             if len(alike) != 1:
                 raise InputError(
-                    f"{place}: no column {field!r}; found {', '.join(map(repr, record)) or 'none'}. "
+                    f"{place}: no column {field!r}; found {', '.join(map(repr, row)) or 'none'}. "
                     "Rename the column, or the field in the task."
                 )
             row[field] = row.pop(alike[0])

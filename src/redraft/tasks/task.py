@@ -71,6 +71,10 @@ class Task:
         """A task file, a folder that holds `task.toml`, or a built-in task."""
         name = str(name_or_path)
         path = Path(name) / "task.toml" if Path(name).is_dir() else Path(name)
+        if path.suffix == ".json":
+            raise InputError(
+                f"{path} is no task file. A compile starts from the task's .toml file, not from a variant."
+            )
         if not path.is_file():
             if name not in built_in_tasks():
                 if path.suffix or "/" in name:
@@ -98,6 +102,12 @@ class Task:
     @property
     def files(self) -> dict[str, Path]:
         return {name: self._find(name) for name in self.definition.files}
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every file that the task is made of."""
+        examples = [getattr(self.definition, step).examples for step in STEPS]
+        return [*filter(None, [self.source]), *self.files.values(), *map(self._find, filter(None, examples))]
 
     def with_data(self, data: Rows | Mapping[str, Rows]) -> Self:
         """The same task on other rows."""
@@ -171,7 +181,7 @@ class Task:
         fields = [*self.definition.inputs, *([label] if label and labelled else [])]
         if isinstance(rows, str | PathLike):
             return read_rows(Path(rows), fields)
-        return checked_rows(((f"row {number}", dict(row)) for number, row in enumerate(rows, 1)), fields)
+        return checked_rows(((f"row {number}", row) for number, row in enumerate(rows, 1)), fields)
 
     def _named_rows(self, name: str) -> list[Row]:
         return self.read(self._from_python(self._rows, name) if name.startswith(IN_PYTHON) else self._find(name))

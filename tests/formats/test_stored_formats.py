@@ -1,0 +1,48 @@
+"""What users stored with a release opens in every later one. Add samples; never rewrite them."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from support.engine import Scripted
+
+import redraft
+from redraft.models.journal import Journal
+from redraft.models.metered import MeteredLM
+
+V1 = Path(__file__).parent / "v1"
+ID = "bde973bbdacf"
+CONCEPTS = ["moon", "tide", "sand", "crab"]
+
+
+def test_a_task_file_keeps_its_meaning_and_its_split():
+    task = redraft.Task.load(V1 / "task.toml")
+    stored = json.loads((V1 / "result.json").read_text())["report"]["rows"]
+    assert task.definition == redraft.Variant.load(V1 / "variant.json").task
+    assert [row["concepts"] for row in task.splits.test] == [row["inputs"]["concepts"] for row in stored]
+
+
+def test_a_variant_keeps_its_id_and_sends_the_same_requests():
+    model = Scripted()
+    redraft.load(V1 / "variant.json", model.lm)(concepts=CONCEPTS)
+    assert redraft.Variant.load(V1 / "variant.json").id == ID
+    assert model.requests == json.loads((V1 / "requests.json").read_text())
+
+
+def test_a_journal_still_answers():
+    with closing(sqlite3.connect("journal.db")) as database:
+        database.executescript((V1 / "journal.sql").read_text())
+    silent = MeteredLM(Scripted([]).lm, name="scripted", source=lambda: "sample", journal=Journal(Path("journal.db")))
+    trajectory = redraft.load(V1 / "variant.json", silent)(concepts=CONCEPTS)
+    assert all(concept in trajectory.output for concept in CONCEPTS)
+    assert trajectory.usage.paid.calls == 0
+
+
+def test_a_result_still_pairs_with_a_new_one(home):
+    (home / "results").mkdir(parents=True)
+    shutil.copy(V1 / "result.json", home / "results" / f"{ID}-sample.json")
+    redraft.evaluate(V1 / "task.toml", Scripted().lm)
+    (ranking,) = redraft.compare()
+    assert (ranking.entries[0].variant, ranking.entries[0].report.score, len(ranking.entries)) == (ID, 1, 2)
