@@ -93,8 +93,9 @@ class LocalEngine:
         shared_turns = (config.cache.prefix_until_index + 1) if config.cache else 0
         shared = messages[: bool(request.system) + shared_turns]
         body = {"messages": messages, "temperature": config.temperature or 0.0, "max_tokens": config.max_tokens or -1}
-        if config.seed is not None:
-            body["seed"] = config.seed
+        for option in ("seed", "top_p", "top_k", "stop"):
+            if (value := getattr(config, option)) not in (None, ()):
+                body[option] = value
         if config.response_format:
             body["json_schema"] = config.response_format.get("schema", {"type": "object"})
         name = digest(shared)[:16]
