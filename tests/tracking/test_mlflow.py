@@ -1,7 +1,10 @@
 """Against a real SQLite store."""
 
+import itertools
 import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -103,3 +106,19 @@ def test_compiles_can_start_together_on_a_new_store(server):
     run_ids = {json.loads(process.communicate()[0])["run_id"] for process in processes}
     client = mlflow.MlflowClient(tracking_uri())
     assert [client.get_run(run_id).info.status for run_id in run_ids] == ["FINISHED"] * 2
+
+
+def test_ui_serves_the_store_and_links_to_the_tasks_runs(client):
+    run_id = redraft.compile(concepts_task(), Scripted().lm, search_calls=40, baselines=False).run_id
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [*REDRAFT, "ui", "--port", str(port)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as ui:
+        try:
+            printed = "".join(itertools.takewhile(lambda line: "running on" not in line, ui.stdout))
+            served = mlflow.MlflowClient(f"http://127.0.0.1:{port}").get_run(run_id)
+        finally:
+            os.killpg(ui.pid, signal.SIGKILL)
+    assert f"concepts: http://127.0.0.1:{port}/#/experiments/{served.info.experiment_id}/runs" in printed

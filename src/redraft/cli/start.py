@@ -68,13 +68,15 @@ def tasks(as_json: options.AsJson = False) -> None:
 
 def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on this machine.")] = 5000) -> None:
     """Open the tracked compiles in MLflow's UI."""
-    from redraft.tracking.store import tracking_uri, ui_command
+    from redraft.tracking.store import tracking_uri, ui_command, ui_pages
 
     if tracking_uri().startswith(("http://", "https://", "databricks")):
         say("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address in a browser.")
         return
     arguments = ui_command(port)
     say(f"Starting MLflow at http://127.0.0.1:{port} (Ctrl-C stops it).")
+    for task, page in ui_pages(port).items():
+        say(f"  {task}: {page}")
     sys.stdout.flush()
     os.execv(arguments[0], arguments)
 

@@ -87,11 +87,20 @@ def ui_command(port: int) -> list[str]:
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", port)) == 0:
             raise InputError(f"port {port} is in use. Pass another with --port.")
-    with client():  # A new store is made under our lock.
-        store = ["--backend-store-uri", tracking_uri()]
     # One worker and no job queue start in a fraction of the time and memory.
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    return [sys.executable, "-m", "mlflow", "ui", *store, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    server = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--no-access-log"]
+    return [sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", tracking_uri(), *server]
+
+
+def ui_pages(port: int) -> dict[str, str]:
+    """The page of each task's runs."""
+    with client() as mlflow:
+        return {
+            experiment.name: f"http://127.0.0.1:{port}/#/experiments/{experiment.experiment_id}/runs"
+            for experiment in mlflow.search_experiments()
+            if experiment.name != "Default"
+        }
 
 
 def _database(uri: str) -> Path | None:
