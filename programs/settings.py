@@ -12,9 +12,9 @@ Pick = Literal["last", "best"]
 
 class Settings(Value):
     feedback: Feedback = "self"
-    rounds: int = Field(3, ge=0, le=100)
+    rounds: int = Field(default=3, ge=0, le=100)
     pick: Pick = "last"
-    stop_score: float | None = Field(None, gt=0, le=1)
-    stop_similarity: float = Field(0.98, gt=0, le=1)
-    history_tokens: int = Field(600, ge=0)
+    stop_score: float | None = Field(default=None, gt=0, le=1)
+    stop_similarity: float = Field(default=0.98, gt=0, le=1)
+    history_tokens: int = Field(default=600, ge=0)
     ask_critic: bool = True

@@ -5,10 +5,12 @@ import os
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dspy
 import pytest
 from huggingface_hub import snapshot_download
+from support.files import COVERAGE, HEAD, write_rows
 
 import redraft
 from redraft.models.adapter import LeanAdapter
@@ -25,15 +27,20 @@ def shared_home(home, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("REDRAFT_HOME", str(tmp_path_factory.getbasetemp() / "real-model-home"))
 
 
-def test_a_short_compile_then_a_run_of_its_variant(cli):
-    result = cli("compile", "constrained", "--model", MODEL, "--max-calls", 70, "--rounds", 1, "--json")
+def test_a_short_compile_then_an_evaluation_of_its_variant(cli):
+    # On the built-in task this model rambles until it is cut off, so it gets three words and a plainer brief.
+    write_rows("rows.jsonl", [{"concepts": row["concepts"][:3]} for row in redraft.Task.load("constrained").splits.dev])
+    head = HEAD.replace("Use every concept.", "Write one short sentence with these words.")
+    Path("task.toml").write_text(f"{head}reply_tokens = 64\n{COVERAGE}")
+    result = cli("compile", "task.toml", "--model", MODEL, "--max-calls", 100, "--rounds", 1, "--json")
     assert result.status == 0, result.err
     draft = result.json["test"]["reports"][0]
     assert draft["n"] > draft["errors"]
     assert draft["score"] > 0
-    assert 20 < result.json["usage"]["paid"]["calls"] <= 70
+    assert 20 < result.json["usage"]["paid"]["calls"] <= 100
     assert result.json["run_id"]
-    assert "dog" in cli("run", "variant.json", "--input", "concepts=dog, park", "--json").json["output"].lower()
+    report = cli("eval", "variant.json", "--limit", draft["n"], "--json").json
+    assert (report["score"], report["usage"]["paid"]["calls"]) == (result.json["test"]["reports"][2]["score"], 0)
 
 
 def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_the_prefix():
@@ -73,6 +80,7 @@ def test_the_engines_port_refuses_a_caller_without_its_key():
 def test_the_converted_model_answers_as_the_original_does():
     if not os.environ.get("CI"):
         pytest.importorskip("transformers")
+    import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     folder = snapshot_download(REPO, allow_patterns=CHECKPOINT_FILES)
@@ -84,9 +92,11 @@ def test_the_converted_model_answers_as_the_original_does():
             messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
         )
         length = prompt["input_ids"].shape[1]
-        tokens = original.generate(**prompt, max_new_tokens=7, do_sample=False)[0, length:]
-        response = lm(
-            dspy.lm15.Request(lm.model, (dspy.lm15.Message.user(question),), config=dspy.lm15.Config(max_tokens=7))
-        )
+        config = dspy.lm15.Config(max_tokens=16)
+        response = lm(dspy.lm15.Request(lm.model, (dspy.lm15.Message.user(question),), config=config))
+        ours = tokenizer(response.text)["input_ids"]
+        logits = original(torch.tensor([prompt["input_ids"][0].tolist() + ours])).logits[0, length - 1 : -1]
         assert response.usage.input_tokens == length
-        assert response.text == tokenizer.decode(tokens, skip_special_tokens=True)
+        # Eight-bit weights may flip a near tie, and nothing more.
+        assert (logits.max(dim=1).values - logits[range(len(ours)), ours]).max() < 0.5
+        assert len(ours) > 5

@@ -69,9 +69,9 @@ class Usage(Spend):
 class Budget(Value):
     """Hard caps. `None` is no cap."""
 
-    max_calls: int | None = Field(None, ge=0)
-    max_tokens: int | None = Field(None, ge=0)
-    max_cost: float | None = Field(None, ge=0)
+    max_calls: int | None = Field(default=None, ge=0)
+    max_tokens: int | None = Field(default=None, ge=0)
+    max_cost: float | None = Field(default=None, ge=0)
 
     @property
     def capped(self) -> bool:

@@ -23,7 +23,7 @@ class Use(Value):
     model_config = ConfigDict(extra="allow")
 
     use: Text
-    weight: float = Field(1.0, gt=0)
+    weight: float = Field(default=1.0, gt=0)
 
     @model_validator(mode="before")
     @classmethod
@@ -60,7 +60,7 @@ class TaskFile(Value):
     data: DataFiles | Text | None = None
     split_seed: int = 0
     feedback: Feedback | None = None
-    reply_tokens: int | None = Field(None, gt=0)
+    reply_tokens: int | None = Field(default=None, gt=0)
     rubric: dict[Text, Text] = {}
     checks: tuple[Use, ...] = ()
     metric: Use | None = None
