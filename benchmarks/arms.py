@@ -8,13 +8,12 @@ import dspy
 
 import redraft
 from redraft import Report, Task
+from redraft.core.threads import in_order
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_rows
-from redraft.evaluation.threads import in_order
+from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
-from redraft.programs.sampling import BestOfN
-from redraft.programs.steps import ADAPTER
 
 SEARCH_CALLS = 800
 ROUNDS = 2
@@ -40,7 +39,7 @@ def compiled(task: Task, model: MeteredLM, on_progress: Any, **options: Any) -> 
 
 
 def best_of_four(task: Task, model: MeteredLM, on_progress: Any) -> Result:
-    program = BestOfN(task.assignment(with_checks=True), redraft.SelfRefine(task, model).drafter, GENERATIONS)
+    program = redraft.load(task, model, method="best-of-n", samples=GENERATIONS)
     report = run_rows(program, task.splits.test, task.metric, threads=THREADS, name="best of 4")
     return {"reports": [report.model_dump(mode="json")]}
 

@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, ModelError
-from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
 from redraft.optimizers.proposals import Case, Proposer, gives_label, users_critiques
 from redraft.optimizers.record import Example, Funnel
 from redraft.optimizers.trials import Trials, or_none
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
+from redraft.programs.tree import attempt_of
 
 Fate = Literal["unreadable", "missed_the_fault", "gave_the_label", "harmful", "useless", "helped"]
 # A source that has helped none of this many drafts is asked no more.
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 class Harvest:
     """Proposes critiques of the train drafts and tries each one out."""
 
-    program: SelfRefine
+    program: Program
     trials: Trials
     cases: list[Case]
     tried: list[Trial] = field(default_factory=list)
@@ -74,11 +74,12 @@ class Harvest:
                 "To decide which rows are train, give the task a [data] table."
             )
         for batch in self.trials.in_batches(own, 2, calls / 2):
-            self.tried += self.trials.map(lambda entry: self._try(entry[0], "user", entry[1]), batch)
+            tried = self.trials.map(lambda entry: or_none(lambda: self._try(entry[0], "user", entry[1])), batch)
+            self.tried += filter(None, tried)
         waiting = self.faulty
         while waiting:
             active = [name for name in sources if self._worth_asking(name)] or list(sources)
-            affordable = int((self.trials.calls_left - floor) // (1 + 2 * len(active)))
+            affordable = int((self.trials.calls_left - floor) // (1 + (1 + self.program.critic.calls) * len(active)))
             size = min(affordable, PATIENCE if waiting == self.faulty else 2 * PATIENCE)
             if size < 1:
                 break
@@ -91,21 +92,20 @@ class Harvest:
 
     def critiques(self) -> list[Example]:
         return [
-            self._example(trial, draft=trial.case.draft.text, critique=trial.critique.model_dump())
+            self._example(trial, **fields)
             for trial in self.tried
             if trial.fate == "helped" and trial.critique
+            if (fields := self._demo(trial.case.inputs, trial.case.draft.text, trial.critique))
         ]
 
     def approvals(self) -> list[Example]:
-        """Of right drafts; where no draft was right, of rewrites that were."""
         approval = Critique(verdict="approve", scores=dict.fromkeys(self.program.assignment.rubric, 1.0))
-        right = [(case.inputs, case.draft.text) for case in self.cases if case.score.passed]
-        right = right or [(t.case.inputs, str(t.rewrite)) for t in self.tried if t.fate == "helped" and t.after == 1]
-        fields = [{"task_input": self._describe(inputs), "draft": text} for inputs, text in right]
-        return [
-            Example(fields={**known, "critique": approval.model_dump()}, origin="approval", before=1.0, after=1.0)
-            for known in fields
-        ]
+        right, critic = self._right(), self.program.critic
+        if critic.calls > 1:
+            # Its example holds evidence, which takes calls to gather.
+            right = right[:PATIENCE] if critic.writes_feedback else []
+        demos = [self._demo(inputs, text, approval) for inputs, text in right]
+        return [Example(fields=fields, origin="approval", before=1.0, after=1.0) for fields in demos if fields]
 
     def rewrites(self) -> list[Example]:
         """Examples for the refiner: feedback that it followed to a better answer."""
@@ -124,10 +124,18 @@ class Harvest:
             faulty_drafts=len(self.faulty),
             asked=len(self.tried),
             proposed=fates["harmful"] + fates["useless"] + fates["helped"],
-            approvals=len(self.approvals()),
+            approvals=len(self._right()),
             kept=kept,
             **fates,
         )
+
+    def _right(self) -> list[tuple[Row, str]]:
+        """The right drafts; where no draft was right, the rewrites that were."""
+        right = [(case.inputs, case.draft.text) for case in self.cases if case.score.passed]
+        return right or [(t.case.inputs, str(t.rewrite)) for t in self.tried if t.fate == "helped" and t.after == 1]
+
+    def _demo(self, inputs: Row, draft: str, critique: Critique) -> Row | None:
+        return or_none(lambda: self.program.critic.example(inputs, draft, critique))
 
     def _worth_asking(self, origin: str) -> bool:
         fates = [trial.fate for trial in self.tried if trial.origin == origin]
@@ -141,13 +149,13 @@ class Harvest:
             return Trial(case, origin, "unreadable")
         except ModelError:
             return None
-        return self._try(case, origin, critique) if critique else None
+        return or_none(lambda: self._try(case, origin, critique)) if critique else None
 
     def _try(self, case: Case, origin: str, critique: Critique) -> Trial:
         if critique.approves:
             return Trial(case, origin, "missed_the_fault", critique)
         seen = f"{self._describe(case.inputs)}\n{case.draft.text}"
-        if gives_label(critique.feedback, self.trials.labels(case.row), seen):
+        if gives_label(critique.feedback, self.trials.labels(case.row), f"{seen}\n{critique.evidence}"):
             return Trial(case, origin, "gave_the_label", critique)
         before = case.score.value
         rewrite = self._rewrite(case, critique)
@@ -195,8 +203,7 @@ class Harvest:
 
     def _case(self, row: Row, text: str) -> Case:
         assignment = self.program.assignment
-        draft = Attempt(text=text, score=assignment.check(row, text) if assignment.checks else None)
-        return Case(row, assignment.inputs_of(row), draft, self.trials.grade(row, text))
+        return Case(row, assignment.inputs_of(row), attempt_of(assignment, row, text), self.trials.grade(row, text))
 
     def _describe(self, inputs: Row) -> str:
         return self.program.assignment.describe(inputs)

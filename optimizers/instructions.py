@@ -4,10 +4,11 @@ import re
 
 import dspy
 
+from redraft.models.adapter import ADAPTER
 from redraft.models.connect import Model, connect
 from redraft.optimizers.harvest import Harvest, Trial
 from redraft.optimizers.trials import or_none
-from redraft.programs.steps import ADAPTER, SAMPLING_TEMPERATURE
+from redraft.programs.steps import SAMPLING_TEMPERATURE
 from redraft.signatures.critique import GUIDANCE, critique_signature
 from redraft.signatures.reflect import Reflect
 

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import dspy
 from dspy.teleprompt import Teleprompter
@@ -11,23 +11,25 @@ from redraft.core.errors import BudgetSpentError, InputError, ModelError, unknow
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.score import Score
 from redraft.core.text import as_text
+from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
 from redraft.evaluation.runner import Grader
-from redraft.evaluation.threads import DEFAULT_THREADS
 from redraft.models.connect import Model
+from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.optimizers.plan import DEFAULT_CALLS, plan_search, typical_call
 from redraft.optimizers.proposals import Case
 from redraft.optimizers.record import Funnel, Search
 from redraft.optimizers.trials import Trials
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
 from redraft.programs.steps import Step
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
 from redraft.tasks.splits import require_disjoint, split
 
 Examples = Sequence[Mapping[str, Any] | dspy.Example]
+Student = TypeVar("Student", bound=Program)
 DEMOS = 4
 DEMO_TOKENS = 1200
 
@@ -35,12 +37,14 @@ DEMO_TOKENS = 1200
 class Optimizer(Teleprompter):
     """`metric` is a task's `.metric`, or a DSPy metric of (example, prediction).
 
-    `demos` and `demo_tokens` are each step's most. `tune` names the steps that may change. `label` is the
-    column that critiques must not give away; by default, every column that is not an input. After `compile`,
-    or after Ctrl-C within it, `best` is the best program so far and `search` says what was tried.
+    `demos` and `demo_tokens` are each step's most. `tune` names the steps that may change: by default the critic,
+    or the drafter of a method that has none. `label` is the column that critiques must not give away; by default,
+    every column that is not an input. After `compile`, or after Ctrl-C within it, `best` is the best program so
+    far and `search` says what was tried.
     """
 
     name: str
+    default_calls = DEFAULT_CALLS
 
     def __init__(
         self,
@@ -49,35 +53,34 @@ class Optimizer(Teleprompter):
         budget: Budget | None = None,
         demos: int = DEMOS,
         demo_tokens: int = DEMO_TOKENS,
-        tune: Sequence[str] = ("critique",),
+        tune: Sequence[str] | None = None,
         teacher: Model | None = None,
         label: str | None = None,
         seed: int = 0,
         threads: int = DEFAULT_THREADS,
         on_progress: OnProgress | None = None,
     ) -> None:
-        if strange := [step for step in tune if step not in STEPS]:
+        if strange := [step for step in tune or () if step not in STEPS]:
             raise InputError(f"tune: {unknown_name('step', strange[0], STEPS)}")
         if demos < 0 or threads < 1 or seed < 0:
             raise InputError("demos and seed must be 0 or more, and threads 1 or more.")
         self.metric = metric if isinstance(metric, Scorer) else _from_dspy(metric)
-        self.budget = budget or Budget(max_calls=DEFAULT_CALLS)
-        self.demos, self.demo_tokens, self.tune, self.teacher = demos, demo_tokens, tuple(tune), teacher
+        self.budget = budget or Budget()
+        self.demos, self.demo_tokens, self._wanted, self.teacher = demos, demo_tokens, tune, teacher
         self.label, self.seed, self.threads, self.on_progress = label, seed, threads, on_progress
         self.search = Search(optimizer=self.name)
-        self.best: SelfRefine | None = None
+        self.best: Any = None
 
-    def compile(self, student: SelfRefine, *, trainset: Examples, valset: Examples | None = None) -> SelfRefine:
+    def compile(self, student: Student, *, trainset: Examples, valset: Examples | None = None) -> Student:
         """A tuned copy of `student`. With no `valset`, a part of `trainset` serves as one."""
-        if foreign := [step for step in ("critique", *self.tune) if not isinstance(student.steps[step], Step)]:
-            raise InputError(f"the {foreign[0]} step is a module of your own, and only redraft's steps can be tuned.")
+        self.tune = steps_to_tune(student, self._wanted)
         train, dev = _rows(student, trainset, valset, self.seed)
-        typical = typical_call(student, train, self.demos)
+        typical = typical_call(student, train, self.demos, self.metric.model_calls)
         self.best = student.with_settings()
-        with metering(self.budget) as meter:
+        with metering(self.budget, self.threads) as meter, judging(lambda: student.lm):
             calls = meter.calls_left(typical)
-            plan = plan_search(DEFAULT_CALLS if calls == float("inf") else calls, len(train), len(dev))
-            meter.budget = self.budget.but(max_calls=plan.calls)
+            plan = plan_search(self.default_calls if calls == float("inf") else calls, len(train), len(dev))
+            meter.budget = self.budget.but(max_calls=plan.calls * typical.calls)
             stage = ""
 
             def announce(text: str) -> None:
@@ -87,7 +90,7 @@ class Optimizer(Teleprompter):
 
             def show(spent: Amount) -> None:
                 if self.on_progress:
-                    self.on_progress(Progress(stage=stage, done=spent.calls, total=plan.calls))
+                    self.on_progress(Progress(stage=stage, done=spent.calls, total=plan.calls * typical.calls))
 
             meter.on_spend = show
             rng = random.Random(self.seed)
@@ -120,21 +123,41 @@ class Optimizer(Teleprompter):
                     spent=Spend(**meter.spent._asdict()),
                     usage=meter.usage,
                 )
-        return self.best
+        return cast(Student, self.best)
 
-    def _search(self, trials: Trials, student: SelfRefine, train_rows: int) -> None:
+    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
         """Keeps `self.best` up to date as it goes."""
         raise NotImplementedError
 
     def _funnel(self) -> Funnel | None:
         return None
 
-    def _labels(self, student: SelfRefine, row: Row) -> list[str]:
+    def _labels(self, student: Program, row: Row) -> list[str]:
         names = [self.label] if self.label else [name for name in row if name not in student.assignment.inputs]
         return [as_text(row[name]) for name in names if name in row]
 
 
-def freeze_drafts(trials: Trials, program: SelfRefine, train_rows: int) -> list[Case]:
+def steps_to_tune(program: Program, wanted: Sequence[str] | None) -> tuple[str, ...]:
+    if wanted is None:
+        has_critic = program.critic is not None and program.settings.rounds > 0
+        wanted = ["critique"] if has_critic else ["draft"] if can_tune_drafter(program) else []
+    if not program.settings.rounds and "draft" not in wanted:
+        raise InputError("with no rounds, only the drafter could be tuned. Add --tune draft, or allow a round.")
+    if lacking := [step for step in wanted if step not in program.steps]:
+        raise InputError(f"tune: {program.name} has no {lacking[0]} step.")
+    if "draft" in wanted and program.assignment.start:
+        raise InputError(f"tune: this task starts from its input {program.assignment.start!r}, and drafts nothing.")
+    steps = program.steps
+    if foreign := [name for name in ("critique", *wanted) if name in steps and not isinstance(steps[name], Step)]:
+        raise InputError(f"the {foreign[0]} step is a module of your own, and only redraft's steps can be tuned.")
+    return tuple(wanted)
+
+
+def can_tune_drafter(program: Program) -> bool:
+    return isinstance(program.drafter, Step) and not program.assignment.start
+
+
+def freeze_drafts(trials: Trials, program: Program, train_rows: int) -> list[Case]:
     """Draft train and dev. The meter answers a repeated request itself, so every later run reuses these."""
     trials.announce("Drafting")
     rows = trials.train[:train_rows]
@@ -153,7 +176,7 @@ def freeze_drafts(trials: Trials, program: SelfRefine, train_rows: int) -> list[
     ]
 
 
-def _rows(student: SelfRefine, trainset: Examples, valset: Examples | None, seed: int) -> tuple[list[Row], list[Row]]:
+def _rows(student: Program, trainset: Examples, valset: Examples | None, seed: int) -> tuple[list[Row], list[Row]]:
     inputs = student.assignment.inputs
     train, dev = [dict(row) for row in trainset], [dict(row) for row in valset or ()]
     for row in (*train, *dev):

@@ -16,14 +16,15 @@ import dspy
 from redraft.core.errors import BudgetSpentError, InputError, RedraftError
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
+from redraft.models.adapter import ADAPTER
 from redraft.models.connect import connect
 from redraft.models.meter import metering
+from redraft.optimizers.loop import loop_of, with_loop, with_prompts
 from redraft.optimizers.optimizer import Optimizer, freeze_drafts
 from redraft.optimizers.policy import policy_calls, tune_policy
 from redraft.optimizers.record import Candidate, Example
 from redraft.optimizers.trials import Trials
-from redraft.programs.self_refine import SelfRefine
-from redraft.programs.steps import ADAPTER
+from redraft.programs.program import Program
 
 # A dev row costs a critique, and a refinement about half the time: the rest approve or repeat a request.
 CALLS_PER_ROW = 1.5
@@ -31,7 +32,7 @@ NO_ERROR_LIMIT = 10**6
 
 
 class Peer(Optimizer):
-    def _search(self, trials: Trials, student: SelfRefine, train_rows: int) -> None:
+    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
         cases = freeze_drafts(trials, student, train_rows)
         self._trials = trials
         self._fault: InputError | None = None
@@ -39,13 +40,16 @@ class Peer(Optimizer):
         # Without a threshold, bootstrapping takes any score above 0 for a success.
         self._threshold = max(median(case.score.value for case in cases), 1e-6)
         self._writer = connect(self.teacher) if self.teacher else student.models[0]
-        program = student.with_settings(rounds=min(1, student.settings.rounds), pick="last")
+        refines = student.critic is not None and student.settings.rounds > 0
+        program = loop_of(student) if refines else student.with_settings(rounds=0)
+        unfrozen = program.with_settings()
         for name, step in program.steps.items():
             step._compiled = name not in self.tune  # DSPy leaves a compiled module alone.
         examples = [self._example(student, row) for row in self._rows]
         calls = int(trials.calls_left - min(policy_calls(student, len(trials.dev)), trials.calls_left / 3))
+        share = self.budget.but(max_calls=calls * trials.typical_call.calls)
         trials.announce(f"Searching with {self.name}")
-        with metering(self.budget.but(max_calls=calls)), dspy.context(lm=self._writer, adapter=ADAPTER), _quiet():
+        with metering(share), dspy.context(lm=self._writer, adapter=ADAPTER), _quiet():
             try:
                 found = self._compile(program, examples[: len(cases)], examples[len(cases) :], calls)
             except Exception as error:
@@ -55,13 +59,14 @@ class Peer(Optimizer):
                 found = program
         if self._fault:
             raise self._fault
-        self.best = self._adopt(student.with_settings(rounds=program.settings.rounds, pick="last"), found)
-        self.best = tune_policy(trials, self.best, student.settings) if student.settings.rounds else self.best
+        tuned = self._adopt(unfrozen, found)
+        self.best = with_loop(student, tuned) if refines else with_prompts(student, tuned)
+        self.best = tune_policy(trials, self.best, student) if student.settings.rounds else self.best
 
-    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> SelfRefine:
+    def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Program:
         raise NotImplementedError
 
-    def _example(self, student: SelfRefine, row: Row) -> dspy.Example:
+    def _example(self, student: Program, row: Row) -> dspy.Example:
         return dspy.Example(row).with_inputs(*student.assignment.inputs)
 
     def _judge(self, example: dspy.Example, result: Any, *_: Any) -> dspy.Prediction:
@@ -79,7 +84,7 @@ class Peer(Optimizer):
     def _score(self, example: dspy.Example, result: Any, *_: Any) -> float:
         return float(self._judge(example, result).score)
 
-    def _adopt(self, program: SelfRefine, found: SelfRefine) -> SelfRefine:
+    def _adopt(self, program: Program, found: Program) -> Program:
         """Only the prompts are taken over: the peers leave their own state on what they return."""
         for name in self.tune:
             ours, theirs = program.steps[name].predict, found.steps[name].predict
@@ -104,7 +109,7 @@ class Peer(Optimizer):
 class Bootstrap(Peer):
     name = "bootstrap"
 
-    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+    def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Any:
         return dspy.BootstrapFewShot(
             self._score,
             metric_threshold=self._threshold,
@@ -117,7 +122,7 @@ class Bootstrap(Peer):
 class RandomSearch(Peer):
     name = "random-search"
 
-    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+    def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Any:
         found = dspy.BootstrapFewShotWithRandomSearch(
             self._score,
             metric_threshold=self._threshold,
@@ -135,7 +140,7 @@ class RandomSearch(Peer):
 class Mipro(Peer):
     name = "mipro"
 
-    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+    def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Any:
         candidates = min(6, max(2, calls // 100))
         batch = max(2, len(dev) // 3)
         # Every fourth trial is a run on all of dev.
@@ -169,7 +174,7 @@ class Mipro(Peer):
 class Simba(Peer):
     name = "simba"
 
-    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+    def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Any:
         # It has no dev split of its own, and its examples may come from train alone.
         batch, candidates = min(len(train), 8), 3
         # It samples whole runs, drafts included, then tries each candidate on the batch and on all of train.
@@ -188,7 +193,7 @@ class Simba(Peer):
 class Gepa(Peer):
     name = "gepa"
 
-    def _compile(self, program: SelfRefine, train: list[Any], dev: list[Any], calls: int) -> Any:
+    def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Any:
         end = self._trials.calls_left - calls
         found = dspy.GEPA(
             self._judge,

@@ -7,7 +7,7 @@ from redraft.core.errors import InputError
 from redraft.core.text import estimate_tokens
 from redraft.core.usage import Amount
 from redraft.core.value import Row
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
 
 DEFAULT_CALLS = 800
 FIRST_RUNG = 8
@@ -71,11 +71,15 @@ def challengers_for(calls: float, rows: int, calls_per_row: int) -> int:
     return max(fitting, default=1)
 
 
-def typical_call(program: SelfRefine, rows: Sequence[Row], demos: int) -> Amount:
-    """A high guess at one call, by which a cap on tokens or money becomes a number of calls to plan with."""
+def typical_call(program: Program, rows: Sequence[Row], demos: int, judge_calls: int) -> Amount:
+    """A high guess at one call, by which a cap on tokens or money becomes a number of calls to plan with.
+
+    Any call may write a text that a judge must then score, so it is planned together with the judge's calls.
+    """
     assignment = program.assignment
     task_input = max((estimate_tokens(assignment.describe(row)) for row in rows[:50]), default=0)
     reply = min(assignment.reply_tokens or GUESSED_REPLY_TOKENS, GUESSED_REPLY_TOKENS)
     # About every other call carries examples.
     prompt = estimate_tokens(assignment.brief) + round((1 + demos / 2) * (task_input + reply)) + 50
-    return max((lm.priced(prompt, reply) for lm in program.models), key=lambda amount: amount.cost)
+    dearest = max((lm.priced(prompt, reply) for lm in program.models), key=lambda amount: amount.cost)
+    return Amount().plus(dearest, 1 + judge_calls)

@@ -1,49 +1,51 @@
 """Tuning the depth, the stop threshold and the pick by replay.
 
 The winner runs once on dev at full depth. A shallower or stricter policy asks only for calls that are then
-already made, so the program itself replays it for free, and replay can't drift from the real loop.
+already made, so the program itself replays it for free, and replay can't drift from the real method.
 """
+
+from typing import Any
 
 from redraft.optimizers.race import Entrant, crown
 from redraft.optimizers.trials import Trials
+from redraft.programs.program import Program
 from redraft.programs.self_refine import SelfRefine
-from redraft.programs.settings import Settings
 
-THRESHOLDS = (0.9, 0.8, 0.6)
+CALIBRATION_ROWS = 16
 
 
-def policy_calls(program: SelfRefine, rows: int) -> int:
+def policy_calls(program: Program, rows: int) -> int:
     """What to keep in hand: going on from one round to full depth, with some rows stopping early."""
     return int(0.75 * rows * max(0, program.most_calls - 3))
 
 
-def tune_policy(trials: Trials, program: SelfRefine, limits: Settings) -> SelfRefine:
-    """The best policy no deeper than `limits`, which may be not to refine at all."""
-    rated = bool(program.assignment.rubric) and program.settings.ask_critic
-    deepest = program.with_settings(rounds=limits.rounds, pick="best" if rated else limits.pick)
-    trials.announce(f"Recording {limits.rounds} rounds on dev")
-    depth, rows = _record(trials, deepest)
-    thresholds = [limits.stop_score]
-    if rated or program.assignment.checks:
-        thresholds += [value for value in THRESHOLDS if value < (limits.stop_score or 1)]
+def tune_policy(trials: Trials, program: Program, limits: Program) -> Program:
+    """The best policy no deeper than that of `limits`, which may be not to refine at all."""
+    if isinstance(limits, SelfRefine):
+        program = program.with_settings(pick=limits.settings.pick)
+    rows = int(min(CALIBRATION_ROWS, trials.calls_left / 8))
+    program = program.calibrated([program.assignment.inputs_of(row) for row in trials.train[:rows]])
+    policies, most = program.policies(), limits.settings.rounds
+    trials.announce(f"Recording {most} rounds on dev")
+    depth, rows = _record(trials, program.with_settings(rounds=most, **policies[0]))
+    if depth == 0:
+        trials.notes.append("The budget left no room to try other depths; the method runs one round.")
+        return program
+    if depth < most:
+        trials.notes.append(f"The budget left room to try {depth} of the {most} rounds.")
     entrants = [Entrant("don't refine", program.with_settings(rounds=0))]
     for rounds in range(1, depth + 1):
-        for pick in ("last", "best") if rated else (limits.pick,):
-            for threshold in thresholds:
-                name = f"{rounds} round{'s' * (rounds > 1)}, pick {pick}" + (
-                    f", stop at {threshold}" if threshold else ""
-                )
-                entrants.append(Entrant(name, program.with_settings(rounds=rounds, pick=pick, stop_score=threshold)))
-    if depth == 0:
-        trials.notes.append("The budget left no room to try other depths; the loop runs one round.")
-        return program
-    if depth < limits.rounds:
-        trials.notes.append(f"The budget left room to try {depth} of the {limits.rounds} rounds.")
+        entrants += [Entrant(_name(rounds, p), program.with_settings(rounds=rounds, **p)) for p in policies]
     reports = trials.run([entrant.program for entrant in entrants], trials.dev[:rows])
     return crown(trials, "policy", entrants, reports).program
 
 
-def _record(trials: Trials, deepest: SelfRefine) -> tuple[int, int]:
+def _name(rounds: int, policy: dict[str, Any]) -> str:
+    chosen = [name if value is True else f"{name} {value}" for name, value in policy.items() if value]
+    return ", ".join([f"{rounds} round{'s' * (rounds > 1)}", *chosen]).replace("_", " ")
+
+
+def _record(trials: Trials, deepest: Program) -> tuple[int, int]:
     """Deepen a round at a time. Returns the depth reached, and on how many rows."""
     depth, rows = 0, len(trials.dev)
     for rounds in range(1, deepest.settings.rounds + 1):

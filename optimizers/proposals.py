@@ -13,7 +13,7 @@ from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
 from redraft.metrics.answers import last_number, normal_text, numbers_in
 from redraft.models.connect import Model, connect
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
 
 
 class Case(NamedTuple):
@@ -28,7 +28,7 @@ class Case(NamedTuple):
 Proposer = Callable[[Case], Critique | None]
 
 
-def proposers(program: SelfRefine, teacher: Model | None, seed: int) -> dict[str, Proposer]:
+def proposers(program: Program, teacher: Model | None, seed: int) -> dict[str, Proposer]:
     def hint(case: Case) -> str:
         return case.score.feedback or "The draft is not good enough."
 
@@ -38,6 +38,8 @@ def proposers(program: SelfRefine, teacher: Model | None, seed: int) -> dict[str
         "critic": lambda case: program.critic(case.inputs, case.draft.text),
         "sampled": lambda case: program.critic(case.inputs, case.draft.text, sample=1 + seed),
     }
+    if not program.critic.writes_feedback:
+        del sources["metric"]
     if teacher:
         taught = program.critic.deepcopy()
         taught.model = connect(teacher)
@@ -50,7 +52,7 @@ def revise(feedback: str) -> Critique:
 
 
 def users_critiques(
-    program: SelfRefine, rows: Sequence[Row], written: Sequence[Mapping[str, Any]]
+    program: Program, rows: Sequence[Row], written: Sequence[Mapping[str, Any]]
 ) -> list[tuple[Row, str, Critique]]:
     """(train row, draft, critique) for each of the user's critiques whose input is a train row."""
     describe = program.assignment.describe

@@ -10,12 +10,12 @@ from redraft.evaluation.stats import standard_error
 from redraft.optimizers.plan import challengers_for, rungs
 from redraft.optimizers.record import Candidate, Example, Outcome
 from redraft.optimizers.trials import Trials
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
 
 
 class Entrant(NamedTuple):
     name: str
-    program: SelfRefine
+    program: Program
     instructions: str = ""
     examples: Sequence[Example] = ()
 
@@ -27,7 +27,7 @@ def race(
     challengers: Sequence[Entrant],
     *,
     calls: float,
-    on_lead: Callable[[SelfRefine], None] = lambda program: None,
+    on_lead: Callable[[Program], None] = lambda program: None,
 ) -> Entrant:
     """The winner. The incumbent runs to the end, so nothing wins without beating it on the same rows."""
     calls_per_row = max(1, incumbent.program.most_calls - 1)
@@ -99,15 +99,16 @@ def record(trials: Trials, stage: Any, entrant: Entrant, report: Report, outcome
             score=report.score,
             gain=report.against(trials.drafts).mean,
             tokens_per_row=report.tokens_per_row,
+            calls_per_row=report.calls_per_row,
             instructions=entrant.instructions,
             examples=tuple(entrant.examples),
         )
     )
 
 
-def with_prompt(program: SelfRefine, step: str, examples: Sequence[Example], instructions: str = "") -> SelfRefine:
+def with_prompt(program: Program, step: str, examples: Sequence[Example], instructions: str = "") -> Program:
     """A copy with one step's examples, and perhaps its instructions, replaced."""
-    changed: SelfRefine = program.deepcopy()
+    changed: Program = program.deepcopy()
     predict = changed.steps[step].predict
     predict.demos = [example.as_demo() for example in examples]
     if instructions:

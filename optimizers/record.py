@@ -48,12 +48,13 @@ class Candidate(Value):
     """A prompt or policy that ran on `rows` dev rows. `gain` is over the frozen drafts of those rows."""
 
     name: str
-    stage: StepName | Literal["policy", "peer"]
+    stage: StepName | Literal["policy", "peer", "method"]
     outcome: Outcome
     rows: int
     score: float
     gain: float | None = None
     tokens_per_row: float | None = None
+    calls_per_row: float | None = None
     instructions: str = ""
     examples: tuple[Example, ...] = ()
 

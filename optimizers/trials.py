@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from redraft.core.errors import BadReplyError, BudgetSpentError, ModelError
+from redraft.core.threads import in_order
 from redraft.core.usage import Amount
 from redraft.core.value import Row
 from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_row
-from redraft.evaluation.threads import in_order
 from redraft.models.meter import Meter
 from redraft.optimizers.record import Candidate
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,7 +41,7 @@ class Trials:
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return list(in_order(work, items, self.threads))
 
-    def run(self, programs: Sequence[SelfRefine], rows: Sequence[Row]) -> list[Report]:
+    def run(self, programs: Sequence[Program], rows: Sequence[Row]) -> list[Report]:
         """One program's rows after another's, so that its prompt prefix stays cached."""
         pairs = [(program, row) for program in programs for row in rows]
         results = self.map(lambda pair: run_row(pair[0], pair[1], self.grade), pairs)

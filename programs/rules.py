@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from redraft.core.trajectory import Attempt, StopReason
-from redraft.programs.settings import Settings
+from redraft.programs.settings import LoopSettings
 from redraft.programs.similarity import Similarity
 
 
-def stop_after_writing(attempts: Sequence[Attempt], settings: Settings, similarity: Similarity) -> StopReason | None:
+def stop_after_writing(
+    attempts: Sequence[Attempt], settings: LoopSettings, similarity: Similarity
+) -> StopReason | None:
     *earlier, latest = attempts
     if latest.score and latest.score.passed:
         return "checks_passed"
@@ -23,7 +25,7 @@ def stop_after_writing(attempts: Sequence[Attempt], settings: Settings, similari
     return "round_limit" if len(earlier) >= settings.rounds else None
 
 
-def stop_after_critique(attempt: Attempt, settings: Settings) -> StopReason | None:
+def stop_after_critique(attempt: Attempt, settings: LoopSettings) -> StopReason | None:
     if attempt.score or not attempt.critique:
         return None  # The checks have failed, whatever the critic thinks.
     if attempt.critique.approves:
@@ -34,15 +36,21 @@ def stop_after_critique(attempt: Attempt, settings: Settings) -> StopReason | No
     return None
 
 
-def pick(attempts: Sequence[Attempt], settings: Settings) -> int:
-    """Never an attempt that checks worse than another. Among equals, the last, or the critic's best."""
-    top = max(map(_checked, attempts))
-    equals = [index for index, attempt in enumerate(attempts) if _checked(attempt) == top]
-    if settings.pick == "last":
+def finalists(attempts: Sequence[Attempt], among: Sequence[int] = ()) -> list[int]:
+    """No method picks an attempt that is invalid, or checks worse, where another is not."""
+    among = among or range(len(attempts))
+    top = max(_checked(attempts[index]) for index in among)
+    return [index for index in among if _checked(attempts[index]) == top]
+
+
+def pick(attempts: Sequence[Attempt], settings: LoopSettings, among: Sequence[int] = ()) -> int:
+    """Of the finalists, the last, or the critic's best."""
+    equals = finalists(attempts, among)
+    if settings.pick != "best":
         return equals[-1]
     ratings = {i: c.rating for i in equals if (c := attempts[i].critique) and c.rating is not None}
     return max(ratings, key=lambda index: (ratings[index], index)) if ratings else equals[-1]
 
 
 def _checked(attempt: Attempt) -> float:
-    return attempt.score.value if attempt.score else 0.0
+    return -1.0 if attempt.invalid else attempt.score.value if attempt.score else 0.0

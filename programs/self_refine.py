@@ -4,109 +4,109 @@ Unlike the paper's code, it stops on a typed verdict and never on a label, and a
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
-import dspy
-
-from redraft.core.errors import BadReplyError, BudgetSpentError
-from redraft.core.trajectory import Attempt, StopReason, Trajectory
-from redraft.core.value import Row
-from redraft.models.connect import Model, connect
-from redraft.models.metered import MeteredLM
+from redraft.core.critique import Critique
+from redraft.core.errors import BadReplyError
+from redraft.core.trajectory import Attempt, StopReason
+from redraft.models.judge import wins
 from redraft.programs import rules
-from redraft.programs.program import Program, Watch
-from redraft.programs.settings import Settings
+from redraft.programs.program import Program
+from redraft.programs.settings import LoopSettings
 from redraft.programs.similarity import Similarity, word_similarity
-from redraft.programs.steps import Critic, Drafter, Refiner, Step
+from redraft.programs.steps import Critic, Models, Refiner
+from redraft.programs.tree import Tree
+from redraft.signatures.draft import requirements
+from redraft.tasks.assignment import Assignment
 from redraft.tasks.task import Task
+
+THRESHOLDS = (0.9, 0.8, 0.6)
 
 
 class SelfRefine(Program):
-    """`settings` are the fields of `Settings`. `drafter`, `critic` and `refiner` replace a step.
+    """`critic` and `refiner` replace a step. `stop_when` is a stop rule of your own, asked after each attempt."""
 
-    `stop_when` is a stop rule of your own, asked after each new attempt.
-    """
+    name = "self-refine"
+    settings_type = LoopSettings
+    settings: LoopSettings
+    is_chain = True
 
     def __init__(
         self,
-        task: Task,
-        model: Model | None = None,
+        task: Task | Assignment,
+        model: Models = None,
         *,
-        drafter: dspy.Module | None = None,
-        critic: dspy.Module | None = None,
-        refiner: dspy.Module | None = None,
+        critic: Any = None,
+        refiner: Any = None,
         similarity: Similarity = word_similarity,
         stop_when: Callable[[Sequence[Attempt]], bool] | None = None,
         **settings: Any,
     ) -> None:
-        self.settings = Settings.checked(**{"feedback": task.feedback, **settings})
-        super().__init__(task.assignment(with_checks=self.settings.feedback == "checks"))
-        named = {step: prompt.model or model for step, prompt in self.assignment.prompts.items()}
-        self.drafter = drafter or Drafter(self.assignment, named["draft"])
-        self.critic = critic or Critic(self.assignment, named["critique"])
-        self.refiner = refiner or Refiner(self.assignment, named["refine"])
+        super().__init__(task, model, **settings)
+        self.critic = critic or Critic(self.assignment, self.by_step(model))
+        self.refiner = refiner or Refiner(self.assignment, self.by_step(model))
         self.similarity = similarity
         self.stop_when = stop_when
 
-    def grow(self, inputs: Row, draft: str | None, watch: Watch) -> Trajectory:
-        attempts: list[Attempt] = []
-        bad_replies: list[str] = []
+    def grow(self, tree: Tree) -> StopReason:
+        tree.add(self.draft(tree))
+        while not (stop := self.stop_after_writing(tree)):
+            if self._asks_critic:
+                self._criticise(tree)
+            if stop := rules.stop_after_critique(tree[-1], self.settings):
+                return stop
+            tree.add(self.refiner(tree.inputs, tree.attempts, self.settings.history_tokens), parent=tree.last)
+            if self.settings.pick == "pairwise" and not self._preferred(tree):
+                return "not_preferred"
+        if self._rates_last and stop in ("round_limit", "unchanged"):
+            self._criticise(tree)
+        return stop
 
-        def write(text: str) -> None:
-            score = self.assignment.check(inputs, text) if self.assignment.checks else None
-            attempts.append(Attempt(text=text, parent=len(attempts) - 1 if attempts else None, score=score))
-            watch(len(attempts) - 1, attempts[-1])
+    def pick(self, tree: Tree) -> int:
+        return rules.pick(tree.attempts, self.settings, tree.standing)
 
-        def critique() -> None:
-            try:
-                attempts[-1] = attempts[-1].but(critique=self.critic(inputs, attempts[-1].text))
-                watch(len(attempts) - 1, attempts[-1])
-            except BadReplyError as error:
-                if not self.assignment.checks:
-                    raise
-                bad_replies.append(str(error))  # The checks' messages are feedback enough to go on.
-
-        write(self.drafter(inputs) if draft is None else draft)
-        stop: StopReason | None
-        try:
-            while not (stop := self._stop_after_writing(attempts)):
-                if self._asks_critic:
-                    critique()
-                if stop := rules.stop_after_critique(attempts[-1], self.settings):
-                    break
-                write(self.refiner(inputs, attempts, self.settings.history_tokens))
-            if self._rates_last and stop in ("round_limit", "unchanged"):
-                critique()
-        except BadReplyError as error:
-            stop = "bad_reply"
-            bad_replies.append(str(error))
-        except BudgetSpentError:
-            stop = "budget"
-        pick = rules.pick(attempts, self.settings)
-        return Trajectory(attempts=tuple(attempts), pick=pick, stop_reason=stop, bad_replies=tuple(bad_replies))
-
-    @property
-    def most_calls(self) -> int:
-        return 1 + self.settings.rounds * (1 + self._asks_critic) + self._rates_last
-
-    @property
-    def steps(self) -> dict[str, dspy.Module]:
-        return {"draft": self.drafter, "critique": self.critic, "refine": self.refiner}
-
-    @property
-    def models(self) -> list[MeteredLM]:
-        return [step.lm for step in self.steps.values() if isinstance(step, Step)] or [connect()]
-
-    def with_settings(self, **changes: Any) -> Self:
-        """A copy under another policy."""
-        program: Self = self.deepcopy()
-        program.settings = self.settings.but(**changes)
-        return program
-
-    def _stop_after_writing(self, attempts: Sequence[Attempt]) -> StopReason | None:
-        if self.stop_when and self.stop_when(attempts):
+    def stop_after_writing(self, tree: Tree) -> StopReason | None:
+        if self.stop_when and self.stop_when(tree.attempts):
             return "own_rule"
-        return rules.stop_after_writing(attempts, self.settings, self.similarity)
+        return rules.stop_after_writing(tree.attempts, self.settings, self.similarity)
+
+    def critique(self, tree: Tree) -> Critique:
+        critique: Critique = self.critic(tree.inputs, tree[-1].text)
+        return critique
+
+    def calls_to_grow(self) -> int:
+        critique = getattr(self.critic, "calls", 1) * self._asks_critic
+        each_round = critique + 1 + self._calls_to_check + 2 * (self.settings.pick == "pairwise")
+        return int(self._calls_to_write + self.settings.rounds * each_round + critique * self._rates_last)
+
+    def policies(self) -> list[dict[str, Any]]:
+        rated = bool(self.assignment.rubric) and self.settings.ask_critic
+        picks = ("best", "last") if rated and self.settings.pick != "pairwise" else (self.settings.pick,)
+        thresholds = [self.settings.stop_score]
+        if rated or self.assignment.checks:
+            thresholds += [value for value in THRESHOLDS if value < (self.settings.stop_score or 1)]
+        return [{"pick": pick, "stop_score": threshold} for pick in picks for threshold in thresholds]
+
+    def _criticise(self, tree: Tree) -> None:
+        try:
+            tree.update(tree.last, critique=self.critique(tree))
+        except BadReplyError as error:
+            if not tree[-1].score:
+                raise
+            tree.bad_replies.append(str(error))  # The checks' messages are feedback enough to go on.
+
+    def _preferred(self, tree: Tree) -> bool:
+        """Whether the rewrite checks better than the text before it or, in both orders, the judge prefers it."""
+        tree.standing = list(range(tree.last))
+        best = rules.finalists(tree.attempts, [tree.last - 1, tree.last])
+        if len(best) == 2 and tree[-1].text != tree[-2].text:
+            lm = self.critic.lm if isinstance(self.critic, Critic) else self.lm
+            task_input = self.assignment.describe(tree.inputs)
+            kept = wins(lm, requirements(self.assignment), task_input, tree[-1].text, tree[-2].text) == 2
+        else:
+            kept = best == [tree.last]
+        tree.standing = [] if kept else tree.standing
+        return kept
 
     @property
     def _asks_critic(self) -> bool:

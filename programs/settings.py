@@ -1,18 +1,31 @@
-"""The loop's policy: how deep it goes, when it stops, and which attempt it returns."""
+"""A method's policy: how deep it goes, when it stops, and which attempt it returns."""
 
-from typing import Literal
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from redraft.core.value import Value
-from redraft.tasks.schema import Feedback
+from redraft.tasks.schema import Feedback, Pick
 
-Pick = Literal["last", "best"]
+
+def _from_commas(value: Any) -> Any:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_from_commas)]
+Rounds = Annotated[int, Field(ge=0, le=100)]
+Samples = Annotated[int, Field(ge=1, le=256)]
 
 
 class Settings(Value):
+    """What every method has. With no rounds, every method only drafts."""
+
     feedback: Feedback = "self"
-    rounds: int = Field(default=3, ge=0, le=100)
+    rounds: Rounds = 1
+
+
+class LoopSettings(Settings):
+    rounds: Rounds = 3
     pick: Pick = "last"
     stop_score: float | None = Field(default=None, gt=0, le=1)
     stop_similarity: float = Field(default=0.98, gt=0, le=1)

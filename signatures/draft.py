@@ -18,7 +18,9 @@ def draft_signature(assignment: Assignment) -> type[Draft]:
 
 def requirements(assignment: Assignment) -> str:
     """Every step is told all of them. A critic that knew more than the drafter would fake a gain."""
-    return lines(assignment.brief, *(f"- {angle}: {meaning}" for angle, meaning in assignment.rubric.items()))
+    angles = [f"- {angle}: {meaning}" for angle, meaning in assignment.rubric.items()]
+    shape = [f"The answer is JSON with this schema: {assignment.output_type.outline}"] if assignment.output_type else []
+    return lines(assignment.brief, *angles, *shape)
 
 
 def lines(*parts: str) -> str:

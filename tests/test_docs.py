@@ -10,7 +10,7 @@ from support.engine import Scripted
 from support.files import ROOT
 
 import redraft
-from redraft.metrics import CHECKS, LABEL_METRICS
+from redraft.metrics import BUILT_IN
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -55,7 +55,7 @@ def test_the_task_file(cli):
 
 def test_every_built_in_check_and_public_name_is_documented():
     text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in (*CHECKS, *LABEL_METRICS, *redraft.__all__) if name not in text] == []
+    assert [name for name in (*BUILT_IN, *redraft.__all__) if name not in text] == []
 
 
 def test_links_lead_somewhere():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft import InputError
-from redraft.tasks.rows import read_rows
+from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.splits import split
 
 FIELDS = ["change", "ticket_id"]
@@ -16,7 +16,7 @@ LINES = '{"change": "Café, open", "ticket_id": "007"}\n{"change": "NA", "ticket
 
 def read(name, content):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_rows(Path(name), FIELDS)
+    return read_rows(Path(name), Shape(FIELDS))
 
 
 @pytest.mark.parametrize(

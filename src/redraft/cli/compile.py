@@ -9,7 +9,8 @@ from redraft.cli import options
 from redraft.cli.terminal import complain, json_output, progress
 
 Optimizer = Annotated[str, Option(help="critique (ours), or DSPy's: bootstrap, random-search, mipro, simba, gepa.")]
-Tune = Annotated[str, Option(metavar="STEPS", help="The steps that may change, of draft,critique,refine.")]
+Tune = Annotated[str | None, Option(metavar="STEPS", help="Of draft,critique,refine. Default: critique.")]
+PerInput = Annotated[int | None, Option(min=1, help="The most calls that one input may take. With auto: 16.")]
 Critiques = Annotated[Path | None, Option(help="Critiques of your own: train inputs with `draft` and `critique`.")]
 SearchCalls = Annotated[int | None, Option(min=1, help="A cap on the search alone. Default: 800, or what fits.")]
 
@@ -18,9 +19,10 @@ def compile(
     task: Annotated[str, Argument(help="A built-in task's name or a task file.")],
     out: Annotated[Path, Option(help="Where to write the variant.")] = Path("variant.json"),
     data: Annotated[Path | None, Option(help="Split and use these rows, and not the task's.")] = None,
+    mapped: options.Map = None,
     optimizer: Optimizer = "critique",
     demos: Annotated[int, Option(min=0, help="The most examples for a tuned step.")] = 4,
-    tune: Tune = "critique",
+    tune: Tune = None,
     teacher: Annotated[str | None, Option(help="A stronger model that proposes critiques and instructions.")] = None,
     critiques: Critiques = None,
     seed: Annotated[int, Option(min=0, help="Drives the choice of rows, example sets and samples.")] = 0,
@@ -29,9 +31,11 @@ def compile(
     dry_run: Annotated[bool, Option("--dry-run", help="Check the task, and give the calls and time.")] = False,
     model: options.Model = None,
     api_base: options.ApiBase = None,
-    method: options.Method = "self-refine",
+    method: options.Method = None,
+    given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
+    calls_per_input: PerInput = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
     search_calls: SearchCalls = None,
@@ -48,9 +52,9 @@ def compile(
     from redraft.tasks.task import Task
 
     with json_output(as_json) as emit:
-        loaded = Task.load(task)
+        loaded, columns = Task.load(task), options.columns(mapped, data)
         job = CompileJob(
-            loaded.with_data(data) if data else loaded,
+            loaded.with_data(data, columns) if data else loaded,
             options.access(model, api_base, no_cache, price),
             out=out,
             budget=options.budget(max_calls, max_tokens, max_cost),
@@ -60,8 +64,9 @@ def compile(
             tune=tune,
             teacher=teacher,
             critiques=critiques,
-            rounds=options.depth(method, rounds),
-            feedback=feedback,
+            method=method,
+            calls_per_input=calls_per_input,
+            settings=options.settings(method, given, rounds, feedback),
             baselines=baselines,
             limit=limit,
             seed=seed,

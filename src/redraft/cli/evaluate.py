@@ -13,10 +13,12 @@ from redraft.core.errors import ModelError
 def evaluate(
     target: options.Target,
     data: Annotated[Path | None, Option(help="Score these rows, and not the test split.")] = None,
+    mapped: options.Map = None,
     out: options.RowsOut = None,
     model: options.Model = None,
     api_base: options.ApiBase = None,
-    method: options.Method = "self-refine",
+    method: options.Method = None,
+    given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
     limit: options.Limit = None,
@@ -43,14 +45,15 @@ def evaluate(
             report = evaluate(
                 target,
                 options.access(model, api_base, no_cache, price),
+                method=method,
                 data=data,
+                columns=options.columns(mapped, data),
                 limit=limit,
                 budget=options.budget(max_calls, max_tokens, max_cost),
                 threads=threads,
                 trust_code=trust_code,
                 on_progress=show,
-                rounds=options.depth(method, rounds),
-                feedback=feedback,
+                **options.settings(method, given, rounds, feedback),
             )
         if report.errors == report.n > 0:
             raise ModelError(f"no row produced an output: {report.scored[0].error}")

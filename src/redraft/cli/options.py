@@ -1,11 +1,11 @@
 """The flags that commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from redraft.core.errors import InputError
+from redraft.core.errors import InputError, unknown_name
 from redraft.core.usage import Budget
 
 if TYPE_CHECKING:
@@ -13,14 +13,26 @@ if TYPE_CHECKING:
 
 THREADS = 8
 
-Target = Annotated[str, Argument(help="A built-in task's name, a task file, a variant file or an MLflow run id.")]
+Target = Annotated[
+    str, Argument(help="A built-in task's name, a task file, a variant file, an MLflow run id or name@alias.")
+]
 Model = Annotated[
     str | None,
     Option(help="local:<hub repo, folder or .gguf>, or a DSPy model string. Default: SmolLM2-1.7B, in process."),
 ]
 ApiBase = Annotated[str | None, Option(help="A chat-completions server, such as http://localhost:8000/v1.")]
-Method = Annotated[Literal["self-refine", "draft"], Option(help="`draft` is the loop with no rounds.")]
-Rounds = Annotated[int | None, Option(min=0, max=100, help="The most rounds of critique and rewrite. Default: 3.")]
+Method = Annotated[
+    str | None,
+    Option(
+        help="self-refine (default), draft, best-of-n, self-consistency, adaptive, reflexion, critic, cove, debate, "
+        "mctsr, magicore. A compile also takes auto."
+    ),
+]
+Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of the method.")]
+Map = Annotated[
+    list[str] | None, Option("--map", metavar="FIELD=COLUMN", help="The column of --data for a field; A+B joins two.")
+]
+Rounds = Annotated[int | None, Option(min=0, max=100, help="The most rounds. Default: 3 for self-refine.")]
 Feedback = Annotated[
     Literal["checks", "self"] | None, Option(help="Whether the checks steer the loop, or the model alone.")
 ]
@@ -34,7 +46,7 @@ Price = Annotated[
 ]
 NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the journal; such a run can't resume.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-TrustCode = Annotated[bool, Option("--trust-code", help="Run a variant's Python checks that weren't compiled here.")]
+TrustCode = Annotated[bool, Option("--trust-code", help="Let a variant that wasn't compiled here run code.")]
 RowsOut = Annotated[Path | None, Option(help="Write a result for each row to this .jsonl or .csv file.")]
 
 
@@ -48,10 +60,33 @@ def budget(max_calls: int | None, max_tokens: int | None, max_cost: float | None
     return Budget.checked(max_calls=max_calls, max_tokens=max_tokens, max_cost=max_cost)
 
 
-def depth(method: str, rounds: int | None) -> int | None:
+def settings(method: str | None, given: list[str] | None, rounds: int | None, feedback: str | None) -> dict[str, Any]:
+    from redraft.programs.registry import SETTINGS
+
     if method == "draft" and rounds:
         raise InputError("--method draft has no rounds. Drop one of the two flags.")
-    return 0 if method == "draft" else rounds
+    chosen: dict[str, Any] = pairs("--set", given)
+    if strange := [name for name in chosen if name not in SETTINGS]:
+        raise InputError(f"--set: {unknown_name('setting', strange[0], SETTINGS)}")
+    return chosen | {name: value for name, value in (("rounds", rounds), ("feedback", feedback)) if value is not None}
+
+
+def columns(given: list[str] | None, data: Path | None) -> dict[str, str]:
+    if given and not data:
+        raise InputError("--map goes with --data. For the task's own rows, give it a [columns] table.")
+    return pairs("--map", given)
+
+
+def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not equals or not value.strip():
+            raise InputError(f"{flag} {pair}: write it as NAME=VALUE.")
+        if name in found:
+            raise InputError(f"{flag} {name} is given twice. For a list, write one value with commas.")
+        found[name] = value
+    return found
 
 
 def _prices(text: str) -> tuple[float, float]:

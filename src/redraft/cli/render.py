@@ -1,6 +1,5 @@
 """Reports as terminal text."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -126,8 +125,9 @@ def _search(search: Search) -> None:
     if search.funnel:
         _funnel(search.funnel)
     # Of the policies, one for each depth is enough to read.
-    minor = [c for c in search.candidates if c.outcome == "dropped early" or re.search("stop at|pick best", c.name)]
-    finalists = [c for c in search.candidates if c not in minor or c.outcome == "chosen"]
+    ranked = sorted(search.candidates, key=lambda c: (c.outcome == "chosen", c.score, -len(c.name)))
+    best = {(c.stage, c.name.partition(",")[0]): c for c in ranked}.values()
+    finalists = [c for c in search.candidates if c in best and (c.outcome != "dropped early" or c.stage == "method")]
     if finalists:
         say(
             f"\nOn dev: the finalists of {len(search.candidates)} candidates",
@@ -163,13 +163,17 @@ def _funnel(funnel: Funnel) -> None:
 
 
 def _chosen(variant: Variant, search: Search) -> None:
-    settings, examples = variant.settings, variant.steps["critique"].examples
+    settings = variant.settings
     if settings.rounds == 0:
         return
-    say(f"\nChosen: up to {settings.rounds} round{'s' * (settings.rounds > 1)}", "bold")
+    if "critique" not in variant.steps:
+        say(f"\nChosen: {variant.method}", "bold")
+        return
+    examples = variant.steps["critique"].examples
+    say(f"\nChosen: {variant.method}, up to {settings.rounds} round{'s' * (settings.rounds > 1)}", "bold")
     if any(c.instructions and c.outcome == "chosen" for c in search.candidates) or search.optimizer != "critique":
         say(f"  The critic's instructions: {variant.steps['critique'].instructions}".replace("\n", "\n    "))
-    if not settings.ask_critic:
+    if not getattr(settings, "ask_critic", True):
         say("  The checks' messages alone: a critic added nothing that paid for its calls.")
     elif not examples:
         say("  The critic has no examples: no set of them beat the critic without.")

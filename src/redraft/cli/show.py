@@ -55,7 +55,8 @@ def _prompts(target: str) -> dict[str, Any]:
 def _lines(prompts: dict[str, Any]) -> list[str]:
     settings = ", ".join(f"{name}={value}" for name, value in prompts["settings"].items())
     lines = [
-        f"Task {prompts['task']}, " + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"),
+        f"Task {prompts['task']}, {prompts['method']}, "
+        + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"),
         settings,
     ]
     for name, step in prompts["steps"].items():

@@ -1,6 +1,7 @@
 """`init`, `tasks` and `ui`."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -18,8 +19,17 @@ from redraft.core.files import write_text
 STARTER_FILES = ("task.toml", "rules.py", "notes.csv")
 
 
-def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")] = Path(),
+    rows: Annotated[Path | None, Option("--from", help="Propose a task for this file's columns.")] = None,
+    brief: Annotated[str | None, Option(help="With --from: what to write, and what makes it good.")] = None,
+    label: Annotated[str | None, Option(help="With --from: the column of right answers. Default: by name.")] = None,
+) -> None:
     """Write a working task to edit."""
+    if rows:
+        return _init_from(folder, rows, brief, label)
+    if brief or label:
+        raise InputError("--brief and --label go with --from FILE.")
     if taken := [name for name in STARTER_FILES if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} exists already. Name another folder.")
     try:
@@ -32,6 +42,25 @@ def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     say(f"Wrote {', '.join(STARTER_FILES)} to {folder}. Try it, then make it yours:")
     say(f"  {command()} run {task} --input change='Retry uploads that time out' --input ticket=APP-7")
     say(f"  {command()} compile {task} --max-calls 300")
+    return None
+
+
+def _init_from(folder: Path, rows: Path, brief: str | None, label: str | None) -> None:
+    from redraft.tasks.propose import propose
+
+    out = folder / "task.toml"
+    if out.exists():
+        raise InputError(f"{out} exists already. Name another folder.")
+    name = re.sub(r"[^\w .-]+", "-", rows.stem).strip(" .-")[:100] or "task"
+    data_path = Path(os.path.relpath(rows.resolve(), folder.resolve())).as_posix()
+    text = propose(rows, name=name, data_path=data_path, brief=brief, label=label)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_text(out, text)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
+    say(f"{text}\nWrote that to {out}. It is a guess: read it, then")
+    say(f"  {command()} compile {shlex.quote(str(out))} --max-calls 300")
 
 
 def tasks(as_json: options.AsJson = False) -> None:

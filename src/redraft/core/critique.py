@@ -19,11 +19,15 @@ _FENCE = re.compile(r"```\w*\s*(.*?)\s*```", re.S)
 
 
 class Critique(Value):
-    """A verdict, feedback, and a score in 0..1 for each rubric angle that the critic marked."""
+    """A verdict, feedback, and a score in 0..1 for each rubric angle that the critic marked.
+
+    `evidence` is what it rests on, such as a tool's output. The critic itself never writes that.
+    """
 
     verdict: Literal["approve", "revise"]
     feedback: str = ""
     scores: dict[str, Unit] = {}
+    evidence: str = ""
 
     @property
     def approves(self) -> bool:

@@ -35,4 +35,4 @@ def combine(scores: Sequence[tuple[str, float, Score]]) -> Score:
     for position, (name, _, score) in enumerate(scores, 1):
         parts[f"{name}_{position}" if name in parts else name] = score.value
     messages = [score.feedback for _, _, score in scores if score.feedback and not score.passed]
-    return Score(min(value, 1.0), "\n".join(messages), parts)
+    return Score(min(value, 1.0), "\n".join(dict.fromkeys(messages)), parts)

@@ -1,6 +1,12 @@
 """Measures of text that need no model."""
 
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+_FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.S | re.M)
 
 
 def estimate_tokens(text: str) -> int:
@@ -13,7 +19,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         items = [as_text(item) for item in value]
         return ("\n" if any("," in item or "\n" in item for item in items) else ", ").join(items)
-    return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict) else str(value)
 
 
 def label(field: str) -> str:
@@ -22,6 +28,22 @@ def label(field: str) -> str:
     return name[:1].upper() + name[1:]
 
 
+def describe(row: Mapping[str, Any], fields: Iterable[str]) -> str:
+    """Fields as labelled lines. As one text, a column may have any name at all."""
+    return "\n".join(f"{label(name)}: {as_text(row[name])}" for name in fields)
+
+
 def words(text: str) -> list[str]:
     """What stands between spaces, less lone punctuation."""
     return [word for word in text.split() if any(character.isalnum() for character in word)]
+
+
+def fenced(text: str, languages: tuple[str, ...]) -> list[str]:
+    """The Markdown code blocks that are marked with one of the languages, or with none."""
+    return [textwrap.dedent(body) for language, body in _FENCED.findall(text) if language.lower() in ("", *languages)]
+
+
+def python_in(text: str) -> str:
+    """A reply's program: the first code block that defines something, else its first block, else all of it."""
+    blocks = fenced(text, ("python", "python3", "py")) or [text]
+    return next((block for block in blocks if re.search(r"^(def|class) ", block, re.M)), blocks[0])

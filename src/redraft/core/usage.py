@@ -55,6 +55,17 @@ class Usage(Spend):
     paid: Spend = Spend()
     steps: dict[str, Spend] = {}
 
+    def beyond(self, part: "Usage") -> "Usage":
+        """What is left without `part`."""
+
+        def less(whole: Spend, some: Spend) -> Spend:
+            return Spend(**{name: getattr(whole, name) - getattr(some, name) for name in Spend.model_fields})
+
+        steps = {name: less(spend, part.steps.get(name, Spend())) for name, spend in self.steps.items()}
+        steps = {name: spend for name, spend in steps.items() if spend.calls}
+        paid = less(self.paid, part.paid) if self.paid.calls > part.paid.calls else Spend()
+        return Usage(**vars(Spend.total(steps.values())), paid=paid, steps=steps)
+
     @staticmethod
     def sum(usages: Iterable["Usage"]) -> "Usage":
         every = list(usages)
@@ -95,10 +106,10 @@ class Budget(Value):
         )
 
     def calls_left(self, spent: Amount, typical: Amount) -> float:
-        """How many more calls of the `typical` size fit."""
+        """How many more calls of the `typical` size fit. With a judge, a typical one brings the judge's along."""
         room = [float("inf")]
         if self.max_calls is not None:
-            room.append(self.max_calls - spent.calls)
+            room.append((self.max_calls - spent.calls) // max(1, typical.calls))
         if self.max_tokens is not None and typical.tokens:
             room.append((self.max_tokens - spent.tokens) // typical.tokens)
         if self.max_cost is not None and typical.cost:

@@ -1,5 +1,6 @@
 """Why a loop scored as it did: how well its critic judged, and what each round changed."""
 
+from collections import defaultdict
 from statistics import fmean
 
 from redraft.core.value import Value
@@ -33,10 +34,13 @@ def diagnose(report: Report) -> Diagnosis:
     objections = [faulty for objected, faulty in verdicts if objected]
     faults = [objected for objected, faulty in verdicts if faulty]
     chains = [row.attempt_scores for row in report.scored]
-    rounds = []
-    for depth in range(1, max(map(len, chains), default=0)):
-        reached = [chain for chain in chains if len(chain) > depth]
-        rounds.append(paired([chain[depth] for chain in reached], [chain[depth - 1] for chain in reached]))
+    rewrites: dict[int, list[tuple[float, float]]] = defaultdict(list)
+    for row in report.scored:
+        for index, attempt in enumerate(row.trajectory.attempts if row.trajectory else ()):
+            if row.trajectory and attempt.parent is not None:
+                change = row.attempt_scores[index], row.attempt_scores[attempt.parent]
+                rewrites[row.trajectory.depth(index)].append(change)
+    rounds = [paired([a for a, _ in pairs], [b for _, b in pairs]) for _, pairs in sorted(rewrites.items())]
     return Diagnosis(
         critiques=len(verdicts),
         precision=fmean(objections) if objections else None,

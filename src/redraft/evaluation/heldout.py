@@ -62,7 +62,9 @@ class HeldOut(Value):
         return f"Refining pays: {size}.{caveat}{rival}"
 
     def _why_no_rounds(self) -> str:
-        if not any(set(row.usage.steps) - {"draft"} for row in self.untuned.rows):
+        if not any(
+            row.usage.calls > draft.usage.calls for row, draft in zip(self.untuned.rows, self.draft.rows, strict=True)
+        ):
             return "No test row went past its draft"
         if 2 * self.untuned.bad_replies > self.untuned.n:
             fault = next(

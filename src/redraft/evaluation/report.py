@@ -38,8 +38,11 @@ class RowResult(Value):
 
 
 class Report(Value):
+    """`judging` is what a metric's own calls took. It is in `usage`, and in no row's."""
+
     name: str
     rows: tuple[RowResult, ...]
+    judging: Usage = Usage()
 
     @property
     def scored(self) -> list[RowResult]:
@@ -85,7 +88,7 @@ class Report(Value):
 
     @property
     def usage(self) -> Usage:
-        return Usage.sum(row.usage for row in self.rows)
+        return Usage.sum([*(row.usage for row in self.rows), self.judging])
 
     @property
     def calls_per_row(self) -> float:

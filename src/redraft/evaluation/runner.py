@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflowError, ModelError
 from redraft.core.files import digest
 from redraft.core.score import Score
+from redraft.core.threads import in_order
 from redraft.core.value import Row
 from redraft.evaluation.report import Report, RowResult
-from redraft.evaluation.threads import in_order
+from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.programs.program import Program
 
@@ -33,23 +34,23 @@ class Grader:
 
 
 def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
-    """The program is handed the row's inputs; only `grade` sees the rest."""
-    result = RowResult.of(row, program.assignment.inputs)
-    with metering() as meter:
-        try:
+    """The program is handed the row's inputs; only `grade` sees the rest. A judge's calls are not the row's usage."""
+    result, meter = RowResult.of(row, program.assignment.inputs), None
+    try:
+        with metering() as meter:
             trajectory = program(**result.inputs)
-        except BudgetSpentError as error:
-            return result.but(status="skipped", error=str(error), usage=meter.usage)
-        except (ModelError, BadReplyError) as error:
-            kind = ERROR_KINDS.get(type(error), "bad_reply")
-            score = 0.0 if grade else None
-            return result.but(status="error", score=score, error=str(error), error_kind=kind, usage=meter.usage)
-    result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)
-    if trajectory.stop_reason == "budget":
-        return result.but(status="skipped")
-    if grade is None:
-        return result
-    scores = [grade(row, attempt.text) for attempt in trajectory.attempts]
+        result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)
+        if trajectory.stop_reason == "budget":
+            return result.but(status="skipped")
+        if grade is None:
+            return result
+        with judging(lambda: program.lm):
+            scores = [grade(row, attempt.text) for attempt in trajectory.attempts]
+    except (BudgetSpentError, ModelError, BadReplyError) as error:
+        result = result.but(error=str(error), trajectory=None, usage=meter.usage if meter else result.usage)
+        if isinstance(error, BudgetSpentError):
+            return result.but(status="skipped")
+        return result.but(status="error", score=grade and 0.0, error_kind=ERROR_KINDS.get(type(error), "bad_reply"))
     picked = scores[trajectory.pick]
     return result.but(
         score=picked.value,

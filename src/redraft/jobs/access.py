@@ -25,7 +25,7 @@ class Access:
     def of(model: "Model | Access | None") -> "Access":
         return model if isinstance(model, Access) else Access(model)
 
-    def models(self, task: Task, variant: Variant | None = None) -> dict[StepName, Model]:
+    def models(self, task: Task, variant: Variant | None = None) -> dict[str, Model]:
         return {step: self._model(step, task, variant) for step in STEPS}
 
     def other(self, model: Model) -> MeteredLM:
@@ -34,9 +34,9 @@ class Access:
 
     def _model(self, step: StepName, task: Task, variant: Variant | None) -> MeteredLM:
         own = getattr(task.definition, step).model
-        if variant is None or (self.model and not own):
+        if variant is None or (self.model and not own) or (own and step not in variant.steps):
             return self.other(own) if own else self._connect(self.model, served=True)
-        state, configured = variant.steps[step], dspy.settings.lm
+        state, configured = variant.steps.get(step, variant.steps["draft"]), dspy.settings.lm
         if configured and not self.api_base and getattr(configured, "name", configured.model) == state.model:
             return self._connect(configured, served=False)  # It has the key and the address.
         if state.served and not self.api_base:

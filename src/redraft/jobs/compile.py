@@ -10,11 +10,12 @@ from typing import Any
 from redraft.core.errors import InputError, ModelError, unknown_name
 from redraft.core.files import digest
 from redraft.core.progress import OnProgress, Progress
+from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Usage
 from redraft.evaluation.heldout import HeldOut
-from redraft.evaluation.threads import DEFAULT_THREADS
 from redraft.jobs import results
 from redraft.jobs.access import Access
+from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
 from redraft.jobs.examination import Examination
@@ -22,14 +23,15 @@ from redraft.jobs.preflight import try_scoring
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
 from redraft.models.meter import Meter
+from redraft.optimizers.auto import MethodRace
 from redraft.optimizers.critique import CritiqueOptimizer
-from redraft.optimizers.optimizer import DEMOS
+from redraft.optimizers.optimizer import DEMOS, Optimizer, steps_to_tune
 from redraft.optimizers.plan import typical_call
 from redraft.optimizers.record import Search
 from redraft.optimizers.registry import OPTIMIZERS
-from redraft.programs.self_refine import SelfRefine
-from redraft.tasks.rows import read_rows
-from redraft.tasks.schema import SPLITS, Feedback
+from redraft.programs.program import Program
+from redraft.tasks.rows import Shape, read_rows
+from redraft.tasks.schema import SPLITS
 from redraft.tasks.task import Task
 from redraft.tracking.compile_run import CompileRun
 from redraft.variants.provenance import remember
@@ -41,7 +43,7 @@ from redraft.variants.variant import Variant
 class Compiled:
     """`run_id` is the MLflow run, or `None` if tracking was off or failed."""
 
-    program: SelfRefine
+    program: Program
     variant: Variant
     search: Search
     held_out: HeldOut
@@ -55,6 +57,7 @@ class Compiled:
         return {
             "variant": self.variant.id,
             "run_id": self.run_id,
+            "method": self.variant.method,
             "settings": self.variant.settings.model_dump(),
             "search": self.search.model_dump(mode="json"),
             "test": self.held_out.summary(),
@@ -73,11 +76,12 @@ class CompileJob:
     search_calls: int | None = None
     optimizer: str = "critique"
     demos: int = DEMOS
-    tune: Sequence[str] = ("critique",)
+    tune: Sequence[str] | None = None
     teacher: Model | None = None
     critiques: Path | None = None
-    rounds: int | None = None
-    feedback: Feedback | None = None
+    method: str | None = None
+    calls_per_input: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
     baselines: bool = True
     limit: int | None = None
     seed: int = 0
@@ -87,56 +91,61 @@ class CompileJob:
 
     def __post_init__(self) -> None:
         task = self.task
-        if self.optimizer not in OPTIMIZERS:
-            raise InputError(unknown_name("optimizer", self.optimizer, OPTIMIZERS))
         if self.out:
             Opened(task, None).require_free(self.out, self.critiques)
-        self._untuned = Opened(task, None).program(self.access, rounds=self.rounds, feedback=self.feedback)
+        require_limits(self.budget, self.threads)
+        self._untuned, self._rivals = contestants(task, self.access, self.method, self.calls_per_input, self.settings)
         self._teacher = self.access.other(self.teacher) if self.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
-        self.tune = [step.strip() for step in self.tune.split(",")] if isinstance(self.tune, str) else self.tune
-        if self._untuned.settings.rounds == 0 and "draft" not in self.tune:
-            raise InputError("with no rounds there is no critic to tune. Add --tune draft, or allow a round.")
-        require_limits(self.budget, self.threads)
         require_prices(self._models, self.budget)
-        self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
-        try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
-        self._typical = typical_call(self._untuned, self._splits.train, self.demos)
-        self.estimate: Estimate = estimate(
-            self._untuned,
-            self._splits,
-            self.budget,
-            self._typical,
-            search_calls=self.search_calls,
-            baselines=self.baselines,
-            threads=self.threads,
-        )
         self._options: dict[str, Any] = {
             "demos": self.demos,
             "label": task.definition.label,
             "seed": self.seed,
             "threads": self.threads,
         }
-        own: dict[str, Any] = {}
-        if self.critiques:
-            if self.optimizer != CritiqueOptimizer.name:
-                raise InputError(f"only the {CritiqueOptimizer.name} optimizer takes critiques of your own.")
-            own["critiques"] = read_rows(self.critiques, [*task.definition.inputs, "draft", "critique"])
-        self._optimizer = OPTIMIZERS[self.optimizer](
-            task.metric,
-            budget=self.estimate.search_budget,
-            tune=self.tune,
-            teacher=self._teacher,
-            **self._options,
-            **own,
+        self._optimizer = self._make_optimizer()
+        self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
+        try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
+        self._typical = typical_call(self._untuned, self._splits.train, self.demos, task.metric.model_calls)
+        self.estimate: Estimate = estimate(
+            self._untuned,
+            self._splits,
+            self.budget,
+            self._typical,
+            search_calls=self.search_calls,
+            default_calls=self._optimizer.default_calls,
+            calls_per_input=max((rival.most_calls for rival in self._rivals), default=None),
+            baselines=self.baselines,
+            threads=self.threads,
         )
+        self._optimizer.budget = self.estimate.search_budget
+
+    def _make_optimizer(self) -> Optimizer:
+        if self.optimizer not in OPTIMIZERS:
+            raise InputError(unknown_name("optimizer", self.optimizer, OPTIMIZERS))
+        if self.optimizer != CritiqueOptimizer.name and (self.critiques or self.method == AUTO):
+            what = "critiques of your own" if self.critiques else "--method auto"
+            raise InputError(f"only the {CritiqueOptimizer.name} optimizer takes {what}.")
+        tune = [step.strip() for step in self.tune.split(",")] if isinstance(self.tune, str) else self.tune
+        options = {"tune": tune, "teacher": self._teacher, **self._options}
+        if self.critiques:
+            definition = self.task.definition
+            shape = Shape([*definition.inputs, "draft", "critique"], definition.lists)
+            options["critiques"] = read_rows(self.critiques, shape)
+        if self.method == AUTO:
+            optimizer: Optimizer = MethodRace(self.task.metric, rivals=self._rivals, **options)
+        else:
+            optimizer = OPTIMIZERS[self.optimizer](self.task.metric, **options)
+        self.tune = steps_to_tune(self._untuned, tune)
+        return optimizer
 
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
         for model in self._models:
             model.source()
         with CompileRun(self.task.name, self._params(), enabled=self.track) as run:
             started = time.monotonic()
-            with job(self._models, self.budget) as meter:
+            with job(self._models, self.budget, self.threads) as meter:
                 announce = _reporter(meter, self.estimate.expected_calls, on_progress)
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
@@ -153,7 +162,7 @@ class CompileJob:
             run.log(variant, self._optimizer.search, held_out)
         return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id)
 
-    def _search(self) -> SelfRefine:
+    def _search(self) -> Program:
         try:
             tuned = self._optimizer.compile(self._untuned, trainset=self._splits.train, valset=self._splits.dev)
         except KeyboardInterrupt:
@@ -162,7 +171,7 @@ class CompileJob:
             raise
         return tuned
 
-    def _keep(self, program: SelfRefine, out: Path | None) -> Variant:
+    def _keep(self, program: Program, out: Path | None) -> Variant:
         variant = capture(self.task, program)
         if out:
             variant.save(out)
@@ -170,7 +179,7 @@ class CompileJob:
         remember(variant)
         return variant
 
-    def _tune_drafter(self, budget: Budget) -> SelfRefine:
+    def _tune_drafter(self, budget: Budget) -> Program:
         optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._options)
         return optimizer.compile(
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
@@ -178,8 +187,11 @@ class CompileJob:
 
     def _store(self, variant: Variant, held_out: HeldOut) -> None:
         scored = [
-            (variant, held_out.tuned.but(name=f"tuned ({self.optimizer})")),
-            (capture(self.task, self._untuned), held_out.untuned),
+            (variant, held_out.tuned.but(name=f"tuned {_unusual(variant.method)}({self.optimizer})")),
+            (
+                capture(self.task, self._untuned),
+                held_out.untuned.but(name=f"untuned {_unusual(self._untuned.name)}".strip()),
+            ),
             (capture(self.task, self._untuned.with_settings(rounds=0)), held_out.draft),
         ]
         for stored, report in reversed(scored):
@@ -189,7 +201,7 @@ class CompileJob:
     def _params(self) -> dict[str, Any]:
         return {
             "optimizer": self.optimizer,
-            "tune": ",".join(self.tune),
+            "tune": ",".join(self.tune or ()),
             "max_demos": self.demos,
             "max_rounds": self._untuned.settings.rounds,
             "seed": self.seed,
@@ -209,21 +221,23 @@ def compile(
     search_calls: int | None = None,
     optimizer: str = "critique",
     demos: int = DEMOS,
-    tune: Sequence[str] = ("critique",),
+    tune: Sequence[str] | None = None,
     teacher: Model | None = None,
     critiques: str | os.PathLike[str] | None = None,
-    rounds: int | None = None,
-    feedback: Feedback | None = None,
+    method: str | None = None,
+    calls_per_input: int | None = None,
     baselines: bool = True,
     limit: int | None = None,
     seed: int = 0,
     threads: int = DEFAULT_THREADS,
     track: bool = True,
     on_progress: OnProgress | None = None,
+    **settings: Any,
 ) -> Compiled:
     """`redraft compile`, whose flags have the same names.
 
     `budget` caps search and report together, `search_calls` the search alone, and `limit` the test rows.
+    `settings` are the method's, such as `rounds` and `feedback`.
     """
     return CompileJob(
         task if isinstance(task, Task) else Task.load(task),
@@ -236,14 +250,19 @@ def compile(
         tune=tune,
         teacher=teacher,
         critiques=Path(critiques) if critiques else None,
-        rounds=rounds,
-        feedback=feedback,
+        method=method,
+        calls_per_input=calls_per_input,
+        settings=settings,
         baselines=baselines,
         limit=limit,
         seed=seed,
         threads=threads,
         track=track,
     ).run(on_progress)
+
+
+def _unusual(method: str) -> str:
+    return "" if method == "self-refine" else f"{method} "
 
 
 def _partial(out: Path) -> Path:

@@ -8,8 +8,8 @@ from redraft.core.files import digest, home, write_text
 from redraft.core.usage import Amount, Budget
 from redraft.core.value import Value
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, plan_search
-from redraft.programs.self_refine import SelfRefine
+from redraft.optimizers.plan import FEWEST_CALLS, plan_search
+from redraft.programs.program import Program
 from redraft.tasks.splits import Splits
 
 # Under a cap, the report gets this share, unless it needs less.
@@ -37,16 +37,19 @@ class Estimate(Value):
 
 
 def estimate(
-    program: SelfRefine,
+    program: Program,
     splits: Splits,
     budget: Budget,
     typical: Amount,
     *,
     search_calls: int | None,
+    default_calls: int,
+    calls_per_input: int | None,
     baselines: bool,
     threads: int,
 ) -> Estimate:
-    rows, per_row = len(splits.test), program.most_calls
+    """It plans in `typical` calls, each of which brings a judge's along."""
+    rows, per_row, each = len(splits.test), calls_per_input or program.most_calls, typical.calls
     cap = budget.calls_left(Amount(), typical)
     # The tuned loop may add one critique, of its last attempt.
     main_calls = rows * (2 * per_row + 1)
@@ -56,22 +59,22 @@ def estimate(
             min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + 2 * per_row + 1))
         )
         advice = "300 calls is a useful start."
-        if budget.max_calls is None or cap < budget.max_calls:
+        if budget.max_calls is None or cap < budget.max_calls // each:
             money = f" or ${fewest * typical.cost:.3g}" if typical.cost else ""
             advice = (
                 f"At a high guess of {typical.tokens} tokens a call, that is {fewest * typical.tokens} tokens{money}."
             )
         raise InputError(
-            f"the cap allows about {int(cap)} calls, too few to learn anything: racing one candidate against "
-            f"the untuned critic and testing it takes {fewest}. Raise the cap. {advice}"
+            f"the cap allows about {int(cap) * each} calls, too few to learn anything: racing one candidate against "
+            f"the untuned critic and testing it takes {fewest * each}. Raise the cap. {advice}"
         )
-    wanted = search_calls if search_calls is not None else budget.max_calls or DEFAULT_CALLS
+    wanted = (search_calls if search_calls is not None else budget.max_calls or default_calls * each) // each
     plan = plan_search(min(wanted, cap - reserved), len(splits.train), len(splits.dev))
     share = budget.share(1 - reserved / cap) if math.isfinite(cap) else budget
     baseline_calls = rows * (program.settings.rounds + per_row + 2) + plan.calls if baselines else 0
-    most = min(budget.max_calls or math.inf, plan.calls + main_calls + baseline_calls)
+    most = min(budget.max_calls or math.inf, each * (plan.calls + main_calls + baseline_calls))
     # Approvals end rows early, the arms share their drafts, and few rows can't use up a large budget.
-    search = min(0.85 * plan.calls, 4 * plan.train_rows + 12 * plan.dev_rows + 100)
+    search = min(0.85 * plan.calls, 4 * plan.train_rows + max(12, 4 * (calls_per_input or 0)) * plan.dev_rows + 100)
     fair = rows * (per_row + 1) + min(plan.calls, 5 * plan.dev_rows + 50) if baselines else 0
     expected = int(min(cap, search + 0.55 * main_calls + fair))
     model = program.models[0]
@@ -81,13 +84,13 @@ def estimate(
         train_rows=plan.train_rows,
         dev_rows=plan.dev_rows,
         test_rows=rows,
-        search_budget=share.but(max_calls=plan.calls),
-        search_calls=plan.calls,
+        search_budget=share.but(max_calls=each * plan.calls),
+        search_calls=each * plan.calls,
         most_calls=int(most),
-        expected_calls=expected,
+        expected_calls=each * expected,
         expected_tokens=expected * typical.tokens,
         expected_cost=None if model.price is None else expected * typical.cost,
-        expected_seconds=expected * (float(timed.read_text()) if timed.exists() else guess),
+        expected_seconds=each * expected * (float(timed.read_text()) if timed.exists() else guess),
         timed_here=timed.exists(),
     )
 

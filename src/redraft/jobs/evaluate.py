@@ -1,17 +1,17 @@
 """Scoring a target on its test rows, or on yours."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.core.progress import OnProgress, Progress
+from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget
 from redraft.core.value import Row
 from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_rows
-from redraft.evaluation.threads import DEFAULT_THREADS
 from redraft.jobs import results
 from redraft.jobs.access import Access
 from redraft.jobs.preflight import try_scoring
@@ -19,7 +19,7 @@ from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
 from redraft.models.connect import Model
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Task
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,9 @@ def evaluate(
     target: Target,
     model: Model | Access | None = None,
     *,
+    method: str | None = None,
     data: Rows | None = None,
+    columns: Mapping[str, str] | None = None,
     task: Task | None = None,
     limit: int | None = None,
     budget: Budget | None = None,
@@ -43,38 +45,44 @@ def evaluate(
     opened = open_target(target, trust_code=trust_code)
     task = task or opened.task
     if data is not None and opened.variant is None:
-        task = task.with_data(data)
-    opened = Opened(task, opened.variant)
-    rows = task.splits.test if data is None else task.read(data)
+        task = task.with_data(data, columns)
+    opened = opened.with_task(task)
+    rows = task.splits.test if data is None else task.read(data, columns)
     chosen = first_rows(rows, limit)
-    program = opened.program(model, **settings)
+    program = frozen(opened.program(model, method, **settings))
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.assignment.checks))
     _warn_of_examples(program, chosen)
     variant = opened.as_run(program)
-    with job(program.models, budget):
+    with job(program.models, budget, threads) as meter:
         fetch_weights(program)
         report = run_rows(
             program,
             chosen,
             Grader(task.metric),
             threads=threads,
-            name=_name(opened, settings),
+            name=_name(opened, {"method": method, **settings}),
             on_row=row_progress("Scoring", len(chosen), on_progress),
         )
+    report = report.but(judging=meter.usage.beyond(report.usage))
     if report.sound and report.n > report.errors:
         results.store(results.result_of(variant, rows, report))
     return report
 
 
 @contextmanager
-def job(models: Sequence[MeteredLM], budget: Budget | None) -> Iterator[Meter]:
+def job(models: Sequence[MeteredLM], budget: Budget | None, threads: int) -> Iterator[Meter]:
     """One outermost meter. A job that ends by itself needs nothing kept for a resume."""
     require_prices(models, budget)
-    with metering(budget) as meter:
+    with metering(budget, threads) as meter:
         yield meter
     for model in models:
         if model.journal:
             model.journal.job_done()
+
+
+def frozen(program: Program) -> Program:
+    """What is measured must not learn meanwhile."""
+    return program.with_settings(learn=False) if getattr(program.settings, "learn", False) else program
 
 
 def require_limits(budget: Budget | None, threads: int) -> None:
@@ -113,7 +121,7 @@ def _name(opened: Opened, settings: dict[str, Any]) -> str:
     return ", ".join(["tuned" if opened.variant else "untuned", *changed])
 
 
-def _warn_of_examples(program: SelfRefine, rows: Sequence[Row]) -> None:
-    shown = {demo.get("task_input") for step in program.steps.values() for demo in step.predict.demos}
+def _warn_of_examples(program: Program, rows: Sequence[Row]) -> None:
+    shown = {demo.get("task_input") for step in program.prompts.values() for demo in step.predict.demos}
     if seen := sum(program.assignment.describe(row) in shown for row in rows):
         logger.warning("%d of these rows are among the variant's own examples, which flatters its score.", seen)

@@ -10,23 +10,24 @@ from redraft.core.value import Row
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report, RowResult
 from redraft.evaluation.runner import Grader, run_rows
-from redraft.metrics.answers import SAME_ANSWER
 from redraft.models.meter import Meter, metering
+from redraft.optimizers.optimizer import can_tune_drafter
 from redraft.optimizers.plan import FEWEST_CALLS
+from redraft.programs.best_of_n import BestOfN
 from redraft.programs.program import Program
-from redraft.programs.sampling import BestOfN, Vote
+from redraft.programs.self_consistency import SelfConsistency
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.steps import FixedCritic
 from redraft.tasks.task import Task
 
-DrafterTuner = Callable[[Budget], SelfRefine]
+DrafterTuner = Callable[[Budget], Program]
 
 
 @dataclass
 class Examination:
     task: Task
-    untuned: SelfRefine
-    tuned: SelfRefine
+    untuned: Program
+    tuned: Program
     typical_call: Amount
     threads: int
     announce: Callable[[str], None]
@@ -74,33 +75,29 @@ class Examination:
         self.announce("Testing the fair baselines")
         reports, left_out = [], []
         rounds = max(1, self.tuned.settings.rounds)
-        generic = SelfRefine(
-            self.task,
-            drafter=self.tuned.drafter,
-            critic=FixedCritic(),
-            refiner=self.tuned.refiner,
-            feedback="self",
-            rounds=rounds,
-        )
-        arms: list[tuple[str, Program, int]] = [("generic feedback", generic, rounds)]
+        arms: list[tuple[str, Program, int]] = []
+        if self.tuned.refiner:
+            steps = {"drafter": self.tuned.drafter, "critic": FixedCritic(), "refiner": self.tuned.refiner}
+            arms.append(("generic feedback", SelfRefine(self.task, feedback="self", rounds=rounds, **steps), rounds))
         samples = max(2, math.ceil(tuned.calls_per_row))
-        if sampler := self._sampler(samples):
-            arms.append((*sampler, samples - 1))
+        if (sampler := self._sampler(samples)) and sampler[1].name != self.tuned.name:
+            arms.append((*sampler, sampler[1].most_calls - 1))
         for name, program, new_calls in arms:
             if self._calls_left(meter) >= new_calls * len(rows):
                 reports.append(self._score(name, program, rows))
             else:
                 left_out.append(name)
-        calls = min(search_calls, self._calls_left(meter) - len(rows))
-        if calls >= FEWEST_CALLS:
+        each = self.typical_call.calls
+        calls = min(search_calls // each, self._calls_left(meter) - len(rows))
+        if can_tune_drafter(self.untuned) and calls >= FEWEST_CALLS:
             try:
-                drafter = tune_drafter(Budget(max_calls=int(calls)))
+                drafter = tune_drafter(Budget(max_calls=int(calls) * each))
                 reports.append(self._score("tuned drafter", drafter, rows))
                 if not drafter.drafter.predict.demos:
                     self.notes.append("No examples helped the drafter on dev, so the tuned drafter is the draft.")
             except ModelError as error:
                 self.notes.append(f"The drafter could not be tuned: {error}")
-        else:
+        elif can_tune_drafter(self.untuned):
             left_out.append("tuned drafter")
         left_out += [report.name for report in reports if report.skipped]
         if left_out:
@@ -109,11 +106,10 @@ class Examination:
 
     def _sampler(self, samples: int) -> tuple[str, Program] | None:
         """As many drafts as the tuned loop makes calls, where something can choose among them without the label."""
-        definition, drafter = self.task.definition, self.tuned.drafter
-        if definition.metric and (answer := SAME_ANSWER.get(definition.metric.use)):
-            return f"vote of {samples}", Vote(self.task.assignment(with_checks=False), drafter, samples, answer)
-        if definition.checks:
-            return f"best of {samples} by the checks", BestOfN(self.task.assignment(with_checks=True), drafter, samples)
+        if self.tuned.assignment.answer:
+            return f"vote of {samples}", SelfConsistency(self.task, drafter=self.tuned.drafter, samples=samples)
+        if self.task.definition.checks:
+            return f"best of {samples} by the checks", BestOfN(self.task, drafter=self.tuned.drafter, samples=samples)
         return None
 
     def _score(self, name: str, program: Program, rows: Sequence[Row]) -> Report:

@@ -9,10 +9,13 @@ SAMPLE_OUTPUT = "A sample answer, to try the scoring."
 
 
 def try_scoring(task: Task, rows: Sequence[Row], *, with_checks: bool) -> None:
-    """A built-in metric is cheap, so it meets every row. The user's own may call a judge, so it meets one."""
-    own_code = any(":" in use.use for use in (*task.definition.checks, task.definition.metric) if use)
-    assignment = task.assignment(with_checks=with_checks and bool(task.definition.checks))
-    for row in rows[:1] if own_code else rows:
-        task.metric(row, SAMPLE_OUTPUT)
-        if assignment.checks:
-            assignment.check(row, SAMPLE_OUTPUT)
+    """Most built-ins are cheap, and meet every row. What may be slow meets one, and a judge meets none."""
+    definition = task.definition
+    slow = definition.runs_outputs or any(":" in use.use for use in (*definition.checks, *definition.metrics))
+    checks = task.checks if with_checks else ()
+    for row in rows[:1] if slow else rows:
+        if not task.metric.model_calls:
+            task.metric(row, SAMPLE_OUTPUT)
+        for check in checks:
+            if not check.model_calls:
+                check({name: row[name] for name in definition.inputs}, SAMPLE_OUTPUT)

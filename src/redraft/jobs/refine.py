@@ -1,20 +1,25 @@
 """Refining one input, or a file of them."""
 
+import itertools
+from collections.abc import Mapping
 from pathlib import Path
 
 from redraft.core.errors import ModelError
 from redraft.core.progress import OnProgress
+from redraft.core.threads import in_order
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Budget, Usage
 from redraft.core.value import Row, Value
 from redraft.evaluation.runner import run_row
-from redraft.evaluation.threads import in_order
 from redraft.jobs.evaluate import job, row_progress
 from redraft.jobs.row_files import require_row_file, writing_rows
 from redraft.jobs.targets import fetch_weights
-from redraft.programs.program import Watch
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
+from redraft.programs.tree import Watch
+from redraft.tasks.rows import stream_rows
 from redraft.tasks.task import Task
+
+REMEMBERED_REPLIES = 2000
 
 
 class Batch(Value):
@@ -25,39 +30,48 @@ class Batch(Value):
 
 
 def refine_one(
-    program: SelfRefine, inputs: Row, *, draft: str | None, budget: Budget, watch: Watch | None
+    program: Program, inputs: Row, *, draft: str | None, budget: Budget, threads: int, watch: Watch | None
 ) -> Trajectory:
-    with job(program.models, budget):
+    with job(program.models, budget, threads):
         fetch_weights(program)
         return program.run(inputs, draft=draft, watch=watch)
 
 
 def refine_file(
-    program: SelfRefine,
+    program: Program,
     task: Task,
     data: Path,
     out: Path,
     *,
+    columns: Mapping[str, str] | None = None,
     limit: int | None,
     budget: Budget,
     threads: int,
     on_progress: OnProgress | None,
 ) -> Batch:
-    """`out` gets a result for each row, in input order."""
+    """`out` gets a result for each row, in input order. Only the rows at work are in memory.
+
+    A run that was killed starts again from the top, and the journal answers every call that it had finished.
+    """
     require_row_file(out)
-    rows = task.read(data, labelled=False)[:limit]
-    errors: list[str] = []
-    skipped = outputs = 0
-    with job(program.models, budget) as meter, writing_rows(out, program.assignment.inputs) as write:
+    shape = task.shape(data, columns, labelled=False)
+    # A first pass, so that a wrong row at the end costs no call.
+    total = sum(1 for _ in itertools.islice(stream_rows(data, shape), limit))
+    rows = itertools.islice(stream_rows(data, shape), total)
+    errors = skipped = outputs = 0
+    first_error = None
+    with job(program.models, budget, threads) as meter, writing_rows(out, program.assignment.inputs) as write:
+        meter.remembered = REMEMBERED_REPLIES
         fetch_weights(program)
-        on_row = row_progress("Refining", len(rows), on_progress)
+        on_row = row_progress("Refining", total, on_progress)
         for done, result in enumerate(in_order(lambda row: run_row(program, row, None), rows, threads), 1):
             write(result)
             on_row(done)
-            errors += [str(result.error)] if result.status == "error" else []
+            first_error = first_error or (result.error if result.status == "error" else None)
+            errors += result.status == "error"
             skipped += result.status == "skipped"
             outputs += result.output is not None
         if not outputs:
             # Raised inside, so that an earlier output file is not replaced by one with nothing in it.
-            raise ModelError(f"no row produced an output: {errors[0] if errors else 'the budget ran out'}")
-    return Batch(n=len(rows), errors=len(errors), skipped=skipped, usage=meter.usage)
+            raise ModelError(f"no row produced an output: {first_error or 'the budget ran out'}")
+    return Batch(n=total, errors=errors, skipped=skipped, usage=meter.usage)

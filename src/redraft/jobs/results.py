@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from redraft.core.files import digest, home, write_text
 from redraft.core.value import Row, Value
 from redraft.evaluation.report import Report
+from redraft.metrics import MODEL_CALLS
 from redraft.variants.variant import Variant
 
 logger = logging.getLogger(__name__)
@@ -30,13 +31,17 @@ class Result(Value):
 
 def result_of(variant: Variant, rows: Sequence[Row], report: Report) -> Result:
     task = variant.task
-    scoring = [task.metric] if task.metric else list(task.checks)
+    scoring = task.metrics
     code = [variant.files[use.code_file].sha256 for use in scoring if use.code_file]
+    # A model that judges its own work gives marks that say nothing about another model's.
+    judges = [
+        [getattr(use, "model", variant.steps["draft"].model), task.rubric] for use in scoring if use.use in MODEL_CALLS
+    ]
     return Result(
         task=task.name,
         variant=variant.id,
         model=" + ".join(dict.fromkeys(state.model for state in variant.steps.values())),
-        exam=digest([sorted(map(digest, rows)), [use.model_dump() for use in scoring], code])[:12],
+        exam=digest([sorted(map(digest, rows)), [use.model_dump() for use in scoring], code, *judges])[:12],
         time=time.time(),
         report=report,
     )

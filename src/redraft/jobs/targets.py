@@ -1,8 +1,8 @@
 """A TARGET is a built-in task's name, a task file, a variant file or an MLflow run id."""
 
+import dataclasses
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,35 @@ from redraft.core.errors import InputError
 from redraft.core.files import require_writable
 from redraft.jobs.access import Access
 from redraft.models.connect import Model
-from redraft.programs.self_refine import SelfRefine
+from redraft.programs.program import Program
+from redraft.programs.registry import method_named
 from redraft.tasks.task import Task
-from redraft.variants.state import assemble, capture, restore, task_of
+from redraft.variants.provenance import require_harmless
+from redraft.variants.state import capture, restore, step_states, task_of
 from redraft.variants.variant import Variant
 
 Target = str | os.PathLike[str] | Task | Variant
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Opened:
     task: Task
     variant: Variant | None
     path: Path | None = None
+    trust_code: bool = False
 
-    def program(self, model: Model | Access | None, **settings: Any) -> SelfRefine:
+    def program(self, model: Model | Access | None, method: str | None = None, **settings: Any) -> Program:
         """Settings that are `None` are left as the target has them."""
         given = {name: value for name, value in settings.items() if value is not None}
         models = Access.of(model).models(self.task, self.variant)
-        return (
-            restore(self.variant, self.task, models, **given) if self.variant else assemble(self.task, models, **given)
-        )
+        if self.variant is None:
+            return method_named(method or "self-refine")(self.task, models, **given)
+        if not self.trust_code:
+            require_harmless(self.variant)
+        return restore(self.variant, self.task, models, method, **given)
+
+    def with_task(self, task: Task | None) -> "Opened":
+        return dataclasses.replace(self, task=task or self.task)
 
     def require_free(self, out: Path, *inputs: Path | None) -> None:
         """Refuse an output path that can't be written, or that is one of the files being read."""
@@ -39,12 +47,14 @@ class Opened:
         if any(out.resolve() == path.resolve() for path in (*own, self.path, *inputs) if path):
             raise InputError(f"{out} is one of the files that this command reads. Name another to write.")
 
-    def as_run(self, program: SelfRefine) -> Variant:
+    def as_run(self, program: Program) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""
         if self.variant is None:
             return capture(self.task, program)
-        steps = {name: state.but(model=program.steps[name].lm.name) for name, state in self.variant.steps.items()}
-        return self.variant.but(settings=program.settings, steps=steps)
+        # How a model is reached is no part of what is measured.
+        known = self.variant.steps
+        steps = {name: state.but(served=known.get(name, state).served) for name, state in step_states(program).items()}
+        return self.variant.but(method=program.name, settings=program.settings, steps=steps)
 
 
 def open_target(target: Target, *, trust_code: bool = False) -> Opened:
@@ -53,30 +63,30 @@ def open_target(target: Target, *, trust_code: bool = False) -> Opened:
     if not isinstance(target, Variant):
         if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
             variant = Variant.load(target)
-            return Opened(task_of(variant, trust_code=trust_code), variant, Path(target))
+            return Opened(task_of(variant, trust_code=trust_code), variant, Path(target), trust_code)
         if re.fullmatch("[0-9a-f]{32}", str(target)) and not Path(target).exists():
             from redraft.tracking.store import fetch_variant  # MLflow takes a second to import.
 
             target = fetch_variant(str(target))
         else:
             return Opened(Task.load(target), None)
-    return Opened(task_of(target, trust_code=trust_code), target)
+    return Opened(task_of(target, trust_code=trust_code), target, None, trust_code)
 
 
 def load(
     target: Target,
     model: Model | Access | None = None,
     *,
+    method: str | None = None,
     task: Task | None = None,
     trust_code: bool = False,
     **settings: Any,
-) -> SelfRefine:
+) -> Program:
     """The target's program, ready to call. `task` supplies checks that were written in Python."""
-    opened = open_target(target, trust_code=trust_code)
-    return Opened(task or opened.task, opened.variant).program(model, **settings)
+    return open_target(target, trust_code=trust_code).with_task(task).program(model, method, **settings)
 
 
-def fetch_weights(program: SelfRefine) -> None:
+def fetch_weights(program: Program) -> None:
     """So that missing or corrupt weights are an error before the first call."""
     for model in program.models:
         model.source()

@@ -1,14 +1,25 @@
-"""The built-in checks and metrics. Each is a plain function of (row, output, **options)."""
+"""The built-in checks and metrics. Each is a plain function of (row, output, **options).
+
+One that has a parameter `label` reads the label, so it can be a task's metric and never one of its checks.
+One that has a parameter `subject` is told what the task asks for.
+"""
 
 from collections.abc import Callable
 
 from redraft.core.score import Score
-from redraft.metrics.answers import exact_match, numeric_match
+from redraft.metrics.acronym import acronym
+from redraft.metrics.answers import exact_match, field_match, numeric_match, program_answer, token_f1
+from redraft.metrics.code import code_speed, python_runs, python_tests
 from redraft.metrics.coverage import concept_coverage
-from redraft.metrics.form import forbidden_words, max_words, min_words, regex, required_words
+from redraft.metrics.form import forbidden_words, json_schema, max_words, min_words, regex, required_words
+from redraft.metrics.judged import judge, pairwise_judge
+from redraft.metrics.readability import readability
+from redraft.metrics.sentiment import sentiment
 
-CHECKS: dict[str, Callable[..., Score]] = {
-    check.__name__: check for check in (concept_coverage, forbidden_words, max_words, min_words, regex, required_words)
-}
-# These read the label, so they can be a task's metric and never one of its checks.
-LABEL_METRICS: dict[str, Callable[..., Score]] = {metric.__name__: metric for metric in (exact_match, numeric_match)}
+_FORM = (max_words, min_words, required_words, forbidden_words, regex, json_schema)
+_ANSWERS = (exact_match, numeric_match, token_f1, field_match, program_answer)
+_CODE = (python_runs, python_tests, code_speed, readability)
+_OTHERS = (judge, pairwise_judge, concept_coverage, acronym, sentiment)
+BUILT_IN: dict[str, Callable[..., Score]] = {f.__name__: f for f in (*_FORM, *_ANSWERS, *_CODE, *_OTHERS)}
+MODEL_CALLS = {"judge": 1, "pairwise_judge": 2}
+RUN_CODE = frozenset(function.__name__ for function in (*_CODE, program_answer))

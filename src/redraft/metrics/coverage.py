@@ -1,6 +1,5 @@
 """Concept coverage: the share of the concepts that a text puts to use, in any inflection."""
 
-import functools
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ from pydantic import PositiveInt
 from redraft.core.score import Score
 from redraft.core.value import Row
 from redraft.metrics import form
+from redraft.metrics.lexicon import lemmas
 
 # Concepts with only glue between them are a list, and not a use, from this many commas or this many concepts.
 # Shorter runs are often real: "the boat lifts the bathtub, filling it".
@@ -82,12 +82,12 @@ def _prose_runs(concepts: list[str], sentence: str) -> list[_Run]:
 def _runs(concepts: list[str], text: str) -> list[_Run]:
     """Each word that is neither a concept nor glue ends a run."""
     tokens = _tokens(text)
-    lemmas = [_lemmas(token) for token in tokens]
+    readings = [lemmas(token) for token in tokens]
     found: dict[int, set[str]] = {}
     for concept in concepts:
         parts = concept.split()
         for start in range(len(tokens) - len(parts) + 1):
-            if all(part in lemmas[start + offset] for offset, part in enumerate(parts)):
+            if all(part in readings[start + offset] for offset, part in enumerate(parts)):
                 for position in range(start, start + len(parts)):
                     found.setdefault(position, set()).add(concept)
     runs, separated = [_Run()], False
@@ -105,12 +105,3 @@ def _runs(concepts: list[str], text: str) -> list[_Run]:
 
 def _tokens(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|[,;/|&+]", text.lower())
-
-
-@functools.lru_cache(maxsize=50_000)
-def _lemmas(word: str) -> frozenset[str]:
-    """Every reading counts: "leaves" is both "leaf" and "leave"."""
-    from lemminflect import getAllLemmas  # Its tables take a while to load.
-
-    known = {lemma for readings in getAllLemmas(word).values() for lemma in readings}
-    return frozenset({word, *(known or {re.sub("(es|s|ing|ed)$", "", word), word.removesuffix("s")})})

@@ -1,12 +1,17 @@
-"""Checks of a text's length and wording."""
+"""Checks of a text's length, wording and shape."""
 
+import json
 import re
+from typing import Any
 
 from pydantic import NonNegativeInt
 
 from redraft.core.score import Score
+from redraft.core.text import fenced
 from redraft.core.text import words as split_words
 from redraft.core.value import Row
+
+MOST_FAULTS = 5
 
 
 def max_words(row: Row, output: str, *, limit: NonNegativeInt) -> Score:
@@ -38,6 +43,38 @@ def regex(row: Row, output: str, *, pattern: re.Pattern[str], message: str = "")
     if re.search(pattern, output):
         return Score(1)
     return Score(0, message or f"The text must match the pattern {re.compile(pattern).pattern}")
+
+
+def json_schema(row: Row, output: str, *, schema: dict[str, Any]) -> Score:
+    try:
+        faults = schema_faults(json_in(output), schema)
+    except ValueError as error:
+        faults = [f"Not valid JSON: {error}."]
+    return Score(0, "\n".join(faults)) if faults else Score(1)
+
+
+def json_in(text: str) -> Any:
+    """The text as JSON, or its first code block."""
+    try:
+        return json.loads((fenced(text, ("json",)) or [text])[0], parse_constant=_no_constant)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    validator = validator_for(schema)
+    validator.check_schema(schema)
+    # With a registry of our own, a $ref is never fetched from the network.
+    errors = validator(schema, registry=Registry()).iter_errors(value)
+    faults = [f"{'.'.join(map(str, error.path)) or 'The JSON'}: {error.message[:200]}." for error in errors]
+    return sorted(faults)[:MOST_FAULTS]
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is no JSON value")
 
 
 def _contains(text: str, phrase: str) -> bool:

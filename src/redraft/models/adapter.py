@@ -58,7 +58,11 @@ class LeanAdapter(dspy.Adapter):
         for response in responses:
             if response.finish_reason == "length":
                 raise LeanParseError("cut-off reply (raise reply_tokens)", signature, response_text(response) or "")
-        return [self.parse(signature, response_text(response) or "") for response in responses]
+        return [
+            self.parse(signature, response_text(response) or "")
+            | ({"logprobs": response.logprobs} if response.logprobs else {})
+            for response in responses
+        ]
 
     def format(self, signature: Signature, demos: list[Any], inputs: dict[str, Any]) -> Prompt:
         turns = [*_demo_turns(signature, demos), _question(signature, inputs)]
@@ -80,6 +84,9 @@ class LeanAdapter(dspy.Adapter):
         except (BadReplyError, pydantic.ValidationError) as error:
             fault = str(error) if isinstance(error, BadReplyError) else "unreadable reply"
             raise LeanParseError(fault, signature, completion) from None
+
+
+ADAPTER = LeanAdapter()
 
 
 def without_thinking(reply: str) -> str:

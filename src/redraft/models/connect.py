@@ -51,6 +51,14 @@ def connect(
     return _wrap(_remote(model, api_base), model, cache, price)
 
 
+def beside(lm: MeteredLM, other: Model | None) -> MeteredLM:
+    """A further model of the same job, such as a judge. It is on `lm`'s server unless it names a provider."""
+    if other is None or other == lm.name:
+        return lm
+    on_server = isinstance(other, str) and not names_provider(other)
+    return connect(other, api_base=lm.api_base if on_server else None, cache=lm.journal is not None)
+
+
 def names_provider(name: str) -> bool:
     """Whether DSPy knows where to send this name, unlike `Qwen/Qwen3-8B` or `llama3.2`."""
     return "/" in name.strip("/") and _route(dspy.LM(name)) is not None

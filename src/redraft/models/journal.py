@@ -1,8 +1,10 @@
 """Every finished call on disk. It is both the cache and what a killed job resumes from."""
 
+import json
 import logging
 import sqlite3
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,8 @@ class Reply(NamedTuple):
     cut_off: bool
     input_tokens: int
     output_tokens: int
+    # Where they were asked for: each token, with the log-probabilities of its likeliest alternatives.
+    logprobs: Sequence[tuple[str, dict[str, float]]] = ()
 
 
 class Journal:
@@ -42,6 +46,7 @@ class Journal:
                         key TEXT PRIMARY KEY, lost INTEGER NOT NULL DEFAULT 0,
                         text TEXT, cut_off INTEGER, input_tokens INTEGER, output_tokens INTEGER
                     ) WITHOUT ROWID;
+                    CREATE TABLE IF NOT EXISTS logprobs (key TEXT PRIMARY KEY, tokens TEXT) WITHOUT ROWID;
                     PRAGMA user_version = {FORMAT};
                 """)
         except (sqlite3.Error, OSError) as error:
@@ -49,13 +54,15 @@ class Journal:
 
     def look_up(self, key: str) -> tuple[Reply | None, int]:
         """The reply, if there is one, and how many tries at it died with their process."""
-        rows = self._run("SELECT lost, text, cut_off, input_tokens, output_tokens FROM calls WHERE key = ?", key)
+        columns = "lost, text, cut_off, input_tokens, output_tokens, tokens"
+        rows = self._run(f"SELECT {columns} FROM calls LEFT JOIN logprobs USING (key) WHERE key = ?", key)
         if not rows or key in self._running:
             return None, 0
-        lost, text, cut_off, input_tokens, output_tokens = rows[0]
+        lost, text, cut_off, input_tokens, output_tokens, tokens = rows[0]
         if lost or not (text or "").strip():
             self._unsettled.add(key)
-        return None if text is None else Reply(text, bool(cut_off), input_tokens, output_tokens), lost
+        logprobs = json.loads(tokens) if tokens else ()
+        return None if text is None else Reply(text, bool(cut_off), input_tokens, output_tokens, logprobs), lost
 
     def start(self, key: str) -> None:
         """Count the call as lost until it ends, so that a cap holds across kill -9."""
@@ -65,7 +72,9 @@ class Journal:
     def end(self, key: str, reply: Reply | None, lost: int) -> None:
         if reply is None or not reply.text.strip():
             self._unsettled.add(key)
-        self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply or [None] * 4))
+        if reply and reply.logprobs:
+            self._run("REPLACE INTO logprobs VALUES (?, ?)", key, json.dumps(reply.logprobs))
+        self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply[:4] if reply else [None] * 4))
         self._running.discard(key)
 
     def job_done(self) -> None:

@@ -63,7 +63,7 @@ class LocalEngine:
     """A DSPy engine. The model is loaded at the first call, so a run from the journal never loads it."""
 
     supports_response_schema = True
-    supported_params = frozenset({"response_format"})
+    supported_params = frozenset({"response_format", "logprobs"})
     takes_seed = True
     shares_prefixes = True
 
@@ -98,6 +98,8 @@ class LocalEngine:
                 body[option] = value
         if config.response_format:
             body["json_schema"] = config.response_format.get("schema", {"type": "object"})
+        if config.logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": config.logprobs}
         name = digest(shared)[:16]
         with self._slot(name) as (slot, held):
             prefix, read_now = self._load_prefix(slot, name, shared, held)

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import dspy
@@ -19,7 +19,11 @@ from redraft.core.usage import Amount, Budget, Spend, Usage
 
 
 class Meter:
-    def __init__(self, budget: Budget | None = None, parent: "Meter | None" = None) -> None:
+    """`threads` limits the calls in flight under it, however a method fans out."""
+
+    def __init__(self, budget: Budget | None = None, parent: "Meter | None" = None, threads: int | None = None) -> None:
+        inherited = parent.gate if parent else nullcontext()
+        self.gate: AbstractContextManager[Any] = threading.Semaphore(threads) if threads else inherited
         self.budget = budget or Budget()
         self.chain: list[Meter] = [self, *(parent.chain if parent else [])]
         self.replies: dict[str, Future[Any]] = parent.replies if parent else {}
@@ -29,6 +33,8 @@ class Meter:
         self.paid = Amount()
         self.on_spend: Callable[[Amount], None] | None = None
         self.closed = False
+        # The most replies that are kept in memory. The journal has the others.
+        self.remembered: int | None = None
         self._in_flight = Amount()
         self._lost = Amount()
 
@@ -75,6 +81,14 @@ class Meter:
             for meter in self.chain:
                 meter.needed[step] = meter.needed[step].plus(amount)
 
+    def trim(self) -> None:
+        most = self.chain[-1].remembered
+        if most is not None and len(self.replies) > 2 * most:
+            with self.changed:
+                for key, reply in list(self.replies.items())[:-most]:
+                    if reply.done():
+                        self.replies.pop(key, None)
+
     def _cap_passed(self, extra: Amount) -> str | None:
         if self.closed:
             return "a finished job"
@@ -90,9 +104,9 @@ def current_meter() -> Meter | None:
 
 
 @contextmanager
-def metering(budget: Budget | None = None) -> Iterator[Meter]:
+def metering(budget: Budget | None = None, threads: int | None = None) -> Iterator[Meter]:
     """Count, and cap, the calls made inside the block."""
-    meter = Meter(budget, current_meter())
+    meter = Meter(budget, current_meter(), threads)
     try:
         with dspy.context(redraft_meter=meter):
             yield meter

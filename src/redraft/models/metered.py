@@ -83,8 +83,12 @@ class MeteredLM(dspy.BaseLM):
         return "max_completion_tokens" in self.kwargs
 
     @property
+    def api_base(self) -> str | None:
+        return self.inner.kwargs.get("api_base") or self.inner.kwargs.get("base_url") or None
+
+    @property
     def served(self) -> bool:
-        return bool(self.inner.kwargs.get("api_base") or self.inner.kwargs.get("base_url"))
+        return bool(self.api_base)
 
     def complete(self, request: lm15.Request) -> Any:
         return self(request)
@@ -109,6 +113,7 @@ class MeteredLM(dspy.BaseLM):
             message=lm15.Message.assistant([lm15.TextPart(reply.text)]),
             finish_reason="length" if reply.cut_off else "stop",
             usage=lm15.Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
+            logprobs=tuple(_token(*token) for token in reply.logprobs) or None,
         )
 
     def _once(self, request: lm15.Request, sample: Any, meter: Meter) -> Reply:
@@ -122,6 +127,7 @@ class MeteredLM(dspy.BaseLM):
             except BaseException as error:
                 del meter.replies[key]
                 mine.set_exception(error)
+            meter.trim()
         return shared.result()
 
     def _fetch(self, key: str, request: lm15.Request, meter: Meter) -> Reply:
@@ -150,12 +156,14 @@ class MeteredLM(dspy.BaseLM):
             response.finish_reason == "length",
             response.usage.input_tokens or estimate_tokens("".join(_texts(request))),
             response.usage.output_tokens or estimate_tokens(text),
+            [(t.token, {other.token: other.logprob for other in (t, *t.top)}) for t in response.logprobs or ()],
         )
 
     def _with_retries(self, request: lm15.Request, meter: Meter) -> Any:
         for tries in range(1, TRIES + 1):
             try:
-                response = self.inner(request)
+                with meter.gate:
+                    response = self.inner(request)
                 self._answered = True
                 return response
             except (exceptions.LMError, ImportError) as error:
@@ -205,6 +213,10 @@ class MeteredLM(dspy.BaseLM):
         """One call of this size. `price` is dollars per million input and output tokens."""
         per_input, per_output = self.price or (0.0, 0.0)
         return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
+
+
+def _token(text: str, logprobs: dict[str, float]) -> lm15.TokenLogprob:
+    return lm15.TokenLogprob(text, logprobs[text], top=tuple(lm15.TopLogprob(*pair) for pair in logprobs.items()))
 
 
 def _texts(request: lm15.Request) -> list[str]:

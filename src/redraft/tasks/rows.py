@@ -1,132 +1,103 @@
-"""Rows from CSV, TSV, JSON and JSON Lines files, checked against the task's fields."""
+"""Rows from the user's files, checked against the task's fields."""
 
-import csv
-import io
+import ast
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from redraft.core.errors import InputError
 from redraft.core.text import as_text
 from redraft.core.value import Row
-from redraft.tasks.decode import read_text
+from redraft.tasks.records import Placed, no_column, plain, read_records
 
 MAX_FIELD_CHARACTERS = 100_000
-HEADER_WITHIN_LINES = 20
-Placed = tuple[str, Any]
 
 
-def read_rows(path: Path, fields: Sequence[str]) -> list[Row]:
-    """The file's rows, each with a value for every one of `fields`. Other columns are kept for the metric."""
-    kind = path.suffix.lower()
-    if kind in (".csv", ".tsv", ".txt"):
-        records = _table(path, fields)
-    elif kind in (".json", ".jsonl", ".ndjson"):
-        records = _json(path)
-    else:
-        raise InputError(f"{path}: can't read {kind or 'such'} files. Save it as .csv, .tsv, .json or .jsonl.")
-    rows = checked_rows(records, fields)
-    if not rows:
-        raise InputError(f"{path} has no rows. Add some, with the columns {', '.join(fields)}.")
-    return rows
+class Shape(NamedTuple):
+    """Every row needs the `fields`. `columns` maps a field to a column of another name, or to several, as "a+b"."""
+
+    fields: Sequence[str]
+    lists: Sequence[str] = ()
+    columns: Mapping[str, str] = {}
+
+    def sources(self, field: str) -> list[str]:
+        return [name.strip() for name in self.columns[field].split("+")] if field in self.columns else [field]
 
 
-def checked_rows(records: Iterable[Placed], fields: Sequence[str]) -> list[Row]:
-    return [_checked(place, record, fields) for place, record in records]
+def read_rows(path: Path, shape: Shape) -> list[Row]:
+    """Columns beside the fields are kept for the metric."""
+    return list(stream_rows(path, shape, limited=True))
 
 
-def _checked(place: str, record: Any, fields: Sequence[str]) -> Row:
+def stream_rows(path: Path, shape: Shape, *, limited: bool = False) -> Iterator[Row]:
+    """One row in memory at a time, so that the file may be of any size."""
+    wanted = [column for field in shape.fields for column in shape.sources(field)]
+    empty = True
+    for place, record in read_records(path, wanted, limited=limited):
+        empty = False
+        yield _checked(place, record, shape)
+    if empty:
+        raise InputError(f"{path} has no rows. Add some, with the columns {', '.join(wanted)}.")
+
+
+def checked_rows(records: Iterable[Placed], shape: Shape) -> list[Row]:
+    return [_checked(place, record, shape) for place, record in records]
+
+
+def has_columns(rows: Any, shape: Shape) -> bool:
+    try:
+        if isinstance(rows, str | PathLike):
+            next(stream_rows(Path(rows), shape))
+        else:
+            checked_rows((("", row) for row in rows[:1]), shape)
+    except InputError:
+        return False
+    return True
+
+
+def _checked(place: str, record: Any, shape: Shape) -> Row:
     if not hasattr(record, "keys"):
-        raise InputError(f"{place}: a row must be an object with the keys {', '.join(fields)}.")
-    row = dict(record)
-    for field in fields:
-        if field not in row:
-            alike = [name for name in row if _plain(name) == _plain(field)]
-            if len(alike) != 1:
-                raise InputError(
-                    f"{place}: no column {field!r}; found {', '.join(map(repr, row)) or 'none'}. "
-                    "Rename the column, or the field in the task."
-                )
-            row[field] = row.pop(alike[0])
-        text = "" if row[field] is None else as_text(row[field])
-        if not text.strip():
-            raise InputError(f"{place}: {field!r} is empty. Fill it in, or remove the row.")
+        raise InputError(f"{place}: a row must be an object with the keys {', '.join(shape.fields)}.")
+    given = dict(record)
+    names = {field: [_find(place, given, c) for c in shape.sources(field)] for field in shape.fields}
+    row = {name: value for name, value in given.items() if not any(name in found for found in names.values())}
+    for field, found in names.items():
+        values = [given[name] for name in found]
+        value = values[0] if len(values) == 1 else " ".join(as_text(v).strip() for v in values if v is not None)
+        text = "" if value is None else as_text(value)
         if len(text) > MAX_FIELD_CHARACTERS:
             raise InputError(f"{place}: {field!r} is over the limit of {MAX_FIELD_CHARACTERS} characters.")
         if re.search("[\ud800-\udfff]", text):
             raise InputError(f"{place}: {field!r} holds half of a Unicode character. Type it again.")
+        row[field] = _listed(f"{place}: {field!r}", value) if field in shape.lists else value
+        if not text.strip() or row[field] == []:
+            raise InputError(f"{place}: {field!r} is empty. Fill it in, or remove the row.")
     return row
 
 
-def _plain(name: Any) -> str:
-    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+def _find(place: str, record: Row, column: str) -> str:
+    if column in record:
+        return column
+    alike = [name for name in record if plain(name) == plain(column)]
+    if len(alike) != 1:
+        raise InputError(no_column(place, column, record))
+    return alike[0]
 
 
-def _json(path: Path) -> Iterator[Placed]:
-    """One array, or objects one after another on any number of lines."""
-    text, decoder, position, line = read_text(path), json.JSONDecoder(), 0, 1
-    while start := re.compile(r"\S").search(text, position):
-        line += text.count("\n", position, start.start())
+def _listed(place: str, value: Any) -> list[Any]:
+    """As JSON, as Python prints a list, or with an item to a line, or between commas or semicolons."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    text = as_text(value).strip()
+    if not text.startswith("["):
+        separator = next((mark for mark in "\n,;" if mark in text), ",")
+        return [item.strip() for item in text.split(separator) if item.strip()]
+    for read in (json.loads, ast.literal_eval):
         try:
-            value, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg}). Mend that line.") from None
-        if isinstance(value, list):
-            yield from ((f"{path}: item {number}", item) for number, item in enumerate(value, 1))
-        else:
-            yield f"{path}:{line}", value
-        line += text.count("\n", start.start(), position)
-
-
-def _table(path: Path, fields: Sequence[str]) -> Iterator[Placed]:
-    text = read_text(path)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    header_line, delimiter, header = _find_header(path, text, fields)
-    named = [name for name in header if name]
-    if twice := [name for name in named if [_plain(other) for other in named].count(_plain(name)) > 1]:
-        raise InputError(f"{path}:{header_line}: the column {twice[0]!r} is there twice. Rename one.")
-    body = io.StringIO("\n".join(text.split("\n")[header_line:]))
-    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
-    line = header_line + 1
-    try:
-        for cells in reader:
-            place, line = f"{path}:{line}", header_line + reader.line_num + 1
-            cells = [cell.strip() for cell in cells]
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{place}: {len(cells)} cells under {len(header)} columns. "
-                    f"Put double quotes around a cell that holds {delimiter!r}."
-                )
-            if any(cells) and cells != header:
-                cells += [""] * (len(header) - len(cells))
-                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
-    except csv.Error as error:
-        raise InputError(
-            f'{path}:{line}: a quote is not closed properly ({error}). Write a quote inside a cell as "".'
-        ) from None
-
-
-def _find_header(path: Path, text: str, fields: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first line that names the fields, under whichever delimiter shows them. Titles come before it."""
-    wanted = {_plain(field) for field in fields}
-    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
-    if stated := re.match(r'"?sep=(.)', text):
-        delimiters = stated[1]
-    readings = [
-        (number, delimiter, [cell.strip() for cell in cells])
-        for number, line in enumerate(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES], 1)
-        for delimiter in delimiters
-        for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-        if any(cells) and not (stated and number == 1)
-    ]
-    if not readings:
-        raise InputError(f"{path} is empty. It needs a header with {', '.join(fields)}, then rows.")
-    number, delimiter, header = max(readings, key=lambda reading: len(wanted & set(map(_plain, reading[2]))))
-    if missing := [field for field in fields if _plain(field) not in map(_plain, header)]:
-        raise InputError(
-            f"{path}:{number}: no column {missing[0]!r}; found {', '.join(map(repr, header))}. "
-            "Rename the column, or the field in the task."
-        )
-    return number, delimiter, header
+            return list(read(text))
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            continue
+    raise InputError(f'{place} starts with "[" but is no JSON list. Write ["a", "b"] with straight quotes, or a, b.')

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from redraft.core.value import Value
+from redraft.metrics import RUN_CODE
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Feedback = Literal["checks", "self"]
+Pick = Literal["last", "best", "pairwise"]
 StepName = Literal["draft", "critique", "refine"]
 STEPS: tuple[StepName, ...] = ("draft", "critique", "refine")
 # The columns of a step's `examples` file, beside the task's inputs.
@@ -45,6 +47,19 @@ class StepPrompt(Value):
     examples: Text | None = None
 
 
+class DraftPrompt(StepPrompt):
+    """`start` names an input that is the first draft; `module` a DSPy module of the user's that writes it."""
+
+    start: Text | None = None
+    module: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "DraftPrompt":
+        if self.start and self.module:
+            raise ValueError("give `start` or `module`, not both")
+        return self
+
+
 class DataFiles(Value):
     train: Text
     dev: Text
@@ -57,14 +72,18 @@ class TaskFile(Value):
     brief: Text
     inputs: tuple[Text, ...] = Field(min_length=1)
     label: Text | None = None
+    lists: tuple[Text, ...] = ()
+    output: Text | dict[str, Any] | None = None
     data: DataFiles | Text | None = None
+    columns: dict[Text, Text] = {}
     split_seed: int = 0
     feedback: Feedback | None = None
+    pick: Pick = "last"
     reply_tokens: int | None = Field(default=None, gt=0)
     rubric: dict[Text, Text] = {}
     checks: tuple[Use, ...] = ()
-    metric: Use | None = None
-    draft: StepPrompt = StepPrompt()
+    metric: Use | tuple[Use, ...] | None = None
+    draft: DraftPrompt = DraftPrompt()
     critique: StepPrompt = StepPrompt()
     refine: StepPrompt = StepPrompt()
 
@@ -84,6 +103,25 @@ class TaskFile(Value):
             raise ValueError(f"{label!r} is also an input, so the model would see the answer; take it out of inputs")
         return label
 
+    @field_validator("draft")
+    @classmethod
+    def _starts_from_an_input(cls, draft: DraftPrompt, known: Any) -> DraftPrompt:
+        if draft.start and draft.start not in known.data.get("inputs", [draft.start]):
+            raise ValueError(f"start = {draft.start!r} is not one of the inputs")
+        return draft
+
+    @property
+    def metrics(self) -> tuple[Use, ...]:
+        """What scores the task: its metric, else its checks, else a judge of its rubric."""
+        if self.metric:
+            return (self.metric,) if isinstance(self.metric, Use) else self.metric
+        return self.checks or ((Use(use="judge"),) if self.rubric else ())
+
+    @property
+    def runs_outputs(self) -> bool:
+        """Whether a built-in check or metric runs what the model writes."""
+        return any(use.use in RUN_CODE for use in (*self.checks, *self.metrics))
+
     @property
     def data_files(self) -> list[str]:
         if isinstance(self.data, DataFiles):
@@ -97,4 +135,5 @@ class TaskFile(Value):
 
     @property
     def code_uses(self) -> list[Use]:
-        return [use for use in (*self.checks, self.metric) if use and use.code_file]
+        named = [Use(use=name) for name in (self.output, self.draft.module) if isinstance(name, str)]
+        return [use for use in (*self.checks, *self.metrics, *named) if use.code_file]

@@ -2,41 +2,50 @@
 
 import inspect
 import math
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any, SupportsFloat
 
 from pydantic import TypeAdapter, ValidationError
 
 from redraft.core.errors import InputError, RedraftError, unknown_name
-from redraft.core.files import digest, file_digest
 from redraft.core.score import Score, combine
 from redraft.core.value import Row
-from redraft.metrics import CHECKS, LABEL_METRICS
-from redraft.tasks.schema import Use
+from redraft.metrics import BUILT_IN, MODEL_CALLS
+from redraft.metrics.judged import Subject
+from redraft.tasks.code import defined_in, describe_error, line_in
+from redraft.tasks.output import InvalidOutputError, OutputType
+from redraft.tasks.schema import TaskFile, Use
 
 ScoreFunction = Callable[..., bool | float | Score]
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Calls `function(row, output, **options)` and always returns a valid `Score`."""
+    """Calls `function(row, output, **options)` and always returns a valid `Score`.
+
+    With an `output_type`, an invalid output scores 0, and the user's own function is given the parsed value.
+    """
 
     name: str
     function: ScoreFunction
     options: dict[str, Any] = field(default_factory=dict)
     weight: float = 1.0
+    model_calls: int = 0
+    reads_text: bool = False
+    output_type: OutputType | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         return self
 
     def __call__(self, row: Row, output: str) -> Score:
         try:
-            result: Any = self.function(dict(row), output, **self.options)
+            parsed = self.output_type.parse(output) if self.output_type else output
+        except InvalidOutputError as error:
+            return Score(0, str(error))
+        try:
+            result: Any = self.function(dict(row), output if self.reads_text else parsed, **self.options)
         except RedraftError:
             raise
         except (Exception, SystemExit) as error:
@@ -44,7 +53,7 @@ class Scorer:
             if isinstance(error, KeyError):
                 fix = f"It is given the fields {', '.join(row)}; a check never sees the label."
             raise InputError(
-                f"{self._place(error)}{self.name} raised {_describe(error)} on the output {output[:60]!r}. {fix}"
+                f"{self._place(error)}{self.name} raised {describe_error(error)} on the output {output[:60]!r}. {fix}"
             ) from error
         if isinstance(result, Score):
             return result
@@ -58,7 +67,7 @@ class Scorer:
         code = getattr(self.function, "__code__", None)
         if code is None or self.function.__module__.startswith("redraft."):
             return ""
-        return f"{code.co_filename}:{_line_in(code.co_filename, error) or code.co_firstlineno}: "
+        return f"{code.co_filename}:{line_in(code.co_filename, error) or code.co_firstlineno}: "
 
 
 def run_checks(checks: Sequence[Scorer], inputs: Row, output: str) -> Score:
@@ -72,28 +81,41 @@ def run_checks(checks: Sequence[Scorer], inputs: Row, output: str) -> Score:
     return combine(scores)
 
 
-def scorer_for(use: Use, code: Path | None, *, label: str | None, is_check: bool) -> Scorer:
+def weighted(name: str, scorers: Sequence[Scorer]) -> Scorer:
+    """Several as one: their weighted mean, with every failure's message."""
+
+    def mean(row: Row, output: str) -> Score:
+        return combine([(scorer.name, scorer.weight, scorer(row, output)) for scorer in scorers])
+
+    return Scorer(name, mean, model_calls=sum(scorer.model_calls for scorer in scorers))
+
+
+def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -> Scorer:
     """What a task file's `use` names. `code` is its Python file, if it has one."""
     options = dict(use.model_extra or {})
-    name = use.use.rpartition(":")[2]
     if code is not None:
-        function = getattr(_import(code), name, None)
-        if not callable(function):
-            defined = [key for key, value in vars(_import(code)).items() if inspect.isfunction(value)]
-            raise InputError(f"{code}: {unknown_name('function', name, defined)}")
-    elif use.use in LABEL_METRICS:
+        name = use.use.rpartition(":")[2]
+        function = defined_in(code, name, "function")
+        return Scorer(name, function, _checked_options(name, function, options, typed=False), use.weight)
+    name = use.use
+    if name not in BUILT_IN:
+        kind = "check" if is_check else "metric"
+        raise InputError(f"{unknown_name(kind, name, BUILT_IN)} Your own is written file.py:function.")
+    takes = inspect.signature(BUILT_IN[name]).parameters
+    if "label" in takes:
         if is_check:
             raise InputError(f"{name} reads the label, so it can't steer a program. Make it the [metric].")
-        if label is None:
+        if task.label is None:
             raise InputError(f'{name} needs a label. Add label = "<column>" at the top of the task.')
-        function, options = LABEL_METRICS[name], {**options, "label": label}
-    elif use.use in CHECKS:
-        function = CHECKS[name]
-    else:
-        known = CHECKS if is_check else CHECKS | LABEL_METRICS
-        kind = "check" if is_check else "metric"
-        raise InputError(f"{unknown_name(kind, use.use, known)} Your own is written file.py:function.")
-    return Scorer(name, function, _checked_options(name, function, options, typed=code is None), use.weight)
+        options["label"] = task.label
+    if "subject" in takes:
+        options["subject"] = Subject(task.brief, task.inputs, task.rubric)
+    options = _checked_options(name, BUILT_IN[name], options, typed=True)
+    if name == "judge" and not task.rubric:
+        raise InputError('judge needs a [rubric]: a line for each angle, such as clarity = "Anyone understands it."')
+    if strange := [angle for angle in options.get("angles") or () if angle not in task.rubric]:
+        raise InputError(unknown_name("angle", strange[0], task.rubric))
+    return Scorer(name, BUILT_IN[name], options, use.weight, MODEL_CALLS.get(name, 0), reads_text=True)
 
 
 def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any], *, typed: bool) -> dict[str, Any]:
@@ -102,7 +124,8 @@ def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any]
         signature.bind_partial({}, "", **options)
         signature.bind({}, "", **options)
     except TypeError as error:
-        takes = ", ".join(list(signature.parameters)[2:]) or "none"
+        given = ("label", "subject") if typed else ()
+        takes = ", ".join(name for name in list(signature.parameters)[2:] if name not in given) or "none"
         raise InputError(f"{name}: {error}. It is called with (row, output); its options are: {takes}.") from None
     checked = dict(options)
     for option, value in options.items() if typed else ():
@@ -111,34 +134,3 @@ def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any]
         except ValidationError as error:
             raise InputError(f"{name}: {option} = {value!r}: {error.errors()[0]['msg']}.") from None
     return checked
-
-
-def _import(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Paths are relative to the task file.")
-    name = f"redraft_task_code_{digest([path.resolve(), file_digest(path)])[:16]}"
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path)
-        sys.modules[name] = module
-        # Last on the path: the file may import its neighbours, and they must not shadow a package.
-        sys.path.append(str(path.parent))
-        try:
-            # From the source, so that what runs is what was hashed and never a stale .pyc.
-            exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            del sys.modules[name]
-            line = error.lineno if isinstance(error, SyntaxError) else _line_in(str(path), error)
-            raise InputError(f"{path}:{line or 1}: {_describe(error)}. Mend the file.") from error
-    return sys.modules[name]
-
-
-def _line_in(file: str, error: BaseException | None) -> int | None:
-    frames = traceback.extract_tb(error.__traceback__) if error else []
-    return next((frame.lineno for frame in reversed(frames) if frame.filename == file), None)
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, ValidationError):
-        return f"an invalid {error.title} ({error.errors()[0]['msg']})"
-    return f"{type(error).__name__}: {error}"

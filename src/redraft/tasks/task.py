@@ -1,7 +1,9 @@
 """A task, from a TOML file, a built-in's name or Python."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from importlib import resources
 from os import PathLike
@@ -10,10 +12,24 @@ from typing import Any, Self
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
+from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
-from redraft.tasks.rows import checked_rows, read_rows
-from redraft.tasks.schema import EXAMPLE_FIELDS, IN_PYTHON, SPLITS, STEPS, DataFiles, Feedback, StepName, TaskFile, Use
-from redraft.tasks.scorer import ScoreFunction, Scorer, scorer_for
+from redraft.tasks.code import defined_in
+from redraft.tasks.output import OutputType
+from redraft.tasks.rows import Shape, checked_rows, has_columns, read_rows
+from redraft.tasks.schema import (
+    EXAMPLE_FIELDS,
+    IN_PYTHON,
+    SPLITS,
+    STEPS,
+    DataFiles,
+    Feedback,
+    Pick,
+    StepName,
+    TaskFile,
+    Use,
+)
+from redraft.tasks.scorer import ScoreFunction, Scorer, scorer_for, weighted
 from redraft.tasks.splits import Splits, require_disjoint, split
 from redraft.tasks.toml import Key, place_of, read_task_file
 
@@ -23,6 +39,8 @@ Scoring = ScoreFunction | str | Mapping[str, Any]
 
 class Task:
     """The arguments are the task file's keys. Checks and the metric may also be functions, and data may be rows.
+
+    `output` may be a pydantic model, and `drafter` a `dspy.Module` that takes the inputs as keywords.
 
     `data` is one file or list, which is split by `split_seed`, or a mapping of train, dev and test.
     """
@@ -35,9 +53,14 @@ class Task:
         *,
         data: Rows | Mapping[str, Rows] | None = None,
         label: str | None = None,
+        lists: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
+        output: type | str | Mapping[str, Any] | None = None,
         checks: Sequence[Scoring] = (),
-        metric: Scoring | None = None,
+        metric: Scoring | list[Scoring] | None = None,
         feedback: Feedback | None = None,
+        pick: Pick = "last",
+        drafter: Callable[..., Any] | None = None,
         rubric: Mapping[str, str] | None = None,
         draft: Mapping[str, str] | None = None,
         critique: Mapping[str, str] | None = None,
@@ -45,7 +68,7 @@ class Task:
         reply_tokens: int | None = None,
         split_seed: int = 0,
     ) -> None:
-        self._functions: dict[str, ScoreFunction] = {}
+        self._functions: dict[str, Any] = {}
         self._rows: dict[str, Sequence[Mapping[str, Any]]] = {}
         self.source: Path | None = None
         self.definition = TaskFile.checked(
@@ -54,17 +77,28 @@ class Task:
             inputs=inputs,
             label=label,
             data=self._name_data(data),
-            checks=[self._name_scorer(check) for check in checks],
-            metric=None if metric is None else self._name_scorer(metric),
+            lists=lists,
+            columns=columns or {},
+            output=self._name_code(output),
+            checks=self._name_code(checks),
+            metric=self._name_code(metric),
+            pick=pick,
             feedback=feedback,
             rubric=rubric or {},
-            draft=draft or {},
+            draft={**(draft or {}), **({"module": self._name_code(drafter)} if drafter else {})},
             critique=critique or {},
             refine=refine or {},
             reply_tokens=reply_tokens,
             split_seed=split_seed,
         )
         self._find: Callable[[str], Path] = Path.cwd().joinpath
+
+    @classmethod
+    def from_signature(cls, source: Any, *, name: str | None = None, **options: Any) -> Self:
+        """From a DSPy signature, or a module with one predictor, which then drafts. `options` are those of `Task`."""
+        from redraft.tasks.from_dspy import task_arguments  # DSPy takes a while to import.
+
+        return cls(**{**task_arguments(source), **({"name": name} if name else {}), **options})
 
     @classmethod
     def load(cls, name_or_path: str | PathLike[str]) -> Self:
@@ -77,7 +111,7 @@ class Task:
             )
         if not path.is_file():
             if name not in built_in_tasks():
-                if path.suffix or "/" in name:
+                if path.suffix or ("/" in name and name.partition("/")[0] not in built_in_tasks()):
                     raise InputError(f"{path} does not exist. Check the path, or start a task with `redraft init`.")
                 raise InputError(f"{unknown_name('task', name, built_in_tasks())} Or name a task file.")
             path = built_in_tasks()[name]
@@ -109,12 +143,14 @@ class Task:
         examples = [getattr(self.definition, step).examples for step in STEPS]
         return [*filter(None, [self.source]), *self.files.values(), *map(self._find, filter(None, examples))]
 
-    def with_data(self, data: Rows | Mapping[str, Rows]) -> Self:
-        """The same task on other rows."""
+    def with_data(self, data: Rows | Mapping[str, Rows], columns: Mapping[str, str] | None = None) -> Self:
+        """The same task on other rows. `columns` maps a field to its column in them, where the names differ."""
         task = copy.copy(self)
         vars(task).pop("splits", None)
         task._rows = {}
-        task.definition = self.definition.but(data=task._name_data(data))
+        first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
+        columns = self.shape(first, columns).columns
+        task.definition = self.definition.but(data=task._name_data(data), columns=columns)
         given = {name: Path(name).resolve() for name in task.definition.data_files}
         task._find = lambda name: given.get(name) or self._find(name)
         return task
@@ -133,7 +169,23 @@ class Task:
             examples=self._examples,
             checks=self.checks if with_checks else (),
             reply_tokens=definition.reply_tokens,
+            start=definition.draft.start,
+            is_code=definition.runs_outputs,
+            output_type=self.output_type,
+            answer=next((SAME_ANSWER[use.use] for use in definition.metrics if use.use in SAME_ANSWER), None),
         )
+
+    @cached_property
+    def output_type(self) -> OutputType | None:
+        given = self.definition.output
+        with self._at(("output",)):
+            return OutputType.of(self._code(given, "model") if isinstance(given, str) else given) if given else None
+
+    @cached_property
+    def module(self) -> Any:
+        """The user's own drafter."""
+        with self._at(("draft", "module")):
+            return self._code(self.definition.draft.module, "module") if self.definition.draft.module else None
 
     @cached_property
     def _examples(self) -> dict[StepName, list[Row]]:
@@ -143,7 +195,8 @@ class Task:
                 if clash := set(self.definition.inputs) & set(EXAMPLE_FIELDS[step]):
                     place = self._place((step, "examples"))
                     raise InputError(f"{place}examples need the column {clash.pop()!r}; give that input another name.")
-                examples[step] = read_rows(self._find(file), [*self.definition.inputs, *EXAMPLE_FIELDS[step]])
+                shape = Shape([*self.definition.inputs, *EXAMPLE_FIELDS[step]], self.definition.lists)
+                examples[step] = read_rows(self._find(file), shape)
         return examples
 
     @cached_property
@@ -152,11 +205,15 @@ class Task:
 
     @cached_property
     def metric(self) -> Scorer:
-        if self.definition.metric:
-            return self._scorer(self.definition.metric, ("metric", "use"))
-        if not self.definition.checks:
-            raise InputError(f"{self._place(())}nothing scores this task. Add [[checks]] or a [metric].")
-        return Scorer("checks", self.assignment(with_checks=True).check)
+        definition = self.definition
+        if not definition.metrics:
+            raise InputError(f"{self._place(())}nothing scores this task. Add [[checks]], a [metric] or a [rubric].")
+        if not definition.metric and definition.checks:
+            calls = sum(check.model_calls for check in self.checks)
+            return Scorer("checks", self.assignment(with_checks=True).check, model_calls=calls)
+        if isinstance(definition.metric, tuple):
+            return weighted("metrics", [self._scorer(u, ("metric", n, "use")) for n, u in enumerate(definition.metric)])
+        return self._scorer(definition.metrics[0], ("metric", "use"))
 
     @cached_property
     def splits(self) -> Splits:
@@ -175,23 +232,50 @@ class Task:
         require_disjoint({f"{n} ({getattr(data, n)})": part for n, part in zip(SPLITS, rows, strict=True)}, inputs)
         return Splits(*rows)
 
-    def read(self, rows: Rows, *, labelled: bool = True) -> list[Row]:
+    def read(self, rows: Rows, columns: Mapping[str, str] | None = None, *, labelled: bool = True) -> list[Row]:
         """Rows from a file or a list, checked for this task's fields."""
-        label = self.definition.label
-        fields = [*self.definition.inputs, *([label] if label and labelled else [])]
+        shape = self.shape(rows, columns, labelled=labelled)
         if isinstance(rows, str | PathLike):
-            return read_rows(Path(rows), fields)
-        return checked_rows(((f"row {number}", row) for number, row in enumerate(rows, 1)), fields)
+            return read_rows(Path(rows), shape)
+        return checked_rows(((f"row {number}", row) for number, row in enumerate(rows, 1)), shape)
+
+    def shape(self, rows: Rows, columns: Mapping[str, str] | None = None, *, labelled: bool = True) -> Shape:
+        """With no `columns`, those of the task's own data apply if these rows have them."""
+        definition = self.definition
+        every = [*definition.inputs, *filter(None, [definition.label])]
+        fields = every if labelled else definition.inputs
+        if strange := [field for field in columns or () if field not in every]:
+            raise InputError(f"--map: {unknown_name('field', strange[0], every)}")
+        chosen = {field: column for field, column in (columns or definition.columns).items() if field in fields}
+        shape = Shape(fields, definition.lists, chosen)
+        return shape if columns or not chosen or has_columns(rows, shape) else shape._replace(columns={})
 
     def _named_rows(self, name: str) -> list[Row]:
-        return self.read(self._from_python(self._rows, name) if name.startswith(IN_PYTHON) else self._find(name))
+        rows = self._from_python(self._rows, name) if name.startswith(IN_PYTHON) else self._find(name)
+        return self.read(rows, self.definition.columns)
 
     def _scorer(self, use: Use, key: Key) -> Scorer:
         if use.use.startswith(IN_PYTHON):
-            return Scorer(use.use.rpartition(":")[2], self._from_python(self._functions, use.use))
+            function = self._from_python(self._functions, use.use)
+            scorer = Scorer(use.use.rpartition(":")[2], function, dict(use.model_extra or {}), use.weight)
+        else:
+            with self._at(key):
+                code = self._find(use.code_file) if use.code_file else None
+                scorer = scorer_for(use, code, self.definition, is_check=key[0] == "checks")
+        return dataclasses.replace(scorer, output_type=self.output_type)
+
+    def _code(self, name: str, kind: str) -> Any:
+        if name.startswith(IN_PYTHON):
+            return self._from_python(self._functions, name)
+        if (file := Use(use=name).code_file) is None:
+            raise InputError(f"{name!r} names no {kind}. Write it as file.py:name.")
+        return defined_in(self._find(file), name.rpartition(":")[2], kind)
+
+    @contextmanager
+    def _at(self, key: Key) -> Iterator[None]:
+        """Leads an error's message with the key's place in the task file."""
         try:
-            code = self._find(use.code_file) if use.code_file else None
-            return scorer_for(use, code, label=self.definition.label, is_check=key[0] == "checks")
+            yield
         except InputError as error:
             raise InputError(f"{self._place(key)}{error}") from error.__cause__
 
@@ -206,11 +290,15 @@ class Task:
     def _place(self, key: Key) -> str:
         return f"{place_of(self.source, key)}: " if self.source else ""
 
-    def _name_scorer(self, scoring: Scoring) -> Any:
-        if not callable(scoring):
-            return scoring
-        name = f"{IN_PYTHON}{len(self._functions)}:{getattr(scoring, '__name__', type(scoring).__name__)}"
-        self._functions[name] = scoring
+    def _name_code(self, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return [self._name_code(part) for part in given]
+        if isinstance(given, Mapping) and callable(given.get("use")):
+            return {**given, "use": self._name_code(given["use"])}
+        if not callable(given):
+            return given
+        name = f"{IN_PYTHON}{len(self._functions)}:{getattr(given, '__name__', type(given).__name__)}"
+        self._functions[name] = given
         return name
 
     def _name_data(self, data: Rows | Mapping[str, Rows] | None, name: str = "data") -> Any:
@@ -223,7 +311,9 @@ class Task:
 
 
 def built_in_tasks() -> dict[str, Path]:
-    return {path.parent.name: path for path in sorted(built_in_folder().glob("*/task.toml"))}
+    """A folder's other task files are other forms of it, such as `math/program`."""
+    paths = built_in_folder().glob("*/*.toml")
+    return dict(sorted((f"{path.parent.name}/{path.stem}".removesuffix("/task"), path) for path in paths))
 
 
 def built_in_folder() -> Path:

@@ -3,12 +3,13 @@
 import re
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.tasks.decode import read_text
-from redraft.tasks.schema import DataFiles, StepPrompt, TaskFile
+from redraft.tasks.schema import DataFiles, DraftPrompt, StepPrompt, TaskFile
 
 Key = tuple[int | str, ...]
 
@@ -52,9 +53,16 @@ def _explain(path: Path, key: Key, kind: str, message: str, given: object) -> st
         if (key[1] == "DataFiles") != (isinstance(given, dict) or len(key) > 2):
             return None
         key = (key[0], *key[2:])
+    if key[0] in ("metric", "output") and len(key) > 1:
+        # Likewise: one metric or several, and a type's name or a schema.
+        if kind in ("tuple_type", "dict_type") or (kind == "model_type" and isinstance(given, list)):
+            return None
+        key = (key[0], *key[2:])
     place, name = place_of(path, key), ".".join(map(str, key))
     if kind == "extra_forbidden":
-        table = TaskFile if len(key) == 1 else DataFiles if key[0] == "data" else StepPrompt
+        table: Any = (
+            TaskFile if len(key) == 1 else {"data": DataFiles, "draft": DraftPrompt}.get(str(key[0]), StepPrompt)
+        )
         return f"{place}: {unknown_name('key', str(key[-1]), table.model_fields)}"
     if kind == "missing":
         return f"{place}: {name} is missing. Add it (top-level keys go above the first [table])."

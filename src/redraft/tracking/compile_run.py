@@ -50,6 +50,7 @@ class CompileRun:
                 mlflow.log_text(self.run_id, rows, f"test_rows/{_key(report.name)}.jsonl")
             params = {
                 "variant": variant.id,
+                "method": variant.method,
                 **variant.settings.model_dump(),
                 **{f"{step}_model": state.model for step, state in variant.steps.items()},
                 **{f"{step}_examples": len(state.examples) for step, state in variant.steps.items()},

@@ -1,52 +1,72 @@
-"""Each step's exact messages, with `{placeholders}`, and no model call."""
+"""Each step's exact messages, with `{placeholders}`. No model is called, and none of a variant's code runs."""
 
+from pathlib import Path
 from typing import Any
 
 from dspy.adapters.base import prompt_to_openai_messages
 
-from redraft.programs.settings import Settings
-from redraft.programs.steps import ADAPTER, given_examples
-from redraft.signatures import critique_signature, draft_signature, refine_signature
-from redraft.tasks.schema import StepName
+from redraft.models.adapter import ADAPTER
+from redraft.programs.settings import LoopSettings
+from redraft.programs.steps import given_examples
+from redraft.signatures import critique_signature, debate, draft_signature, rate, refine_signature, verify
+from redraft.tasks.assignment import Assignment
+from redraft.tasks.schema import STEPS, StepName
 from redraft.tasks.task import Task
 from redraft.variants.state import example_of
-from redraft.variants.variant import Variant
+from redraft.variants.variant import StepState, Variant
 
-_SIGNATURES: dict[StepName, Any] = {
+_SIGNATURES: dict[str, Any] = {
     "draft": draft_signature,
     "critique": critique_signature,
+    "first-critique": critique_signature,
     "refine": refine_signature,
+    "debate": debate.debate_signature,
+    "score": rate.check_steps_signature,
+    "grade": rate.grade_signature,
+    "answer": lambda _: verify.Answer,
+    "cross-check": lambda _: verify.CrossCheck,
+    "choose-tool": lambda _: verify.tool_signature({}),
 }
 
 
 def describe(task: Task, variant: Variant | None = None) -> dict[str, Any]:
     """The task's untuned prompts, or the variant's. The refiner's are those of the first round."""
-    assignment = task.assignment(with_checks=False)
-    inputs = {
-        "task_input": assignment.describe({name: f"{{{name}}}" for name in assignment.inputs}),
-        "draft": "{draft}",
-        "feedback": "{feedback}",
-    }
+    if variant:
+        # Its instructions hold the output's schema already.
+        task = Task.from_definition(variant.task.but(output=None), Path)
+    assignment, definition = task.assignment(with_checks=False), task.definition
+    states = variant.steps if variant else {step: _untuned(assignment, step) for step in STEPS}
+    method = variant.method if variant else "self-refine"
+    signatures = _SIGNATURES | ({"critique": verify.plan_signature} if method == "cove" else {})
+    task_input = assignment.describe({name: f"{{{name}}}" for name in assignment.inputs})
     steps = {}
-    for step, make in _SIGNATURES.items():
-        signature, model = make(assignment), assignment.prompts[step].model
-        examples = [example_of(demo) for demo in given_examples(assignment, step)]
-        if variant:
-            state = variant.steps[step]
-            signature, model, examples = (
-                signature.with_instructions(state.instructions),
-                state.model,
-                list(state.examples),
-            )
-        steps[step] = {
-            "model": model,
-            "messages": prompt_to_openai_messages(ADAPTER.format(signature, [e.as_demo() for e in examples], inputs)),
-            "examples": [example.model_dump(exclude={"fields"}) for example in examples],
+    for name, state in states.items():
+        if name == "draft" and (definition.draft.module or definition.draft.start):
+            continue
+        signature = signatures[name](assignment).with_instructions(state.instructions)
+        inputs = {field: f"{{{field}}}" for field in signature.input_fields if field != "history"}
+        inputs["task_input"] = task_input + (
+            "\nEvidence: {evidence}" if (method, name) == ("critic", "critique") else ""
+        )
+        prompt = ADAPTER.format(signature, [example.as_demo() for example in state.examples], inputs)
+        steps[name] = {
+            "model": state.model or None,
+            "messages": prompt_to_openai_messages(prompt),
+            "examples": [example.model_dump(exclude={"fields"}) for example in state.examples],
         }
-    settings = variant.settings if variant else Settings(feedback=task.feedback)
+    settings = variant.settings if variant else LoopSettings(feedback=task.feedback, pick=definition.pick)
     return {
         "task": task.name,
         "variant": variant.id if variant else None,
-        "settings": {**settings.model_dump(), "reply_tokens": assignment.reply_tokens},
+        "method": method,
+        "settings": {**settings.model_dump(mode="json"), "reply_tokens": assignment.reply_tokens},
         "steps": steps,
     }
+
+
+def _untuned(assignment: Assignment, step: StepName) -> StepState:
+    return StepState(
+        model=assignment.prompts[step].model or "",
+        instructions=_SIGNATURES[step](assignment).instructions,
+        examples=tuple(map(example_of, given_examples(assignment, step))),
+    )

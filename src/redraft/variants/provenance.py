@@ -13,6 +13,21 @@ def remember(variant: Variant) -> None:
         write_text(_note(file.sha256), file.path)
     for use in variant.task.code_uses:
         _note(_function_key(variant, use)).touch()
+    _note(variant.id).touch()
+
+
+def require_harmless(variant: Variant) -> None:
+    """A variant's prompts decide what the model writes, so running that is running its author's code."""
+    settings = vars(variant.settings)
+    acts = {
+        "runs the code that the model writes": variant.task.runs_outputs or "python" in (settings.get("tools") or ()),
+        f"sends the model the files in {settings.get('documents')}": settings.get("documents"),
+        f"uses the file {settings.get('memory')}": settings.get("memory"),
+    }
+    if (doing := [act for act, does in acts.items() if does]) and not _note(variant.id).exists():
+        raise InputError(
+            f"the variant {doing[0]}, and was not compiled here. Read it with `redraft show`, then pass --trust-code."
+        )
 
 
 def locate(variant: Variant, name: str) -> tuple[Path, bool]:

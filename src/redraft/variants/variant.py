@@ -5,15 +5,16 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import SerializeAsAny, ValidationError, ValidationInfo, field_validator
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, write_text
 from redraft.core.value import Value, explain
 from redraft.optimizers.record import Example
+from redraft.programs.registry import METHODS
 from redraft.programs.settings import Settings
 from redraft.tasks.decode import read_text
-from redraft.tasks.schema import STEPS, StepName, TaskFile
+from redraft.tasks.schema import TaskFile
 from redraft.tasks.task import built_in_folder
 
 FORMAT = 1
@@ -39,11 +40,18 @@ class FileRef(Value):
 class Variant(Value):
     format: Literal[1] = 1
     task: TaskFile
-    method: Literal["self-refine"] = "self-refine"
+    method: str = "self-refine"
     adapter: Literal["lean"] = "lean"
-    settings: Settings
-    steps: dict[StepName, StepState]
+    settings: SerializeAsAny[Settings]
+    steps: dict[str, StepState]
     files: dict[str, FileRef] = {}
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _of_the_method(cls, settings: Any, known: ValidationInfo) -> Any:
+        if (method := known.data.get("method")) not in METHODS:
+            raise ValueError(f"the method {method!r} is unknown. It may be from a newer redraft")
+        return METHODS[method].settings_type.model_validate(settings)
 
     @property
     def id(self) -> str:
@@ -90,7 +98,7 @@ class Variant(Value):
             variant = cls.model_validate(stored)
         except ValidationError as error:
             raise InputError(explain(error, lambda _: f"{place}: ")) from None
-        lacking = [name for name in (*STEPS, *variant.task.files) if name not in (*variant.steps, *variant.files)]
+        lacking = [name for name in ("draft", *variant.task.files) if name not in (*variant.steps, *variant.files)]
         if lacking:
             raise InputError(f"{place}: the entry for {lacking[0]!r} is missing. Compile it again.")
         return variant.but(files={n: file.but(path=_absolute(file.path, folder)) for n, file in variant.files.items()})

@@ -1,0 +1,105 @@
+"""Chain-of-Verification (Dhuliawala et al. 2023, arXiv 2309.11495): question the draft's facts, answer, revise.
+
+But for `joint`, the answering step never sees the draft, and a question that would show it the draft is dropped.
+"""
+
+import re
+from typing import Any, Literal
+
+import dspy
+from pydantic import Field
+
+from redraft.core.critique import Critique
+from redraft.core.errors import BadReplyError
+from redraft.core.threads import in_order
+from redraft.core.value import Row
+from redraft.programs.self_refine import SelfRefine
+from redraft.programs.settings import LoopSettings, Rounds
+from redraft.programs.steps import Critic, Models, Step
+from redraft.signatures.verify import Answer, CrossCheck, plan_signature
+from redraft.tasks.assignment import Assignment
+from redraft.tasks.task import Task
+
+REVISE = "Correct whatever these answers contradict, and keep the rest."
+_QUESTION = re.compile(r"^\W*(?:(?:Q(?:uestion)? ?\d*|\d+)[:.)]\s*)?(\w[^?\n]*\?)", re.M)
+_YES_OR_NO = re.compile(r"(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should)(?:n't)?\b", re.I)
+
+
+class CoveSettings(LoopSettings):
+    rounds: Rounds = 1
+    form: Literal["joint", "two-step", "factored", "factor-revise"] = "factored"
+    questions: int = Field(default=3, ge=1, le=20)
+
+
+class Answerer(Step):
+    name, kin = "answer", "critique"
+
+
+class CrossChecker(Step):
+    name, kin = "cross-check", "critique"
+
+
+class Verifier(Critic):
+    """Its own prompt plans the questions, so tuning it picks plans that led to better answers."""
+
+    writes_feedback = False
+
+    def __init__(self, assignment: Assignment, model: Models, settings: CoveSettings) -> None:
+        super().__init__(assignment, model)
+        self.predict = dspy.Predict(plan_signature(assignment, joint=settings.form == "joint"))
+        self.form, self.most = settings.form, settings.questions
+        self.calls = 1 + {"joint": 0, "two-step": 1, "factored": self.most, "factor-revise": 2 * self.most}[self.form]
+        if self.form != "joint":
+            self.answerer = Answerer(assignment, Answer, model)
+        if self.form == "factor-revise":
+            self.cross_checker = CrossChecker(assignment, CrossCheck, model)
+
+    def forward(self, inputs: Row, draft: str, sample: int = 0, hint: str = "") -> Critique:
+        task_input = self.assignment.describe(inputs)
+        plan: Critique = super().forward(inputs, draft, sample, hint)
+        if plan.approves or self.form == "joint":
+            return plan if plan.approves else Critique(verdict="revise", feedback=REVISE, evidence=plan.feedback)
+        questions = open_questions(plan.feedback, draft, task_input)[: self.most]
+        if not questions:
+            raise BadReplyError("critique: no question that can be asked without the draft")
+        asked = ["\n".join(questions)] if self.form == "two-step" else questions
+        facts = list(in_order(lambda question: self._answer(task_input, question), asked, len(asked)))
+        if self.form != "factor-revise":
+            return Critique(verdict="revise", feedback=REVISE, evidence="\n".join(facts))
+        verdicts = in_order(lambda fact: self.cross_checker.ask(0, draft=draft, checked_fact=fact), facts, len(facts))
+        conflicts = [said.verdict for said in verdicts if not re.fullmatch(r"\W*consistent\W*", said.verdict, re.I)]
+        verdict: Any = "revise" if conflicts else "approve"
+        return Critique(verdict=verdict, feedback="\n".join(conflicts), evidence="\n".join(facts))
+
+    def example(self, inputs: Row, draft: str, critique: Critique) -> Row:
+        plan = critique.evidence if self.form == "joint" else "\n".join(_QUESTION.findall(critique.evidence))
+        return super().example(inputs, draft, critique.but(feedback=plan or critique.feedback, scores={}))
+
+    def _answer(self, task_input: str, question: str) -> str:
+        return f"{question}\nAnswer: {self.answerer.ask(0, task_input=task_input, to_answer=question).answers}"
+
+
+class ChainOfVerification(SelfRefine):
+    name = "cove"
+    settings_type = CoveSettings
+    settings: CoveSettings
+    usual_feedback = "self"
+    has_plain_critic = False
+    shaping = {"form": "critique"}
+
+    def __init__(self, task: Task | Assignment, model: Models = None, **settings: Any) -> None:
+        super().__init__(task, model, **settings)
+        self.critic = Verifier(self.assignment, self.by_step(model), self.settings)
+
+    def policies(self) -> list[dict[str, Any]]:
+        return [{}]
+
+
+def open_questions(plan: str, draft: str, task_input: str) -> list[str]:
+    """Less those to be answered yes or no, which restate a claim, and those that quote the draft."""
+    claim = re.compile(rf"(?<!\w){re.escape(draft.strip().rstrip('.'))}(?!\w)", re.I)
+    return [
+        question
+        for question in dict.fromkeys(_QUESTION.findall(plan))
+        if not _YES_OR_NO.match(question) and (claim.search(task_input) or not claim.search(question))
+    ]

@@ -1,0 +1,87 @@
+"""Multi-agent debate (Du et al. 2023, arXiv 2305.14325): agents answer, read each other, answer again, and vote.
+
+`rounds` leaves out the opening one. An unparsable answer has no vote.
+"""
+
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from redraft.core.trajectory import StopReason
+from redraft.models.connect import beside
+from redraft.models.metered import MeteredLM
+from redraft.programs import rules, votes
+from redraft.programs.program import Program
+from redraft.programs.settings import Names, Settings
+from redraft.programs.steps import Models, Step
+from redraft.programs.tree import Tree
+from redraft.signatures.debate import debate_signature
+from redraft.tasks.assignment import Assignment
+from redraft.tasks.task import Task
+
+
+class DebateSettings(Settings):
+    """`models` are dealt to the agents in turn."""
+
+    agents: int = Field(default=3, ge=2, le=32)
+    models: Names = ()
+
+    @model_validator(mode="after")
+    def _a_seat_for_each_model(self) -> "DebateSettings":
+        if len(self.models) > self.agents:
+            raise ValueError(f"{len(self.models)} models need as many agents: add agents={len(self.models)}")
+        return self
+
+
+class Debater(Step):
+    name, kin = "debate", "refine"
+
+
+class Debate(Program):
+    name = "debate"
+    settings_type = DebateSettings
+    settings: DebateSettings
+    usual_feedback = "self"
+
+    def __init__(self, task: Task | Assignment, model: Models = None, **settings: Any) -> None:
+        super().__init__(task, model, **settings)
+        self.debater = Debater(self.assignment, debate_signature(self.assignment), self.by_step(model))
+        self.agent_models = [beside(self.lm, name) for name in self.settings.models]
+
+    def grow(self, tree: Tree) -> StopReason:
+        latest: dict[int, int] = {}
+
+        def record(agent: int, text: str) -> None:
+            latest[agent] = tree.add(text, latest.get(agent), note=f"agent {agent + 1}")
+            tree.standing = list(latest.values())
+
+        agents = range(self.settings.agents)
+        for agent, text in tree.fan(lambda agent: self.draft(tree, agent, model=self._model(agent)), agents):
+            record(agent, text)
+        for _ in range(self.settings.rounds if len(latest) > 1 else 0):
+            # Every call of a round is made before any is recorded, so no agent sees an answer of this round.
+            for agent, text in tree.fan(lambda agent: self._reconsider(tree, latest, agent), list(latest)):
+                record(agent, text)
+        return "round_limit"
+
+    def pick(self, tree: Tree) -> int:
+        return votes.elect(self.assignment, tree.attempts, rules.finalists(tree.attempts, tree.standing))
+
+    def calls_to_grow(self) -> int:
+        return self.settings.agents * (self._calls_to_write + self.settings.rounds * (1 + self._calls_to_check))
+
+    @property
+    def models(self) -> list[MeteredLM]:
+        return [*super().models, *self.agent_models]
+
+    def _model(self, agent: int) -> MeteredLM | None:
+        return self.agent_models[agent % len(self.agent_models)] if self.agent_models else None
+
+    def _reconsider(self, tree: Tree, latest: dict[int, int], agent: int) -> str:
+        return self.debater.write(
+            agent,
+            self._model(agent),
+            task_input=self.assignment.describe(tree.inputs),
+            other_answers="".join(f"\n- {tree[index].text}" for other, index in latest.items() if other != agent),
+            your_answer=tree[latest[agent]].text,
+        )

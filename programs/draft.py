@@ -1,0 +1,22 @@
+"""One call: the baseline that every other method must beat."""
+
+from pydantic import Field
+
+from redraft.core.trajectory import StopReason
+from redraft.programs.program import Program
+from redraft.programs.settings import Settings
+from redraft.programs.tree import Tree
+
+
+class DraftSettings(Settings):
+    rounds: int = Field(default=0, ge=0, le=0)
+
+
+class Draft(Program):
+    name = "draft"
+    settings_type = DraftSettings
+    is_chain = True
+
+    def grow(self, tree: Tree) -> StopReason:
+        tree.add(self.draft(tree))
+        return "round_limit"

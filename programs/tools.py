@@ -1,0 +1,90 @@
+"""The tools that ship with the `critic` method. Each returns text, or raises with the reason why it can't."""
+
+import ast
+import operator
+import re
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from redraft.core.errors import InputError
+from redraft.core.text import python_in
+from redraft.programs.retrieval import Index
+from redraft.sandbox.run import run_python
+from redraft.tasks.decode import read_text
+
+PASSAGE_CHARACTERS = 400
+_OPERATIONS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+
+
+def python(code: str) -> str:
+    """Runs a Python program, and gives what it prints."""
+    run = run_python(python_in(code))
+    if run.fault:
+        raise ValueError(run.fault)
+    return run.stdout.strip() or "It ran to its end and printed nothing."
+
+
+def calculator(expression: str) -> str:
+    """Works out arithmetic, such as (12 + 3) * 4."""
+    plain = re.sub(r"\$|(?<=\d),(?=\d{3})", "", expression.partition("=")[0]).replace("^", "**")
+    plain = plain.replace("\N{MULTIPLICATION SIGN}", "*").replace("\N{DIVISION SIGN}", "/")
+    return f"{_value(ast.parse(plain.strip(), mode='eval').body):.12g}"
+
+
+def _value(node: ast.expr) -> float:
+    """In floats, which overflow where whole numbers would fill the memory."""
+    match node:
+        case ast.Constant(value=int() | float() as number):
+            return float(number)
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATIONS:
+            return float(_OPERATIONS[type(op)](_value(left), _value(right)))
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATIONS:
+            return float(_OPERATIONS[type(op)](_value(operand)))
+    raise ValueError("only numbers, brackets and + - * / ** % can be worked out")
+
+
+class Documents:
+    """The .txt and .md files under a folder, as passages."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise InputError(f"the document folder {folder} does not exist. Name a folder of .txt or .md files.")
+        files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".txt", ".md") and path.is_file())
+        self._passages = [passage for file in files for passage in _passages(read_text(file))]
+        if not self._passages:
+            raise InputError(f"the document folder {folder} holds no .txt or .md file with text in it.")
+        self._index = Index(self._passages)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def search(self, query: str, seen: str = "") -> str:
+        """The best passage that is not in `seen`, so that a repeated query brings something new."""
+        found = (self._passages[index] for index in self._index.search(query))
+        return next((passage for passage in found if passage not in seen), "Nothing was found.")
+
+
+def _passages(text: str) -> list[str]:
+    """Whole sentences, up to the limit, and never across paragraphs."""
+    passages: list[str] = []
+    for paragraph in re.split(r"\n\s*\n", text):
+        start = len(passages)
+        for sentence in re.split(r"(?<=[.!?])\s+", " ".join(paragraph.split())):
+            for piece in textwrap.wrap(sentence, PASSAGE_CHARACTERS):
+                if len(passages) > start and len(passages[-1]) + len(piece) < PASSAGE_CHARACTERS:
+                    passages[-1] += f" {piece}"
+                else:
+                    passages.append(piece)
+    return passages

@@ -1,0 +1,55 @@
+"""Testing a draft against something else: a tool's output, or the answers to questions about its claims."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import dspy
+
+from redraft.signatures.critique import critique_signature
+from redraft.signatures.draft import lines
+from redraft.tasks.assignment import Assignment
+
+FROM_EVIDENCE = "Compare the draft with the evidence. Say briefly what the evidence shows to be wrong, and the fix."
+PLAN = "Write short questions, one to a line, that test the draft's facts. Ask what, who, when or how many."
+PLAN_AND_ANSWER = f"{PLAN} Put each one's true answer on the line after it."
+
+
+class Answer(dspy.Signature):
+    """Answer each question in one short sentence."""
+
+    task_input: str = dspy.InputField()
+    to_answer: str = dspy.InputField()
+    answers: str = dspy.OutputField()
+
+
+class CrossCheck(dspy.Signature):
+    """Compare the draft with the checked fact. If they agree, reply only: Consistent
+    If not, say in one sentence what the draft has wrong."""
+
+    draft: str = dspy.InputField()
+    checked_fact: str = dspy.InputField()
+    verdict: str = dspy.OutputField()
+
+
+def plan_signature(assignment: Assignment, *, joint: bool = False) -> type[dspy.Signature]:
+    """A review whose reply is questions, and so neither an approval nor marks."""
+    review = critique_signature(assignment, PLAN_AND_ANSWER if joint else PLAN)
+    signature: type[dspy.Signature] = review.with_updated_fields("critique", desc="", angles=[])
+    return signature
+
+
+def tool_signature(tools: Mapping[str, str]) -> type[dspy.Signature]:
+    """`tools` has a description for each name."""
+    names: Any = Literal[(*tools, "none")]
+    fields = {
+        "task_input": (str, dspy.InputField()),
+        "draft": (str, dspy.InputField()),
+        "evidence": (str, dspy.InputField(default="")),
+        "tool": (names, dspy.OutputField(desc='its name, or "none" if the evidence is enough')),
+        "input": (str, dspy.OutputField(desc="what to give the tool")),
+    }
+    listed = (f"- {name}: {description}" for name, description in tools.items())
+    signature: type[dspy.Signature] = dspy.make_signature(
+        fields, lines("Choose a tool whose output will show whether the draft is right.", *listed)
+    )
+    return signature

@@ -1,0 +1,75 @@
+"""A trajectory in the terminal: a chain round by round as it happens, and anything else as a tree."""
+
+from collections.abc import Callable
+
+from rich.console import Console, Group
+from rich.text import Text
+from rich.tree import Tree
+
+from redraft.cli.terminal import plain, say
+from redraft.core.trajectory import Attempt, Trajectory
+
+STOPS = {
+    "approved": "the critic approved",
+    "checks_passed": "the checks passed",
+    "score_reached": "the score threshold was reached",
+    "repeated": "the output repeated itself",
+    "unchanged": "the output hardly changed",
+    "round_limit": "the round limit was reached",
+    "bad_reply": "a reply was unusable",
+    "sampled": "all samples were drawn",
+    "agreed": "the samples agreed",
+    "confident": "the answer looked sure enough",
+    "no_gain": "a round brought no gain",
+    "not_preferred": "the judge did not prefer the rewrite",
+    "budget": "the budget ran out",
+}
+
+
+def as_they_come() -> Callable[[int, Attempt], None]:
+    """An attempt is reported again whenever more is known of it, and only the news is printed."""
+    shown: dict[int, list[Text]] = {}
+
+    def show(index: int, attempt: Attempt) -> None:
+        if index not in shown:
+            say(f"Round {index}" if index else "Draft", "bold")
+        parts = _parts(attempt, "  ")
+        for part in parts:
+            if part not in shown.get(index, ()):
+                Console().print(part, soft_wrap=True)
+        shown[index] = parts
+
+    return show
+
+
+def as_a_tree(trajectory: Trajectory) -> None:
+    root = Tree(plain("Attempts", "bold"))
+    nodes: list[Tree] = []
+    for index, attempt in enumerate(trajectory.attempts):
+        title = ", ".join(filter(None, [f"#{index + 1}", attempt.note, "picked" * (index == trajectory.pick)]))
+        parent = root if attempt.parent is None else nodes[attempt.parent]
+        nodes.append(parent.add(Group(plain(title, "bold"), *_parts(attempt, ""))))
+    Console().print(root)
+
+
+def ending(trajectory: Trajectory, *, is_chain: bool) -> None:
+    faults = f" Unusable replies: {'; '.join(trajectory.bad_replies)}." if trajectory.bad_replies else ""
+    picked = f"round {trajectory.pick}" if trajectory.pick else "the draft"
+    say(f"\nStopped because {STOPS.get(trajectory.stop_reason, trajectory.stop_reason)}.{faults}")
+    invalid = ", which is not valid" * trajectory.attempts[trajectory.pick].invalid
+    say(f"Output ({picked if is_chain else f'#{trajectory.pick + 1}'}{invalid})", "bold")
+    say(trajectory.output)
+
+
+def _parts(attempt: Attempt, indent: str) -> list[Text]:
+    notes = []
+    if score := attempt.score:
+        said = "passed" if score.passed else f"{score.value:.2f}. {score.feedback}"
+        notes.append((f"Invalid: {score.feedback}" if attempt.invalid else f"Checks: {said}", "yellow"))
+    if attempt.rating is not None:
+        steps = ", ".join(f"{value:.2f}" for value in attempt.step_scores)
+        notes.append((f"Rated {attempt.rating:.2f}" + (steps and f" (steps: {steps})"), "magenta"))
+    if critique := attempt.critique:
+        notes += [(f"Evidence: {critique.evidence}", "green")] if critique.evidence else []
+        notes.append((f"Critic: {critique}", "cyan"))
+    return [plain(attempt.text), *(plain(indent + note.replace("\n", f"\n{indent}  "), style) for note, style in notes)]

@@ -1,0 +1,39 @@
+"""The untuned program that a compile starts from and, for `--method auto`, the methods that it races."""
+
+from typing import Any
+
+from redraft.core.errors import InputError, unknown_name
+from redraft.jobs.access import Access
+from redraft.jobs.evaluate import frozen
+from redraft.jobs.targets import Opened
+from redraft.optimizers.auto import CALLS_PER_INPUT
+from redraft.programs.program import Program
+from redraft.programs.registry import METHODS, SETTINGS
+from redraft.tasks.task import Task
+
+AUTO = "auto"
+
+
+def contestants(
+    task: Task, access: Access, method: str | None, calls_per_input: int | None, settings: dict[str, Any]
+) -> tuple[Program, list[Program]]:
+    def build(name: str | None, given: dict[str, Any], calls: int | None) -> Program | None:
+        program = frozen(Opened(task, None).program(access, name, **given))
+        return program if calls is None else program.within(calls)
+
+    rivals = []
+    if method == AUTO:
+        if strange := [name for name in settings if name not in SETTINGS]:
+            raise InputError(unknown_name("setting", strange[0], SETTINGS))
+        calls_per_input = calls_per_input or CALLS_PER_INPUT
+        # One kind of feedback for all, so that no method wins by checks that the task keeps out of the loop.
+        settings = {**settings, "feedback": settings.get("feedback") or task.feedback}
+        own = {
+            name: {key: value for key, value in settings.items() if key in kind.settings_type.model_fields}
+            for name, kind in METHODS.items()
+        }
+        built = [build(name, own[name], calls_per_input) for name in METHODS if name not in ("self-refine", "draft")]
+        rivals, method, settings = [rival for rival in built if rival], "self-refine", own["self-refine"]
+    if (program := build(method, settings, calls_per_input)) is None:
+        raise InputError(f"{method or 'self-refine'} can't run on {calls_per_input} calls an input. Allow more.")
+    return program, rivals

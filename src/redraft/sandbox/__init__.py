@@ -1,0 +1,1 @@
+"""Running model-written Python in a confined subprocess. docs/sandbox.md says exactly what is enforced."""

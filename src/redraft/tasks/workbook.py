@@ -1,0 +1,58 @@
+"""An Excel workbook's cells as text, much as a CSV saved from it would have them."""
+
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from redraft.core.errors import InputError
+from redraft.tasks.decode import MAX_FILE_BYTES, read_bytes
+
+
+def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    """Each visible sheet's name and rows."""
+    import openpyxl
+
+    content = read_bytes(path)
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_FILE_BYTES:
+            raise InputError(f"{path} unpacks to over the limit of {MAX_FILE_BYTES // 2**20} MB. Save it as CSV.")
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no data.
+            values, formulas = (
+                openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=only) for only in (True, False)
+            )
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError):
+        raise InputError(f"{path} is damaged, has a password, or is no xlsx file. Save it again as .xlsx.") from None
+    for sheet in values.worksheets:
+        if sheet.sheet_state == "visible":
+            yield sheet.title, _rows(f"{path} [{sheet.title}]", sheet, formulas[sheet.title])
+
+
+def _rows(place: str, values: Any, formulas: Any) -> Iterator[list[str]]:
+    for sheet in (values, formulas):
+        sheet.reset_dimensions()  # Some programs state them wrongly.
+    try:
+        for row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
+            yield [_text(place, cell, formula) for cell, formula in zip(*row, strict=True)]
+    except (zipfile.BadZipFile, SyntaxError, ValueError) as error:
+        raise InputError(f"{place} is damaged ({error}). Save it again as .xlsx.") from None
+
+
+def _text(place: str, cell: Any, formula: Any) -> str:
+    value = cell.value
+    if cell.data_type == "e" or (value is None and formula.data_type == "f" and cell.data_type == "n"):
+        fault = f"the error {value}" if value else "a formula that was never calculated"
+        raise InputError(f"{place}:{formula.row}: {formula.coordinate} holds {fault}. Put a value there, and save.")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        # A cell formatted "000" shows 7 as 007.
+        width = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
+        return str(int(value)).zfill(width) if value == int(value) else f"{value:.15g}"
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if value is None else re.sub("(_x000D_|\r)\n?", "\n", str(value))
