@@ -5,8 +5,7 @@ from pathlib import Path
 from arms import Result
 
 from redraft import Report
-from redraft.cli.render import score
-from redraft.evaluation.heldout import points
+from redraft.evaluation.heldout import points, score
 
 OURS = "critique"
 

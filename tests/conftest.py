@@ -1,14 +1,17 @@
 import json
 import logging
+import shutil
 import sys
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from support.server import ModelServer
 
 import redraft.models.metered
 from redraft.cli.main import main
+from redraft.tracking.store import tracking_uri
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -42,6 +45,21 @@ def serve():
 @pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture
+def client(home, tmp_path_factory, worker_id):
+    """On a real store. Making one takes seconds, so all tests start from a copy of the first."""
+    import mlflow
+
+    base = tmp_path_factory.getbasetemp()
+    empty = (base if worker_id == "master" else base.parent) / "empty-store.db"
+    with FileLock(f"{empty}.lock"):
+        if not empty.exists():
+            mlflow.MlflowClient(f"sqlite:///{empty}").search_experiments()
+    home.mkdir(exist_ok=True)
+    shutil.copy(empty, home / "mlflow.db")
+    return mlflow.MlflowClient(tracking_uri())
 
 
 @pytest.fixture

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from redraft.jobs.compare import compare as compare
     from redraft.jobs.compile import compile as compile
     from redraft.jobs.evaluate import evaluate as evaluate
+    from redraft.jobs.promote import promote as promote
+    from redraft.jobs.promote import roll_back as roll_back
     from redraft.jobs.targets import load as load
+    from redraft.models.cluster import cluster as cluster
     from redraft.models.connect import connect as connect
     from redraft.optimizers.critique import CritiqueOptimizer as CritiqueOptimizer
     from redraft.programs.self_refine import SelfRefine as SelfRefine
@@ -48,12 +51,15 @@ _HOMES = {
     "Task": "tasks.task",
     "Trajectory": "core.trajectory",
     "Variant": "variants.variant",
+    "cluster": "models.cluster",
     "compare": "jobs.compare",
     "compile": "jobs.compile",
     "connect": "models.connect",
     "embedding_similarity": "programs.similarity",
     "evaluate": "jobs.evaluate",
     "load": "jobs.targets",
+    "promote": "jobs.promote",
+    "roll_back": "jobs.promote",
 }
 
 if not TYPE_CHECKING:

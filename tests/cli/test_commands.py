@@ -35,7 +35,7 @@ def test_init_writes_a_task_that_compiles_and_never_overwrites(cli, serve):
 
 def test_tasks_lists_the_built_in(cli):
     assert "constrained" in cli("tasks").out
-    assert cli("tasks", "--json").json["tasks"][0]["inputs"] == ["concepts"]
+    assert cli("tasks", "--json").json["tasks"][0]["inputs"] == ["title"]
 
 
 def test_run_shows_each_round(cli, server):
@@ -151,7 +151,7 @@ def test_a_metric_that_fails_late_is_status_two(cli, server):
         (["eval", "task/task.toml", "--out", "task/rows.jsonl"], "that this command reads"),
         (["run", "task/task.toml", "--data", "few.jsonl", "--out", "task/rows.jsonl"], "that this command reads"),
         (["compile", "variant.json"], "not from a variant"),
-        (["compile", "constrained", "--method", "draft"], "Add --tune draft"),
+        (["compile", "constrained", "--method", "draft", "--tune", "critique"], "Add --tune draft"),
         (["compile", "constrained", "--max-cost", "0.001", "--price", "1,4"], "tokens or $"),
         (["compile", "constrained", "--data", "few.jsonl"], "too few to tune"),
     ],

@@ -1,15 +1,17 @@
 """Against a real HTTP server."""
 
 import itertools
+import threading
 import time
 
 import pytest
+from support.engine import CutOff
 from support.server import Fault
 from support.writer import concepts_task, rows, writer
 
 import redraft
 from redraft import Budget, InputError
-from redraft.models import metered
+from redraft.models import connect, metered
 
 
 def evaluate(server, *, name="scripted", **options):
@@ -21,6 +23,41 @@ def test_a_passing_fault_is_retried_and_changes_no_score(serve, fault):
     faults = itertools.cycle([fault, fault, None])
     flaky = evaluate(serve(lambda messages: next(faults) or writer(messages)), threads=1, limit=3)
     assert (flaky.scores, flaky.errors) == (evaluate(serve(), limit=3).scores, 0)
+
+
+def test_a_call_that_times_out_is_retried(serve, monkeypatch):
+    monkeypatch.setattr(connect, "TIMEOUT_SECONDS", 0.5)
+    answered, hangs = threading.Event(), iter([True])
+    server = serve(lambda messages: (next(hangs, False) and answered.wait(60) and "Too late.") or writer(messages))
+    scores = evaluate(server, limit=1).scores
+    answered.set()
+    assert scores == evaluate(serve(), limit=1).scores
+    assert server.requests[0] == server.requests[1]
+
+
+def test_thinking_is_dropped_and_a_cut_off_reply_is_no_answer(serve):
+    replies = iter(["<think>Hm.</think>A text.", CutOff("A te"), "<think>Hm"])
+    report = evaluate(serve(lambda messages: next(replies)), rounds=0, limit=3, threads=1)
+    assert [(row.output, "cut-off" in str(row.error)) for row in report.rows] == [
+        ("A text.", False),
+        *[(None, True)] * 2,
+    ]
+
+
+def test_overflow_sheds_history_and_then_names_the_step(serve):
+    def small(too_long):
+        def script(messages):
+            last = messages[-1]["content"]
+            return (
+                Fault(400, "the request exceeds the available context size")
+                if too_long in last
+                else f"Text {len(last)} {hash(last)}"
+            )
+
+        return serve(script)
+
+    assert len(evaluate(small("Earlier draft"), limit=1).rows[0].trajectory.attempts) == 4
+    assert "the refine step does not fit" in evaluate(small("Feedback"), limit=1).rows[0].error
 
 
 def test_retry_after_is_honoured_up_to_a_cap(serve, monkeypatch):

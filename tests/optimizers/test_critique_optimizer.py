@@ -296,7 +296,11 @@ def test_a_drafter_and_refiner_of_your_own_are_kept_and_a_critic_of_your_own_is_
         def forward(self, inputs, attempts=None, history_tokens=None):
             return sentence(inputs["concepts"] if attempts and attempts[-1].feedback else inputs["concepts"][:2])
 
-    program, _, model = tune(settings={"drafter": Own(), "refiner": Own()})
+    class OwnDrafter(dspy.Module):
+        def forward(self, concepts):
+            return sentence(concepts[:2])
+
+    program, _, model = tune(settings={"drafter": OwnDrafter(), "refiner": Own()})
     assert program.critic.predict.demos
     assert {step_of(messages) for messages in model.requests} == {"critique", "reflect"}
     with pytest.raises(InputError, match="a module of your own"):

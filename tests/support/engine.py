@@ -1,5 +1,8 @@
 """A DSPy engine that answers from a function, so that DSPy's real formatting and parsing run."""
 
+import math
+import re
+
 import dspy
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
@@ -9,6 +12,20 @@ from support.writer import step_of, writer
 
 class CutOff(str):
     """A reply that ended at the token limit."""
+
+
+class Unsure(str):
+    """A reply whose every "yes" or "no" has the next of these probabilities of being a yes."""
+
+    def __new__(cls, text, *odds):
+        reply = super().__new__(cls, text)
+        tokens = zip(re.findall("yes|no", text), odds, strict=True)
+        shares = [(token, {"yes": math.log(p), "no": math.log(1 - p)}) for token, p in tokens]
+        reply.logprobs = [
+            lm15.TokenLogprob(token, top[token], top=[lm15.TopLogprob(*pair) for pair in top.items()])
+            for token, top in shares
+        ]
+        return reply
 
 
 class Scripted:
@@ -33,6 +50,7 @@ class Scripted:
             id=None,
             model=request.model,
             message=lm15.Message.assistant([lm15.TextPart(str(reply))]),
+            logprobs=getattr(reply, "logprobs", None),
             finish_reason="length" if isinstance(reply, CutOff) else "stop",
             usage=lm15.Usage(input_tokens=prompt_tokens, output_tokens=len(reply.split())),
         )

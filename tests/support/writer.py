@@ -4,6 +4,7 @@ Its drafts leave concepts out. Its refiner adds what feedback calls missing and 
 Its critic approves everything until it has been shown an example that starts "Missing".
 """
 
+import json
 import re
 import zlib
 
@@ -14,6 +15,18 @@ WORDS = re.findall(
     "anchor barrel candle dragon engine falcon garden hammer island jacket kettle lantern magnet "
     "needle oyster pencil quilt rocket saddle tunnel urchin violin walnut yacht zipper",
 )
+OTHER_STEPS = {
+    "reflect": "You coach a reviewer",
+    "judge": "You judge a text",
+    "prefer": "Two texts were written",
+    "score": "You check a solution",
+    "grade": "You grade a draft",
+    "debate": "Others answered too",
+    "choose-tool": "Choose a tool",
+    "plan": "Write short questions",
+    "answer": "Answer each question",
+    "cross-check": "with the checked fact",
+}
 
 
 def rows(count, start=0):
@@ -38,8 +51,9 @@ def sentence(concepts):
 
 def step_of(messages):
     system, last = messages[0]["content"], messages[-1]["content"]
-    if "You coach a reviewer" in system:
-        return "reflect"
+    for step, words in OTHER_STEPS.items():
+        if words in system:
+            return step
     if last.startswith("Draft:"):
         return "critique"
     if "\nDraft: " in last:
@@ -53,7 +67,11 @@ def writer(messages):
         return "Check each concept in turn."
     if step == "other":
         return "Look for concepts that are left out."
+    if step == "cross-check":
+        return last.rpartition("Answer: ")[2]
     concepts = re.search("Concepts: (.*)", last)[1].split(", ")
+    if step in OTHER_STEPS:
+        return other_step(step, messages, concepts)
     if step == "draft":
         return sentence(concepts[: 4 - zlib.crc32(last.encode()) % 3])
     if step == "critique":
@@ -66,3 +84,25 @@ def writer(messages):
     if "Remove" in feedback:
         return sentence([concept for concept in used if concept not in named])
     return sentence(used + [concept for concept in named if concept not in used])
+
+
+def other_step(step, messages, concepts):
+    """Judges count the concepts. A planner asks after one that is missing, and debaters pool theirs."""
+    system, last = messages[0]["content"], messages[-1]["content"]
+    text = re.sub("(Concepts|Known fault): .*", "", last)
+    used = [concept for concept in concepts if concept in text]
+    missing = [concept for concept in concepts if concept not in used]
+    if step == "judge":
+        return json.dumps(dict.fromkeys(re.findall(r"^- (\w+):", system, re.M), max(1, 5 - len(missing))))
+    if step == "prefer":
+        first, second = (sum(concept in part for concept in concepts) for part in text.split("Text b:"))
+        return json.dumps({"better": "A" if first >= second else "B"})
+    if step == "score":
+        return json.dumps(dict.fromkeys([*re.findall(r"Step \d+", text), "answer"], "no" if missing else "yes"))
+    return {
+        "grade": json.dumps({"grade": 90 - 40 * len(missing)}),
+        "debate": sentence(used),
+        "choose-tool": json.dumps({"tool": "none" if "Evidence" in text else "calculator", "input": "2 + 2"}),
+        "plan": f"Where is the {(missing or concepts)[0]}?",
+        "answer": f"It needs the {(used or concepts)[0]}.",
+    }[step]

@@ -1,5 +1,7 @@
+import datetime
 from pathlib import Path
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,3 +71,45 @@ def test_a_split_loses_nothing_and_duplicates_never_straddle_it(texts, seed):
     assert sorted(row["q"] for part in parts for row in part) == sorted(texts)
     keys = [{row["q"].strip().lower() for row in part} for part in parts]
     assert sum(map(len, keys)) == len(set().union(*keys))
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for number, cells in enumerate(sheets):
+        sheet = book.create_sheet() if number else book.active
+        for row in cells:
+            sheet.append(row)
+    return book
+
+
+def test_a_workbook_gives_the_rows_of_a_clean_file():
+    day = datetime.date(2024, 5, 1)
+    book = workbook(
+        [["Read me"]], [["Our rows"], [], [None, "Code ", "NOTE"], [None, 7, "NA"], [], [None, 0.1 + 0.2, day]]
+    )
+    book.worksheets[1]["B4"].number_format = "000"
+    book.save("rows.xlsx")
+    expected = [{"code": "007", "note": "NA"}, {"code": "0.3", "note": "2024-05-01"}]
+    assert read_rows(Path("rows.xlsx"), Shape(["code", "note"])) == expected
+
+
+@pytest.mark.parametrize(
+    ("sheets", "message"),
+    [
+        ([[["code"], ["=1+1"]]], r"\[Sheet\]:2: A2 holds a formula that was never calculated"),
+        ([[["code"], ["#N/A"]]], "holds the error #N/A"),
+        ([[["code"], [1]], [["code"], [2]]], "both hold rows"),
+        ([[["cod"], [1]]], "no column 'code'"),
+        ([], "no xlsx file"),
+    ],
+)
+def test_what_is_unclear_in_a_workbook_is_named(sheets, message):
+    workbook(*sheets).save("rows.xlsx") if sheets else Path("rows.xlsx").write_text("code\n1\n")
+    with pytest.raises(InputError, match=message):
+        read_rows(Path("rows.xlsx"), Shape(["code"]))
+
+
+@pytest.mark.parametrize("cell", ["a, b c", "a;b c;", '[""a"", ""b c""]', "['a', 'b c']", "a\nb c"])
+def test_a_list_may_be_typed_in_any_usual_way(cell):
+    Path("rows.csv").write_text(f'words\n"{cell}"\n')
+    assert read_rows(Path("rows.csv"), Shape(["words"], ["words"])) == [{"words": ["a", "b c"]}]

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -18,21 +17,6 @@ from support.writer import concepts_task, writer
 
 import redraft
 from redraft.tracking.store import tracking_uri
-
-
-@pytest.fixture(scope="module")
-def empty_store(tmp_path_factory):
-    """Making a store takes seconds, so most tests start from a copy."""
-    path = tmp_path_factory.mktemp("store") / "mlflow.db"
-    mlflow.MlflowClient(f"sqlite:///{path}").search_experiments()
-    return path
-
-
-@pytest.fixture
-def client(home, empty_store):
-    home.mkdir()
-    shutil.copy(empty_store, home)
-    return mlflow.MlflowClient(tracking_uri())
 
 
 def runs_of(client):
@@ -98,16 +82,53 @@ def test_a_store_that_fails_never_loses_the_variant(cli, server, monkeypatch, st
     assert (result.status, result.json["run_id"]) == (0, None)
     assert "MLflow tracking failed" in result.err
     assert redraft.Variant.load("variant.json").id == result.json["variant"]
+    assert "redraft upload" in result.err
 
 
-def test_compiles_can_start_together_on_a_new_store(server):
+def test_runs_that_the_tracker_missed_are_uploaded_once_it_is_back(cli, server, client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")
+    result = cli("compile", write_task(), *server.flags, "--max-calls", 90, "--json").json
+    assert cli("upload").status == 1
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    (run_id,) = cli("upload", "--json").json["run_ids"]
+    run = client.get_run(run_id)
+    assert (run.info.status, run.data.metrics["tuned_score"]) == ("FINISHED", result["test"]["reports"][2]["score"])
+    assert cli("show", run_id, "--json").json["variant"] == result["variant"]
+    assert cli("upload", "--json").json == {"run_ids": []}
+
+
+def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(client):
+    first, again = (redraft.compile(concepts_task(test=3), Scripted().lm, baselines=False) for _ in range(2))
+    run = client.get_run(again.run_id)
+    model = client.get_logged_model(run.outputs.model_outputs[0].model_id)
+    assert (model.name, model.source_run_id, model.params["test_hash"]) == (
+        first.variant.name,
+        again.run_id,
+        run.data.params["test_hash"],
+    )
+    assert {m.key: m.value for m in model.metrics}["test_score_low"] == again.held_out.tuned.interval[0]
+    (prompt,) = client.search_prompt_versions("concepts.critique")
+    assert prompt.variables == {"draft", "concepts"}
+    assert len(prompt.template) == 2 + 2 * len(first.variant.steps["critique"].examples)
+    assert "concepts.critique" in model.tags["mlflow.linkedPrompts"]
+    traces = client.search_traces(locations=[run.info.experiment_id], run_id=again.run_id)
+    for trace, row in zip(traces, again.held_out.tuned.rows, strict=True):
+        steps = [span.name for span in trace.data.spans[1:]]
+        assert {step: steps.count(step) for step in steps} == {name: s.calls for name, s in row.usage.steps.items()}
+        assert trace.data.spans[0].inputs == row.inputs
+        assert {a.name: a.value for a in trace.info.assessments}["score"] == row.score
+
+
+@pytest.mark.services
+def test_four_compiles_can_start_together_on_a_new_store(server):
     command = [*REDRAFT, "compile", write_task(), *server.flags, "--max-calls", "70", "--json"]
-    processes = [subprocess.Popen([*command, "--out", f"{n}.json"], stdout=subprocess.PIPE) for n in range(2)]
+    processes = [subprocess.Popen([*command, "--out", f"{n}.json"], stdout=subprocess.PIPE) for n in range(4)]
     run_ids = {json.loads(process.communicate()[0])["run_id"] for process in processes}
     client = mlflow.MlflowClient(tracking_uri())
-    assert [client.get_run(run_id).info.status for run_id in run_ids] == ["FINISHED"] * 2
+    assert [client.get_run(run_id).info.status for run_id in run_ids] == ["FINISHED"] * 4
 
 
+@pytest.mark.services
 def test_ui_serves_the_store_and_links_to_the_tasks_runs(client):
     run_id = redraft.compile(concepts_task(), Scripted().lm, search_calls=40, baselines=False).run_id
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -38,6 +38,8 @@ def compile(
     calls_per_input: PerInput = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
     search_calls: SearchCalls = None,
     max_calls: options.MaxCalls = None,
     max_tokens: options.MaxTokens = None,
@@ -79,7 +81,7 @@ def compile(
         if dry_run:
             return None
         try:
-            with progress("calls") as show:
+            with options.spread(ray, workers), progress("calls") as show:
                 compiled = job.run(show)
         except KeyboardInterrupt:
             if job.saved_to:

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from redraft.cli import options
-from redraft.cli.terminal import json_output, progress
-from redraft.core.errors import ModelError
+from redraft.cli.terminal import json_output, progress, say
+from redraft.core.errors import InputError, ModelError
+from redraft.core.files import require_writable, write_text
 
 
 def evaluate(
@@ -23,6 +24,8 @@ def evaluate(
     feedback: options.Feedback = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
     max_calls: options.MaxCalls = None,
     max_tokens: options.MaxTokens = None,
     max_cost: options.MaxCost = None,
@@ -41,7 +44,7 @@ def evaluate(
         require_row_file(out)
         open_target(target).require_free(out, data)
     with json_output(as_json) as emit:
-        with progress("rows") as show:
+        with options.spread(ray, workers), progress("rows") as show:
             report = evaluate(
                 target,
                 options.access(model, api_base, no_cache, price),
@@ -71,15 +74,24 @@ def compare(
     targets: Annotated[
         list[str] | None, Argument(help="Variants, run ids, or a task for all its results. Default: every result.")
     ] = None,
+    html: Annotated[Path | None, Option(help="Also write one self-contained page to this file.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Rank variants by paired differences, from stored results and with no model call."""
     from redraft.cli import render
     from redraft.jobs.compare import compare
+    from redraft.page.page import page
 
     with json_output(as_json) as emit:
+        if html and html.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--html {html}: name a .html file.")
         rankings = compare(*targets or ())
+        if html and rankings:
+            require_writable(html)
+            write_text(html, page(rankings))
         if as_json:
             emit({"rankings": [ranking.summary() for ranking in rankings]})
         else:
             render.rankings(rankings)
+            if html and rankings:
+                say(f"Wrote {html}.")

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from redraft.cli import compile, evaluate, run, show, start
+from redraft.cli import compile, evaluate, run, ship, show, start
 from redraft.cli.terminal import Notices, complain
 from redraft.core.errors import InputError, RedraftError
 
@@ -27,6 +27,8 @@ app.command()(evaluate.compare)
 app.command()(show.show)
 app.command()(show.diff)
 app.command()(show.export)
+app.command()(ship.promote)
+app.command()(ship.upload)
 app.command()(start.ui)
 
 

@@ -1,5 +1,6 @@
 """The flags that commands share."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.usage import Budget
 
 if TYPE_CHECKING:
-    from redraft.jobs.access import Access
+    from redraft.variants.access import Access
 
 THREADS = 8
 
@@ -47,13 +48,23 @@ Price = Annotated[
 NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the journal; such a run can't resume.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 TrustCode = Annotated[bool, Option("--trust-code", help="Let a variant that wasn't compiled here run code.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the calls over this Ray cluster, or `local`.")]
+Workers = Annotated[int | None, Option(min=1, help="With --ray. Default: one on each node, or two for `local`.")]
 RowsOut = Annotated[Path | None, Option(help="Write a result for each row to this .jsonl or .csv file.")]
 
 
 def access(model: str | None, api_base: str | None, no_cache: bool, price: str | None) -> "Access":
-    from redraft.jobs.access import Access
+    from redraft.variants.access import Access
 
     return Access(model, api_base, not no_cache, _prices(price) if price else None)
+
+
+def spread(ray: str | None, workers: int | None) -> AbstractContextManager[object]:
+    from redraft.models.cluster import cluster
+
+    if workers and not ray:
+        raise InputError("--workers goes with --ray. For more calls at a time here, use --threads.")
+    return cluster(ray, workers) if ray else nullcontext()
 
 
 def budget(max_calls: int | None, max_tokens: int | None, max_cost: float | None) -> Budget:

@@ -7,12 +7,13 @@ from redraft.cli.start import command
 from redraft.cli.terminal import duration, say, table
 from redraft.core.critique import Critique
 from redraft.core.usage import Usage
-from redraft.evaluation.heldout import HeldOut, points
+from redraft.evaluation.heldout import HeldOut, points, score
 from redraft.evaluation.report import Report
 from redraft.jobs.compare import Ranking
 from redraft.jobs.compile import Compiled
 from redraft.jobs.estimate import Estimate
-from redraft.optimizers.record import Example, Funnel, Search
+from redraft.optimizers.record import Funnel, Search
+from redraft.variants.prompts import effect
 from redraft.variants.variant import Variant
 
 ENOUGH_TEST_ROWS = 100
@@ -92,24 +93,6 @@ def rankings(found: list[Ranking]) -> None:
         if ranking.left_out:
             say(f"Left out, as scored on under half as many rows: {'; '.join(ranking.left_out)}.", "dim")
         say(f"{ranking.verdict}\n")
-
-
-def score(report: Report) -> str:
-    low, high = report.interval
-    return f"{100 * report.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
-
-
-def effect(example: Example) -> str:
-    if example.origin == "approval":
-        return "approval of a right answer"
-    if example.after is None:
-        return f"from: {example.origin}"
-    if example.before is None or example.control is None:
-        return f"from: {example.origin}; scores {100 * example.after:.0f}"
-    before, after, control = (f"{100 * value:.0f}" for value in (example.before, example.after, example.control))
-    return (
-        f"from: {example.origin}; raised the score from {before} to {after}, where a rewrite without it got {control}"
-    )
 
 
 def usage_line(usage: Usage) -> str:

@@ -28,6 +28,8 @@ def run(
     feedback: options.Feedback = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
     max_calls: options.MaxCalls = None,
     max_tokens: options.MaxTokens = None,
     max_cost: options.MaxCost = None,
@@ -52,7 +54,7 @@ def run(
         program = opened.program(access, method, **options.settings(method, given, rounds, feedback))
         if data and out:
             opened.require_free(out, data)
-            with progress("rows") as show:
+            with options.spread(ray, workers), progress("rows") as show:
                 batch = refine_file(
                     program,
                     opened.task,
@@ -70,7 +72,8 @@ def run(
             return say(usage_line(batch.usage))
         inputs = _inputs(pairs, opened.task)
         watch = attempts.as_they_come() if program.is_chain and not as_json else None
-        trajectory = refine_one(program, inputs, draft=draft, budget=budget, threads=threads, watch=watch)
+        with options.spread(ray, workers):
+            trajectory = refine_one(program, inputs, draft=draft, budget=budget, threads=threads, watch=watch)
         if as_json:
             return emit({"output": trajectory.output, **trajectory.model_dump(mode="json")})
         if not program.is_chain:

@@ -14,17 +14,16 @@ from redraft.core.files import write_text
 
 def show(target: options.Target, as_json: options.AsJson = False) -> None:
     """Show a target's settings and each step's exact messages."""
-    prompts = _prompts(target)
     if as_json:
-        print(json.dumps(prompts))
+        print(json.dumps(_prompts(target)))
         return
-    for line in _lines(prompts):
+    for line in _lines(target):
         say(line, "bold" if line.startswith("== ") else "")
 
 
 def diff(first: options.Target, second: options.Target) -> None:
     """Show how two targets' settings and messages differ."""
-    changes = list(difflib.unified_diff(_lines(_prompts(first)), _lines(_prompts(second)), first, second, lineterm=""))
+    changes = list(difflib.unified_diff(_lines(first), _lines(second), first, second, lineterm=""))
     for line in changes or ["Their settings and messages are the same."]:
         say(line, {"+": "green", "-": "red"}.get(line[0], ""))
 
@@ -49,27 +48,10 @@ def _prompts(target: str) -> dict[str, Any]:
     from redraft.variants.prompts import describe
 
     opened = open_target(target)
-    return describe(opened.task, opened.variant)
+    return describe(opened.variant or opened.task)
 
 
-def _lines(prompts: dict[str, Any]) -> list[str]:
-    settings = ", ".join(f"{name}={value}" for name, value in prompts["settings"].items())
-    lines = [
-        f"Task {prompts['task']}, {prompts['method']}, "
-        + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"),
-        settings,
-    ]
-    for name, step in prompts["steps"].items():
-        lines += ["", f"== {name}" + (f" ({step['model']})" if step["model"] else "")]
-        notes = iter(step["examples"])
-        for message in step["messages"]:
-            note = f"  ({_evidence(next(notes))})" if message["role"] == "assistant" else ""
-            lines += [f"[{message['role']}]{note}", *(f"  {line}" for line in message["content"].splitlines())]
-    return lines
+def _lines(target: str) -> list[str]:
+    from redraft.variants.prompts import as_lines
 
-
-def _evidence(example: dict[str, Any]) -> str:
-    from redraft.cli.render import effect
-    from redraft.optimizers.record import Example
-
-    return effect(Example(fields={}, **example))
+    return as_lines(_prompts(target))

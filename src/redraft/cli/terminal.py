@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,17 +17,15 @@ from rich.text import Text
 
 from redraft.cli.options import THREADS
 from redraft.core.progress import OnProgress, Progress
+from redraft.core.text import visible
 
-# Control codes, the marks that reorder text, and halves of characters.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 SECONDS_BETWEEN_LINES = 30
 PIPE_WIDTH = 160
 
 
 def plain(text: object, style: str = "") -> Text:
-    visible = _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
     encoding = sys.stdout.encoding or "utf-8"
-    return Text(visible.encode(encoding, "backslashreplace").decode(encoding), style=style)
+    return Text(visible(str(text)).encode(encoding, "backslashreplace").decode(encoding), style=style)
 
 
 def say(text: object = "", style: str = "") -> None:

@@ -1,5 +1,6 @@
 """Where redraft keeps its files, and how it writes and names them."""
 
+import glob
 import hashlib
 import json
 import os
@@ -35,8 +36,18 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        # A failed write names no file, or the scratch one.
+        error.filename = str(path) if error.filename in (None, str(scratch)) and error.errno else error.filename
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path) -> None:
+    """The scratch files of processes that were killed while `replacing` it."""
+    for leftover in path.resolve().parent.glob(f".{glob.escape(path.resolve().name)}.????????.part"):
+        leftover.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

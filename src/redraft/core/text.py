@@ -7,6 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 _FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.S | re.M)
+# Control codes, the marks that reorder text, and halves of characters.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """With whatever would steer a display spelled out."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def estimate_tokens(text: str) -> int:

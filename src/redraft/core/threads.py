@@ -3,7 +3,7 @@
 import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,7 +21,7 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int
 
     def guarded(item: Item) -> Result:
         if failures:
-            raise failures[0]
+            raise CancelledError
         try:
             return work(item)
         except BaseException as error:
@@ -36,6 +36,8 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except CancelledError:
+        raise failures[0] from failures[0].__cause__
     except KeyboardInterrupt:
         wait = False
         raise

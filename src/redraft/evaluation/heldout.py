@@ -95,6 +95,11 @@ class HeldOut(Value):
         }
 
 
+def score(report: Report) -> str:
+    low, high = report.interval
+    return f"{100 * report.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+
+
 def points(difference: Difference) -> str:
     low, high = difference.interval
     return f"{100 * difference.mean:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"

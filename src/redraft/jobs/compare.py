@@ -7,8 +7,8 @@ from redraft.core.errors import InputError
 from redraft.core.value import Value
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
-from redraft.jobs.results import Result, stored
 from redraft.jobs.targets import Target, open_target
+from redraft.variants.results import Result, stored
 
 
 class Entry(Value):
@@ -20,6 +20,7 @@ class Entry(Value):
     report: Report
     behind: Difference | None
     efficient: bool
+    prompts: dict[str, Any] = {}
 
 
 class Ranking(Value):
@@ -40,7 +41,9 @@ class Ranking(Value):
         return f"{leader.label} is clearly the best."
 
     def summary(self) -> dict[str, Any]:
-        entries = [{**entry.model_dump(exclude={"report"}), **entry.report.summary()} for entry in self.entries]
+        entries = [
+            {**entry.model_dump(exclude={"report", "prompts"}), **entry.report.summary()} for entry in self.entries
+        ]
         return {"task": self.task, "verdict": self.verdict, "entries": entries, "left_out": self.left_out}
 
 
@@ -91,6 +94,7 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
             label=results[index][0],
             model=results[index][1].model,
             report=reports[index],
+            prompts=results[index][1].prompts,
             behind=reports[index].against(reports[order[0]], pairs) if rank else None,
             efficient=all(reports[ahead].tokens_per_row >= reports[index].tokens_per_row for ahead in order[:rank]),
         )

@@ -13,8 +13,6 @@ from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Usage
 from redraft.evaluation.heldout import HeldOut
-from redraft.jobs import results
-from redraft.jobs.access import Access
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
@@ -34,6 +32,8 @@ from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.task import Task
 from redraft.tracking.compile_run import CompileRun
+from redraft.variants import results
+from redraft.variants.access import Access
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture
 from redraft.variants.variant import Variant
@@ -158,8 +158,7 @@ class CompileJob:
             remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
             if held_out.tuned.errors == held_out.tuned.n > 0:
                 raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
-            self._store(variant, held_out)
-            run.log(variant, self._optimizer.search, held_out)
+            run.log(variant, self._optimizer.search, held_out, self._store(variant, held_out))
         return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id)
 
     def _search(self) -> Program:
@@ -185,18 +184,18 @@ class CompileJob:
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
         )
 
-    def _store(self, variant: Variant, held_out: HeldOut) -> None:
+    def _store(self, variant: Variant, held_out: HeldOut) -> results.Result | None:
+        """Returns the tuned variant's result. It is stored last, as it may be the same variant as another."""
         scored = [
-            (variant, held_out.tuned.but(name=f"tuned {_unusual(variant.method)}({self.optimizer})")),
-            (
-                capture(self.task, self._untuned),
-                held_out.untuned.but(name=f"untuned {_unusual(self._untuned.name)}".strip()),
-            ),
-            (capture(self.task, self._untuned.with_settings(rounds=0)), held_out.draft),
+            (capture(self.task, self._untuned.with_settings(rounds=0)), held_out.draft, "draft"),
+            (capture(self.task, self._untuned), held_out.untuned, f"untuned {_unusual(self._untuned.name)}".strip()),
+            (variant, held_out.tuned, f"tuned {_unusual(variant.method)}({self.optimizer})"),
         ]
-        for stored, report in reversed(scored):
-            if report.sound:
-                results.store(results.result_of(stored, self.task.splits.test, report))
+        for stored, report, name in scored:
+            result = results.result_of(stored, self.task.splits.test, report.but(name=name)) if report.sound else None
+            if result:
+                results.store(result)
+        return result
 
     def _params(self) -> dict[str, Any]:
         return {

@@ -3,13 +3,13 @@
 from typing import Any
 
 from redraft.core.errors import InputError, unknown_name
-from redraft.jobs.access import Access
 from redraft.jobs.evaluate import frozen
 from redraft.jobs.targets import Opened
 from redraft.optimizers.auto import CALLS_PER_INPUT
 from redraft.programs.program import Program
 from redraft.programs.registry import METHODS, SETTINGS
 from redraft.tasks.task import Task
+from redraft.variants.access import Access
 
 AUTO = "auto"
 

@@ -1,6 +1,7 @@
 """Sharing a compile's budget between search and report, and saying beforehand what it will take."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 from redraft.core.errors import InputError
@@ -97,7 +98,8 @@ def estimate(
 
 def remember_speed(model: MeteredLM, threads: int, seconds: float, paid_calls: int) -> None:
     if paid_calls >= FEWEST_TIMED_CALLS:
-        write_text(_speed_note(model, threads), str(seconds / paid_calls))
+        with suppress(OSError, InputError):  # A better guess next time is not worth a compile.
+            write_text(_speed_note(model, threads), str(seconds / paid_calls))
 
 
 def _speed_note(model: MeteredLM, threads: int) -> Path:

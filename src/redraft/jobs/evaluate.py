@@ -12,8 +12,6 @@ from redraft.core.usage import Budget
 from redraft.core.value import Row
 from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_rows
-from redraft.jobs import results
-from redraft.jobs.access import Access
 from redraft.jobs.preflight import try_scoring
 from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
 from redraft.models.connect import Model
@@ -21,6 +19,8 @@ from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Task
+from redraft.variants import results
+from redraft.variants.access import Access
 
 logger = logging.getLogger(__name__)
 

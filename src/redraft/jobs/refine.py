@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
+import dspy
+
 from redraft.core.errors import ModelError
 from redraft.core.progress import OnProgress
 from redraft.core.threads import in_order
@@ -60,7 +62,11 @@ def refine_file(
     rows = itertools.islice(stream_rows(data, shape), total)
     errors = skipped = outputs = 0
     first_error = None
-    with job(program.models, budget, threads) as meter, writing_rows(out, program.assignment.inputs) as write:
+    with (
+        job(program.models, budget, threads) as meter,
+        writing_rows(out, program.assignment.inputs) as write,
+        dspy.context(disable_history=True),
+    ):
         meter.remembered = REMEMBERED_REPLIES
         fetch_weights(program)
         on_row = row_progress("Refining", total, on_progress)

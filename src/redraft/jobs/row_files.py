@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from redraft.core.errors import InputError
-from redraft.core.files import replacing
+from redraft.core.files import digest, home, remove_leftovers, replacing
 from redraft.core.text import as_text
 from redraft.evaluation.report import RowResult
 
@@ -24,6 +26,7 @@ def writing_rows(out: Path, inputs: Sequence[str]) -> Iterator[Callable[[RowResu
     is_csv = out.suffix.lower() == ".csv"
     # Excel needs the byte-order mark to read UTF-8.
     with (
+        _alone_at(out),
         replacing(out) as scratch,
         scratch.open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as stream,
     ):
@@ -33,6 +36,17 @@ def writing_rows(out: Path, inputs: Sequence[str]) -> Iterator[Callable[[RowResu
         writer = csv.writer(stream)
         writer.writerow(map(_cell, [*(f"input_{n}" if n in CSV_COLUMNS else n for n in inputs), *CSV_COLUMNS]))
         yield lambda result: writer.writerow(map(_cell, _values(result)))
+
+
+@contextmanager
+def _alone_at(out: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(home("locks") / digest(out.resolve())[:32]).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"another run is writing {out}. Wait for it, or name another file.") from None
+    with lock:
+        remove_leftovers(out)
+        yield
 
 
 def _values(result: RowResult) -> list[object]:

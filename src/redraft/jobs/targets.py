@@ -1,4 +1,4 @@
-"""A TARGET is a built-in task's name, a task file, a variant file or an MLflow run id."""
+"""A TARGET is a built-in task's name, a task file, a variant file, an MLflow run id or `name@alias`."""
 
 import dataclasses
 import os
@@ -8,11 +8,12 @@ from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.core.files import require_writable
-from redraft.jobs.access import Access
 from redraft.models.connect import Model
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.tasks.task import Task
+from redraft.tracking.logged_model import fetch
+from redraft.variants.access import Access
 from redraft.variants.provenance import require_harmless
 from redraft.variants.state import capture, restore, step_states, task_of
 from redraft.variants.variant import Variant
@@ -64,10 +65,8 @@ def open_target(target: Target, *, trust_code: bool = False) -> Opened:
         if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
             variant = Variant.load(target)
             return Opened(task_of(variant, trust_code=trust_code), variant, Path(target), trust_code)
-        if re.fullmatch("[0-9a-f]{32}", str(target)) and not Path(target).exists():
-            from redraft.tracking.store import fetch_variant  # MLflow takes a second to import.
-
-            target = fetch_variant(str(target))
+        if re.fullmatch(r"[0-9a-f]{32}|[\w-]+@[\w-]+", str(target)) and not Path(target).exists():
+            target = fetch(str(target))
         else:
             return Opened(Task.load(target), None)
     return Opened(task_of(target, trust_code=trust_code), target, None, trust_code)

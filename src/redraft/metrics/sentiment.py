@@ -33,10 +33,11 @@ def sentiment(row: Row, output: str, *, column: str = "review", target: str = "t
     sentences = [part for part in re.split(r"(?<=[.!?])\s+|\n+", output) if re.search(r"\w", part)]
     opposite = [part for part in sentences if _polarity(part) * goal <= -CLEARLY_OPPOSITE * abs(goal)]
     leaning = [part for part in sentences if abs(_polarity(part)) >= CLEARLY_OPPOSITE]
+    against = len(" ".join(opposite)) / max(1, len(" ".join({*leaning, *opposite})))
     subject, said = _content(source), set().union(*map(lemmas, _content(output)))
     lost = [word for word in subject if not lemmas(word) & said]
     parts = {
-        "reached": max(0.0, min(1.0, _polarity(output) / goal)) * (1 - len(opposite) / max(1, len(leaning))) ** 2,
+        "reached": max(0.0, min(1.0, _polarity(output) / goal)) * max(0.0, 1 - against) ** 2,
         "content_kept": min(1.0, (1 - len(lost) / max(1, len(subject))) / ENOUGH_KEPT),
         "length": min(1.0, (1.5 * len(source.split()) + 5) / max(1, len(output.split()))),
     }

@@ -107,7 +107,7 @@ def _plain_output(signature: Signature) -> str | None:
 
 def _output_model(signature: Signature) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {
-        name: (str if field.annotation is dspy.Reasoning else field.annotation, ...)
+        name: (str if field.annotation is dspy.Reasoning else field.rebuild_annotation(), ...)
         for name, field in signature.output_fields.items()
     }
     return pydantic.create_model("Outputs", **fields)

@@ -46,9 +46,9 @@ def connect(
         return model
     if not isinstance(model, str):
         return _wrap(model, model.model, cache and model.cache, price)
-    if model.startswith("local:"):
-        return _local(model, cache)
-    return _wrap(_remote(model, api_base), model, cache, price)
+    lm = _local(model, cache) if model.startswith("local:") else _wrap(_remote(model, api_base), model, cache, price)
+    lm.by_name = True
+    return lm
 
 
 def beside(lm: MeteredLM, other: Model | None) -> MeteredLM:

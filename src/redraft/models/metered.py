@@ -66,6 +66,7 @@ class MeteredLM(dspy.BaseLM):
         self.source = source
         self.journal = journal
         self.price = price
+        self.by_name = False
         self._answered = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MeteredLM":
@@ -140,14 +141,17 @@ class MeteredLM(dspy.BaseLM):
         try:
             if self.journal and meter.capped:
                 self.journal.start(key)
-            reply = self._send(self._seeded(request, key), meter)
+            with meter.gate:
+                cluster, request = dspy.settings.get("redraft_cluster"), self._seeded(request, key)
+                reply = cluster.send(self, request) if cluster else self.send(request, meter)
             return reply
         finally:
             if self.journal:
                 self.journal.end(key, reply, lost)
             meter.settle(most, self._amount(reply) if reply else Amount(calls=1), paid=True)
 
-    def _send(self, request: lm15.Request, meter: Meter) -> Reply:
+    def send(self, request: lm15.Request, meter: Meter) -> Reply:
+        """Past the journal and the caps: for a cluster's worker, whose caller has seen to both."""
         response = self._with_retries(request, meter)
         text = response_text(response) or ""
         return Reply(
@@ -162,8 +166,7 @@ class MeteredLM(dspy.BaseLM):
     def _with_retries(self, request: lm15.Request, meter: Meter) -> Any:
         for tries in range(1, TRIES + 1):
             try:
-                with meter.gate:
-                    response = self.inner(request)
+                response = self.inner(request)
                 self._answered = True
                 return response
             except (exceptions.LMError, ImportError) as error:

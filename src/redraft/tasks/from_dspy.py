@@ -18,8 +18,8 @@ def task_arguments(source: Any) -> dict[str, Any]:
         )
     signature = module.predictors()[0].signature if module else dspy.ensure_signature(source)
     outputs = dict(signature.output_fields)
-    if len(outputs) > 1:
-        outputs.pop("reasoning", None)  # ChainOfThought's, and no part of the answer.
+    if module and any(module.named_sub_modules(dspy.ChainOfThought)):
+        del outputs[next(iter(outputs))]  # Its thinking, and no part of the answer.
     notes = {name: _note(field) for name, field in {**signature.input_fields, **outputs}.items()}
     return {
         "name": signature.__name__,

@@ -57,6 +57,7 @@ def _json(path: Path) -> Iterator[Placed]:
         except (ValueError, RecursionError):
             record = None
         if record is None:
+            require_small(path)
             yield from _json_values(path, line + "".join(lines), number)
         else:
             yield f"{path}:{number}", record

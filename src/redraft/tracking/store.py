@@ -2,25 +2,26 @@
 
 import logging
 import os
+import re
 import socket
 import sqlite3
 import sys
-import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock
 
-from redraft.core.errors import InputError
+from redraft.core.errors import InputError, RedraftError
 from redraft.core.files import home
-from redraft.variants.variant import Variant
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-VARIANT_ARTIFACT = "variant.json"
+Found = TypeVar("Found")
+VARIANT_FILE = "variant.json"
 # MLflow's own defaults block for four minutes when its server is down.
 _IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -40,13 +41,15 @@ def client() -> Iterator["MlflowClient"]:
     """Explicit run ids on a client of our own leave a caller's active run alone."""
     from mlflow import MlflowClient
 
-    added = [name for name in _IMPATIENT if name not in os.environ]
-    os.environ.update({name: _IMPATIENT[name] for name in added})
+    uri = tracking_uri()
+    # The registries look a run up in the default store, whatever store their client was given.
+    wanted = {**_IMPATIENT, "MLFLOW_TRACKING_URI": uri}
+    added = [name for name in wanted if not os.environ.get(name)]
+    os.environ.update({name: wanted[name] for name in added})
     logger = logging.getLogger("mlflow")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        uri = tracking_uri()
         _require_openable(uri)
         # Processes that open a new SQLite store together crash in its migration.
         with FileLock(home() / "mlflow.lock"):
@@ -56,6 +59,30 @@ def client() -> Iterator["MlflowClient"]:
         logger.setLevel(level)
         for name in added:
             os.environ.pop(name, None)
+
+
+@contextmanager
+def reaching() -> Iterator["MlflowClient"]:
+    """For a command that is nothing without the tracker."""
+    try:
+        with client() as mlflow:
+            yield mlflow
+    except RedraftError:
+        raise
+    except Exception as error:  # MLflow passes on the errors of whichever store it uses.
+        raise RedraftError(f"MLflow failed: {cause_of(error)}. Check MLFLOW_TRACKING_URI and the server.") from error
+
+
+def found(look_up: Callable[[], Found]) -> Found | None:
+    """`None` where MLflow says that there is no such thing, and not where it fails."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return look_up()
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST" or "not found" in error.message:
+            return None
+        raise
 
 
 def experiment_id(mlflow: "MlflowClient", name: str) -> str:
@@ -71,16 +98,34 @@ def experiment_id(mlflow: "MlflowClient", name: str) -> str:
         return str(experiment.experiment_id)
 
 
-def fetch_variant(run_id: str) -> Variant:
-    try:
-        with client() as mlflow, tempfile.TemporaryDirectory() as folder:
-            text = Path(mlflow.download_artifacts(run_id, VARIANT_ARTIFACT, folder)).read_text("utf-8")
-    except Exception as error:  # MLflow passes on the errors of whichever store it uses.
-        raise InputError(
-            f"MLflow has no variant in run {run_id} ({type(error).__name__}). "
-            "Check the id and MLFLOW_TRACKING_URI; a variant is in a compile's run, not in its children."
-        ) from error
-    return Variant.from_text(text, f"run {run_id}", Path.cwd())
+def log_values(
+    mlflow: Any,
+    run_id: str,
+    params: dict[str, Any],
+    metrics: dict[str, Any] | None = None,
+    tags: dict[str, str] | None = None,
+    model_id: str | None = None,
+) -> None:
+    from mlflow.entities import Metric, Param, RunTag
+
+    now = int(time.time() * 1000)
+    known = {key: float(value) for key, value in (metrics or {}).items() if value is not None}
+    mlflow.log_batch(
+        run_id,
+        metrics=[Metric(key, value, now, 0, model_id) for key, value in known.items()],
+        params=[Param(key, str(value)) for key, value in params.items()],
+        tags=[RunTag(key, value) for key, value in (tags or {}).items()],
+    )
+
+
+def cause_of(error: Exception) -> str:
+    """Less any password in the store's address."""
+    return re.sub(r"//[^/@\s]*@", "//", str(error).partition("\n")[0])[:200]
+
+
+def safe_name(name: str) -> str:
+    """For the registries, which take fewer characters than a task's name may have."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name)
 
 
 def ui_command(port: int) -> list[str]:

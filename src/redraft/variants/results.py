@@ -4,16 +4,21 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import StringConstraints, ValidationError
 
+from redraft.core.errors import InputError
 from redraft.core.files import digest, home, write_text
 from redraft.core.value import Row, Value
 from redraft.evaluation.report import Report
 from redraft.metrics import MODEL_CALLS
+from redraft.variants.prompts import describe
 from redraft.variants.variant import Variant
 
+# These go into a file's name, and a result may come from someone else's tracker.
+Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]+$")]
 logger = logging.getLogger(__name__)
 
 
@@ -22,11 +27,13 @@ class Result(Value):
 
     format: Literal[1] = 1
     task: str
-    variant: str
+    variant: Hash
     model: str
-    exam: str
+    exam: Hash
     time: float
     report: Report
+    # As `redraft show` gives them, so that a comparison needs no variant file.
+    prompts: dict[str, Any] = {}
 
 
 def result_of(variant: Variant, rows: Sequence[Row], report: Report) -> Result:
@@ -44,6 +51,7 @@ def result_of(variant: Variant, rows: Sequence[Row], report: Report) -> Result:
         exam=digest([sorted(map(digest, rows)), [use.model_dump() for use in scoring], code, *judges])[:12],
         time=time.time(),
         report=report,
+        prompts=describe(variant),
     )
 
 
@@ -52,16 +60,18 @@ def store(result: Result) -> None:
     try:
         path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
         write_text(path, result.model_dump_json())
-    except OSError as error:
+    except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
 
 
 def stored(variant: str = "*") -> list[Result]:
     """Oldest first."""
-    results = []
-    for path in home("results").glob(f"{variant}-*.json"):
-        try:
-            results.append(Result.model_validate(json.loads(path.read_text("utf-8"))))
-        except (ValueError, ValidationError):
-            logger.warning("%s is damaged or from a newer redraft, and is left out.", path)
-    return sorted(results, key=lambda result: result.time)
+    return sorted(filter(None, map(read, home("results").glob(f"{variant}-*.json"))), key=lambda result: result.time)
+
+
+def read(path: Path) -> Result | None:
+    try:
+        return Result.model_validate(json.loads(path.read_text("utf-8")))
+    except (ValueError, ValidationError):
+        logger.warning("%s is damaged or from a newer redraft, and is left out.", path)
+        return None

@@ -1,0 +1,1 @@
+"""A comparison as one HTML file, which loads nothing and holds no script."""

@@ -1,0 +1,86 @@
+"""What the template needs. Jinja escapes every value, so users' and models' text stays text."""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher, unified_diff
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from redraft.core.text import describe, visible
+from redraft.evaluation.heldout import points, score
+from redraft.evaluation.report import RowResult
+from redraft.jobs.compare import Entry, Ranking
+from redraft.page import charts
+from redraft.variants.prompts import as_lines
+
+# For each variant. The changed rows come first in being kept.
+MOST_ROWS = 300
+KINDS = {"fixed": "Fixed", "broken": "Broken", "better": "Better", "worse": "Worse", "failed": "Failed"}
+
+
+def page(rankings: Sequence[Ranking]) -> str:
+    environment = Environment(
+        loader=PackageLoader("redraft.page", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    helpers = {helper.__name__: helper for helper in (describe, points, score, word_changes, kinds, shown_rows)}
+    sections = [_section(ranking) for ranking in rankings]
+    return environment.get_template("page.html").render(sections=sections, charts=charts, KINDS=KINDS, **helpers)
+
+
+def word_changes(before: str, after: str) -> list[tuple[str, str]]:
+    """`after` as (tag, text) pieces, where the tag is "del", "ins" or "span"."""
+    old, new = (re.findall(r"\s*\w+|\s*[^\w\s]|\s+", text) for text in (before, after))
+    pieces = []
+    for operation, a, b, c, d in SequenceMatcher(None, old, new, autojunk=len(old) > 2000).get_opcodes():
+        tags = ("", "span") if operation == "equal" else ("del", "ins")
+        pieces += [
+            (tag, "".join(words)) for tag, words in zip(tags, (old[a:b], new[c:d]), strict=True) if tag and words
+        ]
+    return pieces
+
+
+def kinds(row: RowResult) -> list[str]:
+    """How the row's output compares with its own first draft."""
+    if not row.attempt_scores:
+        return ["failed"]
+    before, after = row.attempt_scores[0], row.score or 0.0
+    found = {
+        "fixed": before < after == 1,
+        "broken": after < before == 1,
+        "better": after > before,
+        "worse": after < before,
+    }
+    return [kind for kind, holds in found.items() if holds]
+
+
+def shown_rows(entry: Entry) -> list[tuple[int, RowResult]]:
+    numbered = list(enumerate(entry.report.scored, 1))
+    return sorted(sorted(numbered, key=lambda pair: not kinds(pair[1]))[:MOST_ROWS], key=lambda pair: pair[0])
+
+
+def _section(ranking: Ranking) -> dict[str, Any]:
+    entries = ranking.entries
+    rounds = [charts.score_by_round(entry.report) for entry in entries]
+    return {
+        "ranking": ranking,
+        "cost_axis": charts.across([entry.report.tokens_per_row for entry in entries]),
+        "score_axis": charts.upward([100 * end for entry in entries for end in entry.report.interval]),
+        "front": sorted((entry for entry in entries if entry.efficient), key=lambda entry: entry.report.tokens_per_row),
+        "rounds": rounds,
+        "round_axis": charts.across([max(1, len(scores) - 1) for scores in rounds]),
+        "round_score_axis": charts.upward([value for scores in rounds for value in scores] or [0, 100]),
+        "differences": [_prompt_changes(entry, entries[0]) for entry in entries[1:]],
+    }
+
+
+def _prompt_changes(entry: Entry, leader: Entry) -> list[str] | None:
+    if not (entry.prompts and leader.prompts):
+        return None
+    before, after = (as_lines(known.prompts)[1:] for known in (entry, leader))
+    return [line for line in list(unified_diff(before, after, lineterm=""))[2:] if not line.startswith("@@")]

@@ -1,0 +1,47 @@
+"""A compile's figures under names that MLflow takes, and that read well as columns."""
+
+import re
+
+from redraft.core.usage import Spend
+from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.report import Report
+from redraft.optimizers.record import Search
+
+Metrics = dict[str, float | None]
+
+
+def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
+    metrics = {**_spend("search", search.spent), **_spend("report", held_out.spent)}
+    metrics["paid_calls"] = search.usage.paid.calls + held_out.usage.paid.calls
+    if search.funnel:
+        metrics |= {f"critiques_{name}": getattr(search.funnel, name) for name in ("proposed", "helped", "kept")}
+    if held_out.tuned.n == 0:
+        return metrics
+    gain, diagnosis = held_out.gain, held_out.diagnosis
+    metrics |= {"test_rows": gain.n, "gain": gain.mean, "gain_low": gain.interval[0], "gain_high": gain.interval[1]}
+    metrics |= {"rows_fixed": gain.fixed, "rows_broken": gain.broken, "oracle_ceiling": diagnosis.oracle_ceiling}
+    metrics |= {"critic_precision": diagnosis.precision, "critic_recall": diagnosis.recall}
+    for report in held_out.reports:
+        metrics |= {f"{key_of(report.name)}_{name}": value for name, value in scores(report).items()}
+    return metrics | {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
+
+
+def scores(report: Report) -> Metrics:
+    return {
+        "score": report.score,
+        "score_low": report.interval[0],
+        "score_high": report.interval[1],
+        "errors": report.errors,
+        "calls_per_row": report.calls_per_row,
+        "tokens_per_row": report.tokens_per_row,
+        "cost_per_row": report.usage.cost / max(1, report.n),
+    }
+
+
+def _spend(stage: str, spend: Spend) -> Metrics:
+    return {f"{stage}_calls": spend.calls, f"{stage}_tokens": spend.tokens, f"{stage}_cost": spend.cost}
+
+
+def key_of(name: str) -> str:
+    """MLflow refuses a key such as `pass@1`."""
+    return re.sub(r"\W+", "_", name)[:100]

@@ -1,0 +1,29 @@
+"""Each step's messages in MLflow's prompt registry, as TASK.STEP."""
+
+from typing import Any
+
+from filelock import FileLock
+
+from redraft.core.files import digest, home
+from redraft.tracking.store import found, safe_name
+from redraft.variants.prompts import describe
+from redraft.variants.variant import Variant
+
+HASH_TAG = "redraft.hash"
+
+
+def register_prompts(mlflow: Any, variant: Variant, run_id: str, model_id: str) -> None:
+    """MLflow would make a new version of the same text, so a known one is looked for first."""
+    for step, prompt in describe(variant, "{{%s}}")["steps"].items():
+        name, messages = f"{safe_name(variant.task.name)}.{step}", prompt["messages"]
+        with FileLock(home() / "mlflow.lock"):
+            known = _version_with(mlflow, name, digest(messages)[:16])
+            message = f"{len(prompt['examples'])} examples, first used by {variant.name}"
+            version = known or mlflow.register_prompt(name, messages, message, {HASH_TAG: digest(messages)[:16]})
+        mlflow.link_prompt_version_to_run(run_id, version)
+        mlflow.link_prompt_version_to_model(name, str(version.version), model_id)
+
+
+def _version_with(mlflow: Any, name: str, text_hash: str) -> Any:
+    versions = found(lambda: mlflow.search_prompt_versions(name)) or ()
+    return next((version for version in versions if version.tags.get(HASH_TAG) == text_hash), None)

@@ -1,0 +1,48 @@
+"""All that is logged of one compile. It is on disk until MLflow has it, so a tracker's outage loses nothing."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from redraft.core.files import home, write_text
+from redraft.core.value import Value
+from redraft.evaluation.heldout import HeldOut
+from redraft.optimizers.record import Search
+from redraft.variants.results import Result
+from redraft.variants.variant import Variant
+
+logger = logging.getLogger(__name__)
+
+
+class Record(Value):
+    """`started` is in milliseconds. `run_id` is the run that was begun for it, if one was."""
+
+    format: Literal[1] = 1
+    started: int
+    run_id: str | None
+    params: dict[str, Any]
+    versions: dict[str, str]
+    variant: Variant
+    search: Search
+    held_out: HeldOut
+    result: Result | None
+
+    @property
+    def path(self) -> Path:
+        return home("pending") / f"{self.started}-{self.variant.id}.json"
+
+    def save(self) -> None:
+        write_text(self.path, self.model_dump_json())
+
+
+def pending() -> list[Record]:
+    records = []
+    for path in sorted(home("pending").glob("*.json")):
+        try:
+            records.append(Record.model_validate(json.loads(path.read_text("utf-8"))))
+        except (ValueError, ValidationError):
+            logger.warning("%s is damaged or from a newer redraft, and is left where it is.", path)
+    return records

@@ -1,0 +1,80 @@
+"""A file's rows against kill -9, and jobs against a full disk."""
+
+import json
+import resource
+import subprocess
+import threading
+from pathlib import Path
+
+from support.engine import Scripted
+from support.files import REDRAFT, write_rows, write_task
+from support.writer import concepts_task, rows, writer
+
+import redraft
+from redraft import Budget
+from redraft.jobs import refine
+from redraft.models.meter import current_meter
+
+
+def numbered(count):
+    return [{"concepts": [*row["concepts"], f"n{n}"]} for n, row in enumerate(rows(count))]
+
+
+def test_a_killed_run_resumes_with_no_row_lost_or_doubled_and_no_finished_call_repeated(cli, serve):
+    reached = threading.Event()
+
+    def signals(messages):
+        if len(server.requests) >= 150:
+            reached.set()
+        return writer(messages)
+
+    server, data = serve(signals), numbered(300)
+    command = ["run", write_task(), "--data", write_rows("in.jsonl", data), "--out", "out.jsonl", *server.flags]
+    with subprocess.Popen([*REDRAFT, *command], stderr=subprocess.DEVNULL) as process:
+        assert reached.wait(120)
+        process.kill()
+    assert not Path("out.jsonl").exists()
+    assert cli(*command).status == 0
+    assert [json.loads(line)["inputs"] for line in Path("out.jsonl").read_text().splitlines()] == data
+    assert 600 <= len(server.requests) <= 600 + 8
+    assert not list(Path().glob(".*.part"))
+
+
+def test_a_wrong_last_row_costs_no_call(cli, server):
+    write_rows("in.jsonl", [*rows(3), {"concepts": ""}])
+    result = cli("run", write_task(), "--data", "in.jsonl", "--out", "out.csv", *server.flags)
+    assert (result.status, "in.jsonl:4" in result.err, server.requests) == (2, True, [])
+
+
+def test_only_the_latest_replies_stay_in_memory(monkeypatch):
+    monkeypatch.setattr(refine, "REMEMBERED_REPLIES", 10)
+    held = []
+    model = Scripted(lambda messages: held.append(len(current_meter().replies)) or writer(messages))
+    task, files = concepts_task(), (Path(write_rows("in.jsonl", numbered(100))), Path("out.jsonl"))
+    refine.refine_file(
+        redraft.load(task, model.lm), task, *files, limit=None, budget=Budget(), threads=2, on_progress=None
+    )
+    assert (len(held), max(held) <= 23) == (200, True)
+
+
+def test_a_full_disk_leaves_the_old_output_and_the_journal_whole(cli, server):
+    def nearly_full():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    Path("out.jsonl").write_text("old")
+    command = [
+        "run",
+        write_task(),
+        "--data",
+        write_rows("in.jsonl", numbered(100)),
+        "--out",
+        "out.jsonl",
+        *server.flags,
+    ]
+    failed = subprocess.run([*REDRAFT, *command], preexec_fn=nearly_full, capture_output=True, text=True)
+    assert (failed.returncode, Path("out.jsonl").read_text()) == (1, "old")
+    assert "out.jsonl" in failed.stderr.splitlines()[-1]
+    assert "Traceback" not in failed.stderr
+    result = cli(*command, "--json").json
+    assert (result["n"], result["errors"]) == (100, 0)
+    assert 0 < result["usage"]["paid"]["calls"] < 200

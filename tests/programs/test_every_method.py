@@ -1,0 +1,228 @@
+"""One contract for all methods."""
+
+import asyncio
+import re
+import threading
+
+import dspy
+import pytest
+from support.engine import Scripted
+from support.files import write_task
+from support.writer import concepts_task, rows, step_of, writer
+
+import redraft
+from redraft import Budget, InputError
+from redraft.core.errors import BadReplyError
+from redraft.programs.registry import METHODS
+from redraft.tasks.task import built_in_tasks
+from redraft.variants.prompts import describe
+from redraft.variants.state import capture
+
+CASES = [
+    *((name, {}) for name in METHODS),
+    *((name, {"feedback": "self"}) for name in ("best-of-n", "adaptive", "reflexion", "critic")),
+    *((name, {"feedback": "checks"}) for name in ("mctsr", "magicore")),
+    *(("cove", {"form": form}) for form in ("joint", "two-step", "factor-revise")),
+    ("critic", {"self_refine_rounds": 1, "tools": "calculator"}),
+]
+every_method = pytest.mark.parametrize(("method", "settings"), CASES, ids=str)
+# The scripted drafter leaves some of these out.
+CONCEPTS = next(
+    row["concepts"]
+    for row in rows(9)
+    if row["concepts"][2] not in writer([{"content": ""}, {"content": f"Concepts: {', '.join(row['concepts'])}"}])
+)
+
+
+def build(method, settings, model, task=None):
+    return redraft.load(task or concepts_task(), model.lm, method=method, **settings)
+
+
+def sent(model):
+    return sorted(map(str, model.requests))
+
+
+@every_method
+def test_it_keeps_to_its_bound_reads_no_label_and_changes_no_state(method, settings):
+    models = Scripted(), Scripted()
+    for model, label in zip(models, ("one", "other"), strict=True):
+        task = concepts_task(label="secret", data=None)
+        data = [{**row, "secret": label} for row in rows(4)]
+        report = redraft.evaluate(task, model.lm, method=method, data=data, **settings)
+    assert sent(models[0]) == sent(models[1])
+    program = build(method, settings, Scripted())
+    before = program.dump_state()
+    assert asyncio.run(program.acall(concepts=CONCEPTS)).attempts == program(concepts=CONCEPTS).attempts
+    assert program.dump_state() == before
+    assert report.errors == report.bad_replies == 0
+    assert 0 < max(row.usage.calls for row in report.rows) <= program.most_calls <= 16
+    assert len(program.predictors()) == len(program.steps)
+
+
+@every_method
+def test_a_cap_holds_and_keeps_what_was_paid_for(method, settings):
+    model = Scripted()
+    report = redraft.evaluate(
+        concepts_task(), model.lm, method=method, data=[{"concepts": CONCEPTS}], budget=Budget(max_calls=2), **settings
+    )
+    assert len(model.requests) <= 2
+    assert report.rows[0].output.startswith("We saw")
+
+
+@every_method
+def test_unusable_replies_lose_no_draft(method, settings):
+    only_drafts = Scripted(lambda messages: writer(messages) if step_of(messages) == "draft" else "")
+    trajectory = build(method, settings, only_drafts)(concepts=CONCEPTS)
+    assert trajectory.output.startswith("We saw")
+    assert bool(trajectory.bad_replies) == (len(only_drafts.requests) > len(only_drafts.asked("draft")))
+    with pytest.raises(BadReplyError, match="empty"):
+        build(method, settings, Scripted(lambda messages: ""))(concepts=CONCEPTS)
+
+
+@every_method
+def test_its_variant_sends_the_same_requests_and_its_export_is_what_is_sent(method, settings):
+    first, again, task = Scripted(), Scripted(), redraft.Task.load(write_task())
+    program = build(method, settings, first, task)
+    for step in program.prompts.values():
+        step.predict.signature = step.predict.signature.with_instructions(f"{step.predict.signature.instructions} Go.")
+    program(concepts=CONCEPTS)
+    capture(task, program).save("variant.json")
+    redraft.load("variant.json", again.lm)(concepts=CONCEPTS)
+    assert sent(again) == sent(first)
+    exported = describe(redraft.Variant.load("variant.json"))["steps"].values()
+    assert {m[0]["content"] for m in first.requests} <= {step["messages"][0]["content"] for step in exported}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_it_runs_on_every_built_in_task_and_with_a_typed_output(method):
+    def anything(messages):
+        return (
+            writer([messages[0], {"content": f"Concepts: a\n{messages[-1]['content']}"}])
+            if "JSON" in messages[0]["content"]
+            else "7?"
+        )
+
+    for name in built_in_tasks():
+        task = redraft.Task.load(name)
+        program = redraft.load(
+            task, Scripted(anything).lm, method=method, **({} if method == "draft" else {"rounds": 1})
+        )
+        assert program.run(program.assignment.inputs_of(task.splits.dev[0])).output
+    replies = iter(["no JSON", *['{"n": 1}'] * 20])
+    model = Scripted(lambda m: anything(m) if step_of(m) in ("score", "grade") else next(replies))
+    task = redraft.Task("typed", "Count.", ["things"], output={"type": "object", "required": ["n"]})
+    if method not in ("draft", "cove", "critic"):
+        assert redraft.load(task, model.lm, method=method)(things="a").value == {"n": 1}
+
+
+@pytest.mark.parametrize("method", ["adaptive", "reflexion", "critic", "mctsr", "magicore"])
+def test_the_optimizer_gives_its_critic_examples_that_are_then_sent(method):
+    model, task = Scripted(), concepts_task()
+    student = redraft.load(task, model.lm, method=method, feedback="self")
+    optimizer = redraft.CritiqueOptimizer(task.metric, budget=Budget(max_calls=400))
+    tuned = optimizer.compile(student, trainset=task.splits.train, valset=task.splits.dev[:8])
+    model.requests.clear()
+    assert type(tuned) is type(student)
+    assert not student.critic.predict.demos
+    assert any(CONCEPTS[2] in attempt.text for attempt in tuned(concepts=CONCEPTS).attempts)
+    assert all(any(m["content"].startswith("Missing") for m in asked[2::2]) for asked in model.asked("critique"))
+
+
+def test_the_optimizer_gives_coves_planner_the_plans_that_helped():
+    def needs_teaching(messages):
+        untaught = step_of(messages) == "plan" and len(messages) == 2 and "Known fault" not in messages[-1]["content"]
+        return (
+            "Where is the cat?"
+            if untaught
+            else "Yes."
+            if "the cat" in messages[-1]["content"][-9:]
+            else writer(messages)
+        )
+
+    result = redraft.compile(concepts_task(), Scripted(needs_teaching).lm, method="cove", track=False, baselines=False)
+    plans = [example.fields["critique"]["feedback"] for example in result.variant.steps["critique"].examples]
+    assert plans
+    assert all(re.fullmatch(r"Where is the (?!cat)\w+\?", plan) for plan in plans)
+    assert result.held_out.gain.mean > 0
+
+
+@pytest.mark.parametrize("method", ["self-consistency", "debate", "magicore"])
+def test_independent_calls_run_together_and_within_the_jobs_threads(method):
+    together = threading.Barrier(3, timeout=20)
+
+    def waits(messages):
+        if step_of(messages) == "draft":
+            together.wait()
+        return writer(messages)
+
+    size = {"agents" if method == "debate" else "samples": 3}
+    assert redraft.evaluate(concepts_task(), Scripted(waits).lm, method=method, limit=1, **size).errors == 0
+    alone = threading.Lock()
+
+    def refuses_company(messages):
+        assert alone.acquire(blocking=False)
+        threading.Event().wait(0.005)
+        alone.release()
+        return writer(messages)
+
+    assert (
+        redraft.evaluate(concepts_task(), Scripted(refuses_company).lm, method=method, limit=1, threads=1).errors == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "message"),
+    [
+        ("debate", {"agents": 0}, "agents"),
+        ("debate", {"models": "a/b,c/d,e/f", "agents": 2}, "need as many agents"),
+        ("critic", {"documents": "nowhere"}, "folder nowhere does not exist"),
+        ("critic", {"tools": "search"}, "Add documents"),
+        ("critic", {"tools": [], "feedback": "self"}, "something to check with"),
+        ("reflexion", {"memory": "none.jsonl"}, "does not exist"),
+        ("reflexion", {"learn": True}, "needs a memory file"),
+        ("adaptive", {"signal": "checks", "feedback": "self"}, "needs .*checks"),
+        ("best-of-n", {"sample": 3}, "Did you mean 'samples'"),
+        ("mcts", {}, "Did you mean 'mctsr'"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_before_any_call(method, settings, message):
+    with pytest.raises(InputError, match=message):
+        build(method, settings, Scripted([]))
+
+
+def test_auto_races_every_method_under_one_cap_and_one_cost_per_input():
+    model = Scripted()
+    options = {"calls_per_input": 9, "budget": Budget(max_calls=900), "track": False, "baselines": False}
+    result = redraft.compile(concepts_task(dev=8), model.lm, method="auto", **options)
+    raced = {c.name: c for c in result.search.candidates if c.stage == "method"}
+    assert raced.keys() == METHODS.keys() - {"magicore"}  # Its least is two chains of five calls.
+    assert [name for name, c in raced.items() if c.outcome == "chosen"] == [result.variant.method]
+    assert result.program.most_calls <= 9 >= max(c.calls_per_row for c in raced.values())
+    assert result.held_out.gain.mean > 0
+    assert len(model.requests) <= 900
+
+
+def test_run_draws_a_tree_as_a_tree_and_a_variant_takes_another_method(cli, server):
+    out = cli("run", write_task(), "--input", f"concepts={','.join(CONCEPTS)}", "--method", "mctsr", *server.flags).out
+    assert re.search(r"(?s)── #1.*\n│ +[├└]── #3.*\n└── #2, dummy root", out)
+    cli("compile", write_task(), *server.flags, "--no-track", "--no-baselines")
+    server.bodies.clear()
+    assert cli("eval", "variant.json", "--method", "magicore", "--set", "samples=2", *server.flags).status == 0
+    assert {len(messages) > 2 for messages in server.requests if step_of(messages) == "critique"} == {True}
+
+
+def test_a_program_inside_a_users_module_is_saved_with_its_tuned_prompts_and_depth():
+    class Pipeline(dspy.Module):
+        def __init__(self, loop):
+            self.loop = loop
+
+        async def aforward(self, concepts):
+            return dspy.Prediction(text=(await self.loop.acall(concepts=concepts)).output)
+
+    task = concepts_task()
+    tuned = redraft.compile(task, Scripted().lm, track=False, baselines=False).program
+    Pipeline(tuned).save("pipeline.json")
+    fresh = Pipeline(redraft.SelfRefine(task, Scripted().lm))
+    fresh.load("pipeline.json")
+    assert fresh.loop.settings == tuned.settings != redraft.SelfRefine(task).settings
+    assert all(concept in asyncio.run(fresh.acall(concepts=CONCEPTS)).text for concept in CONCEPTS)

@@ -1,0 +1,130 @@
+"""Promoting, loading and serving, against a real store."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import mlflow
+import pytest
+from support.files import write_rows, write_task
+from support.writer import rows
+
+import redraft
+from redraft.tracking.store import tracking_uri
+
+CODE = "from redraft.metrics import concept_coverage as covers"
+CONCEPTS = ["moon", "tide", "sand", "crab"]
+
+
+@pytest.fixture
+def variants(cli, server, client):
+    """A good variant and a worse one, of a task with code of its own."""
+    task = write_task('feedback = "checks"\n[[checks]]\nuse = "rules.py:covers"', code=CODE)
+    quick = [*server.flags, "--no-baselines", "--no-track"]
+    cli("compile", task, "--out", "good.json", *quick)
+    cli("compile", task, "--out", "worse.json", "--method", "draft", *quick)
+
+
+def alias_is(client, file):
+    return (
+        client.get_model_version_by_alias("concepts", "production").tags["redraft.variant"]
+        == redraft.Variant.load(file).id
+    )
+
+
+def test_the_alias_moves_only_to_a_variant_that_is_not_worse_and_can_move_back(cli, client, variants):
+    assert [cli("promote", file).status for file in ("worse.json", "good.json", "good.json")] == [0, 0, 0]
+    refused = cli("promote", "worse.json", "--json")
+    assert (refused.status, refused.json["promoted"], refused.json["version"]) == (1, False, 1)
+    assert refused.json["difference"]["mean"] < 0
+    assert alias_is(client, "good.json")
+    assert cli("promote", "concepts@production", "--rollback").status == 0
+    assert alias_is(client, "worse.json")
+    assert "no earlier version" in cli("promote", "concepts@production", "--rollback").err
+    assert [cli("promote", "good.json").status, cli("promote", "worse.json", "--margin", 50).status] == [0, 0]
+    assert alias_is(client, "worse.json")
+
+
+def test_the_gate_refuses_results_from_other_or_fewer_rows(cli, server, client, variants, home):
+    cli("promote", "worse.json")
+    for result in (home / "results").glob(f"{redraft.Variant.load('good.json').id}-*"):
+        result.unlink()
+    assert "no stored result" in cli("promote", "good.json").err
+    for other in (["--limit", 3], ["--data", write_rows("other.jsonl", rows(12, 60))]):
+        cli("eval", "good.json", *other, *server.flags)
+        refused = cli("promote", "good.json")
+        assert (refused.status, "not scored on all the rows" in refused.err) == (2, True)
+    assert cli("promote", "good.json", "--to", "x@latest").status == cli("show", "concepts@none").status == 2
+
+
+def test_an_alias_loads_in_a_clean_home_and_its_code_only_with_consent(cli, server, client, variants, monkeypatch):
+    cli("promote", "good.json")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    monkeypatch.setenv("REDRAFT_HOME", "clean")
+    shutil.rmtree("task")
+    command = ["run", "concepts@production", "--input", f"concepts={', '.join(CONCEPTS)}", *server.flags, "--json"]
+    assert "--trust-code" in cli(*command).json["error"]
+    assert cli(*command, "--trust-code").json["stop_reason"] == "checks_passed"
+    assert cli("compare", "concepts@production", "--json").json["rankings"][0]["entries"][0]["score"] == 1
+    assert sorted(path.name for path in Path("clean/fetched").rglob("*.*")) == [
+        "result.json",
+        "rules.py",
+        "variant.json",
+    ]
+    monkeypatch.setenv("REDRAFT_API_BASE", server.url)
+    with pytest.raises(redraft.InputError, match="REDRAFT_TRUST_CODE"):
+        mlflow.pyfunc.load_model("models:/concepts@production")
+
+
+@pytest.mark.services
+def test_mlflow_serves_a_promoted_variant(cli, server, client, variants):
+    cli("promote", "good.json")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    environment = {
+        **os.environ,
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "MLFLOW_TRACKING_URI": tracking_uri(),
+        "REDRAFT_HOME": "clean",
+        "REDRAFT_API_BASE": server.url,
+        "REDRAFT_TRUST_CODE": "1",
+    }
+
+    def ask(body):
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/invocations", json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))["predictions"]
+
+    command = [
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/concepts@production",
+        "--env-manager",
+        "local",
+        "-p",
+        str(port),
+    ]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    with subprocess.Popen(command, env=environment, **options) as served:
+        try:
+            assert any("running on" in line for line in served.stdout)
+            for body in (
+                {"inputs": [{"concepts": CONCEPTS}]},
+                {"dataframe_records": [{"concepts": ", ".join(CONCEPTS)}]},
+            ):
+                (answer,) = ask(body)
+                assert all(concept in answer["output"] for concept in CONCEPTS)
+            with pytest.raises(urllib.error.HTTPError, match="400"):
+                ask({"inputs": [{"words": "moon"}]})
+        finally:
+            os.killpg(served.pid, signal.SIGKILL)
