@@ -11,6 +11,7 @@ from support.files import ROOT
 
 import redraft
 from redraft.metrics import BUILT_IN
+from redraft.programs.registry import METHODS, SETTINGS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,9 +24,12 @@ def echo(messages):
     return messages[-1]["content"].splitlines()[0].rpartition(": ")[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
-def test_the_commands(cli, serve, monkeypatch, page):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/methods.md", "docs/production.md"])
+def test_the_commands(cli, serve, monkeypatch, request, page):
+    if page == "docs/production.md":
+        request.getfixturevalue("client")
+    else:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
     server = serve(echo)
     commands = re.findall(r"(?:^|\.venv/bin/)redraft (.*)", "".join(blocks(page, "bash")), re.M)
     assert commands
@@ -55,7 +59,7 @@ def test_the_task_file(cli):
 
 def test_every_built_in_check_and_public_name_is_documented():
     text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in (*BUILT_IN, *redraft.__all__) if name not in text] == []
+    assert [name for name in (*BUILT_IN, *METHODS, *SETTINGS, *redraft.__all__) if name not in text] == []
 
 
 def test_links_lead_somewhere():

@@ -6,8 +6,10 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal
 
 import dspy
+import pydantic
 import pytest
 from huggingface_hub import snapshot_download
 from support.files import COVERAGE, HEAD, write_rows
@@ -15,6 +17,7 @@ from support.files import COVERAGE, HEAD, write_rows
 import redraft
 from redraft.models.adapter import LeanAdapter
 from redraft.models.weights import CHECKPOINT_FILES
+from redraft.programs.step_scores import StepScorer
 
 pytestmark = pytest.mark.real_model
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -65,6 +68,21 @@ def test_typed_outputs_are_enforced_and_overflow_is_named():
         assert isinstance(dspy.Predict("animal -> legs: int, flies: bool")(animal="dog").legs, int)
     with pytest.raises(redraft.RedraftError, match=r"draft step does not fit.*REDRAFT_LOCAL_CONTEXT"):
         redraft.load("constrained", lm)(concepts="dog " * 5000)
+
+
+def test_a_typed_task_a_judge_and_step_scores_are_held_to_their_forms():
+    class Animal(pydantic.BaseModel):
+        kind: Literal["bird", "fish", "mammal"]
+        flies: bool
+
+    lm = redraft.connect(MODEL, cache=False)
+    task = redraft.Task("animal", "Describe the animal.", ["animal"], output=Animal, rubric={"true": "It is true."})
+    report = redraft.evaluate(task, lm, data=[{"animal": "sparrow"}], rounds=0)
+    assert isinstance(report.rows[0].trajectory.value, Animal)
+    assert report.parts.keys() == {"true"}
+    scores = StepScorer(task.assignment(with_checks=False), lm)({"animal": "cat"}, "It has fur.\nSo it is a fish.")
+    assert len(scores.steps) == 2
+    assert all(0 < score < 1 for score in (*scores.steps, scores.answer))
 
 
 def test_the_engines_port_refuses_a_caller_without_its_key():
