@@ -31,6 +31,23 @@ def test_a_variant_keeps_its_id_and_sends_the_same_requests():
     assert model.requests == json.loads((V1 / "requests.json").read_text())
 
 
+def test_a_variant_of_another_method_and_a_memory_still_run():
+    shutil.copy(V1 / "lessons.jsonl", ".")
+    model = Scripted()
+    assert (
+        redraft.load(V1 / "reflexion.json", model.lm, trust_code=True)(concepts=CONCEPTS).stop_reason == "checks_passed"
+    )
+    assert model.requests[0][-1]["content"].endswith("Lesson from a like case: Missing: reed.")
+
+
+def test_a_compile_that_mlflow_missed_can_still_be_uploaded(cli, home, client):
+    (home / "pending").mkdir()
+    shutil.copy(V1 / "pending.json", home / "pending")
+    (run_id,) = cli("upload", "--json").json["run_ids"]
+    assert client.get_run(run_id).data.params["variant"] == redraft.Variant.load(V1 / "reflexion.json").id
+    assert not list((home / "pending").iterdir())
+
+
 def test_a_journal_still_answers():
     with closing(sqlite3.connect("journal.db")) as database:
         database.executescript((V1 / "journal.sql").read_text())

@@ -100,7 +100,7 @@ def test_runs_that_the_tracker_missed_are_uploaded_once_it_is_back(cli, server, 
 def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(client):
     first, again = (redraft.compile(concepts_task(test=3), Scripted().lm, baselines=False) for _ in range(2))
     run = client.get_run(again.run_id)
-    model = client.get_logged_model(run.outputs.model_outputs[0].model_id)
+    model = client.get_logged_model(run.inputs.model_inputs[0].model_id)
     assert (model.name, model.source_run_id, model.params["test_hash"]) == (
         first.variant.name,
         again.run_id,

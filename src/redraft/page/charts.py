@@ -8,6 +8,7 @@ from typing import NamedTuple
 from redraft.evaluation.report import Report
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 520, 290, 48, 28, 14, 46
+DOT = 18
 
 
 class Axis(NamedTuple):
@@ -27,6 +28,17 @@ def across(values: Sequence[float]) -> Axis:
 def upward(values: Sequence[float]) -> Axis:
     """For scores out of 100."""
     return Axis(ticks(min(*values, 99), max(values)), HEIGHT - BOTTOM, TOP)
+
+
+def apart(places: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Where to put numbered dots, so that none hides another. A line leads from each to its true place."""
+    placed: list[tuple[float, float]] = []
+    for x, y in places:
+        step = -DOT if x > WIDTH / 2 else DOT
+        while any(math.dist((x, y), other) < DOT for other in placed):
+            x += step
+        placed.append((x, y))
+    return placed
 
 
 def ticks(low: float, high: float) -> list[float]:

@@ -66,15 +66,21 @@ def shown_rows(entry: Entry) -> list[tuple[int, RowResult]]:
 
 def _section(ranking: Ranking) -> dict[str, Any]:
     entries = ranking.entries
-    rounds = [charts.score_by_round(entry.report) for entry in entries]
+    reports = [entry.report for entry in entries]
+    cost = charts.across([report.tokens_per_row for report in reports])
+    scores = charts.upward([100 * end for report in reports for end in report.interval])
+    places = [(cost.place(report.tokens_per_row), scores.place(100 * report.score)) for report in reports]
+    rounds = {index: found for index, report in enumerate(reports) if (found := charts.score_by_round(report))}
+    depth = charts.across([1, *(len(found) - 1 for found in rounds.values())])
+    heights = charts.upward([value for found in rounds.values() for value in found] or [0, 100])
+    lines = [[(depth.place(n), heights.place(value)) for n, value in enumerate(found)] for found in rounds.values()]
     return {
         "ranking": ranking,
-        "cost_axis": charts.across([entry.report.tokens_per_row for entry in entries]),
-        "score_axis": charts.upward([100 * end for entry in entries for end in entry.report.interval]),
-        "front": sorted((entry for entry in entries if entry.efficient), key=lambda entry: entry.report.tokens_per_row),
-        "rounds": rounds,
-        "round_axis": charts.across([max(1, len(scores) - 1) for scores in rounds]),
-        "round_score_axis": charts.upward([value for scores in rounds for value in scores] or [0, 100]),
+        "cost_axes": (cost, scores),
+        "cost_marks": list(zip(places, charts.apart(places), strict=True)),
+        "front": sorted(place for place, entry in zip(places, entries, strict=True) if entry.efficient),
+        "round_axes": (depth, heights),
+        "round_marks": list(zip(rounds, lines, charts.apart([line[-1] for line in lines]), strict=True)),
         "differences": [_prompt_changes(entry, entries[0]) for entry in entries[1:]],
     }
 

@@ -55,7 +55,7 @@ class CompileRun:
         known = {"started": self._started, "run_id": self._begun, "params": self._params, "versions": self._versions}
         record = Record.checked(**known, variant=variant, search=search, held_out=held_out, result=result)
         with suppress(OSError, InputError):
-            record.save()
+            record.save(record.path)
         self._try(lambda mlflow: _finish(mlflow, str(self.run_id), record))
         with suppress(OSError, InputError):
             if self._working:
@@ -78,14 +78,14 @@ def upload() -> list[str]:
     """Sends the compiles that MLflow missed, and returns their run ids."""
     run_ids = []
     with FileLock(home() / "upload.lock"):
-        for record in pending():
+        for path, record in pending().items():
             with reaching() as mlflow:
                 if record.run_id:
                     _discard(mlflow, record.run_id)
                 run_id = _begin(mlflow, record.variant.task.name, record.started, record.params, record.versions)
-                record.but(run_id=run_id).save()
+                record.but(run_id=run_id).save(path)
                 _finish(mlflow, run_id, record)
-            record.path.unlink()
+            path.unlink()
             run_ids.append(run_id)
     return run_ids
 
@@ -111,10 +111,13 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
         **{f"{step}_model": state.model for step, state in variant.steps.items()},
         **{f"{step}_examples": len(state.examples) for step, state in variant.steps.items()},
     }
-    tags = {"mlflow.runName": variant.name, "mlflow.note.content": held_out.verdict}
+    # The list of runs shows little but their names.
+    method = variant.method if variant.settings.rounds else "draft"
+    name = f"{100 * held_out.tuned.score:.1f} {method} {variant.id}" if held_out.tuned.n else f"{method} {variant.id}"
+    tags = {"mlflow.runName": name, "mlflow.note.content": held_out.verdict}
     log_values(mlflow, run_id, params, compile_metrics(search, held_out), tags)
     model_id = log_model(mlflow, variant, record.result, run_id, record.params | params, held_out)
-    register_prompts(mlflow, variant, run_id, model_id)
+    register_prompts(mlflow, variant, experiment, run_id, model_id)
     log_traces(mlflow, experiment, run_id, model_id, variant, held_out.tuned)
     for candidate in search.candidates:
         _log_candidate(mlflow, experiment, run_id, candidate)

@@ -31,7 +31,7 @@ def log_model(
     params: dict[str, Any] | None = None,
     held_out: HeldOut | None = None,
 ) -> str:
-    from mlflow.entities import LoggedModelOutput
+    from mlflow.entities import Dataset, DatasetInput, LoggedModelInput
 
     model = mlflow.create_logged_model(
         experiment_id(mlflow, variant.task.name),
@@ -46,11 +46,13 @@ def log_model(
         mlflow.log_model_artifacts(model.model_id, folder)
     mlflow.finalize_logged_model(model.model_id, "READY")
     if run_id and held_out:
-        mlflow.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
+        # As the run's output, the model would keep the run off the page where runs are compared row by row.
+        rows = Dataset(f"{variant.task.name} test rows", (params or {})["test_hash"], "code", '{"tags": {}}')
+        mlflow.log_inputs(run_id, [DatasetInput(rows)], [LoggedModelInput(model.model_id)])
         gain = held_out.gain
         figures = {**scores(held_out.tuned), "gain_over_draft": gain.mean, "rows": gain.n} if gain.n else {}
         metrics = {f"test_{name}": value for name, value in figures.items()}
-        log_values(mlflow, run_id, {}, metrics, {MODEL_TAG: model.model_id}, model.model_id)
+        log_values(mlflow, run_id, {}, metrics, {MODEL_TAG: model.model_id}, (model.model_id, rows.name, rows.digest))
     return str(model.model_id)
 
 

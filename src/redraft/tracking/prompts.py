@@ -10,9 +10,11 @@ from redraft.variants.prompts import describe
 from redraft.variants.variant import Variant
 
 HASH_TAG = "redraft.hash"
+# Without it, the experiment's own page lists no prompt.
+EXPERIMENTS_TAG = "_mlflow_experiment_ids"
 
 
-def register_prompts(mlflow: Any, variant: Variant, run_id: str, model_id: str) -> None:
+def register_prompts(mlflow: Any, variant: Variant, experiment: str, run_id: str, model_id: str) -> None:
     """MLflow would make a new version of the same text, so a known one is looked for first."""
     for step, prompt in describe(variant, "{{%s}}")["steps"].items():
         name, messages = f"{safe_name(variant.task.name)}.{step}", prompt["messages"]
@@ -20,6 +22,7 @@ def register_prompts(mlflow: Any, variant: Variant, run_id: str, model_id: str) 
             known = _version_with(mlflow, name, digest(messages)[:16])
             message = f"{len(prompt['examples'])} examples, first used by {variant.name}"
             version = known or mlflow.register_prompt(name, messages, message, {HASH_TAG: digest(messages)[:16]})
+        mlflow.set_prompt_tag(name, EXPERIMENTS_TAG, f",{experiment},")
         mlflow.link_prompt_version_to_run(run_id, version)
         mlflow.link_prompt_version_to_model(name, str(version.version), model_id)
 

@@ -34,15 +34,15 @@ class Record(Value):
     def path(self) -> Path:
         return home("pending") / f"{self.started}-{self.variant.id}.json"
 
-    def save(self) -> None:
-        write_text(self.path, self.model_dump_json())
+    def save(self, path: Path) -> None:
+        write_text(path, self.model_dump_json())
 
 
-def pending() -> list[Record]:
-    records = []
+def pending() -> dict[Path, Record]:
+    records = {}
     for path in sorted(home("pending").glob("*.json")):
         try:
-            records.append(Record.model_validate(json.loads(path.read_text("utf-8"))))
+            records[path] = Record.model_validate(json.loads(path.read_text("utf-8")))
         except (ValueError, ValidationError):
             logger.warning("%s is damaged or from a newer redraft, and is left where it is.", path)
     return records

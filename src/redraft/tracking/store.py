@@ -104,15 +104,16 @@ def log_values(
     params: dict[str, Any],
     metrics: dict[str, Any] | None = None,
     tags: dict[str, str] | None = None,
-    model_id: str | None = None,
+    of_model: tuple[str, ...] = (),
 ) -> None:
+    """`of_model` is a logged model's id, and the name and hash of the rows that the metrics are of."""
     from mlflow.entities import Metric, Param, RunTag
 
     now = int(time.time() * 1000)
     known = {key: float(value) for key, value in (metrics or {}).items() if value is not None}
     mlflow.log_batch(
         run_id,
-        metrics=[Metric(key, value, now, 0, model_id) for key, value in known.items()],
+        metrics=[Metric(key, value, now, 0, *of_model) for key, value in known.items()],
         params=[Param(key, str(value)) for key, value in params.items()],
         tags=[RunTag(key, value) for key, value in (tags or {}).items()],
     )
