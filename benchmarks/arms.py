@@ -1,6 +1,6 @@
 """The runs behind the published figures. Each returns what `tables.py` needs, with every row's score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,18 +8,25 @@ import dspy
 
 import redraft
 from redraft import Report, Task
+from redraft.core.files import home
 from redraft.core.threads import in_order
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_rows
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
+from redraft.programs.registry import METHODS
 
 SEARCH_CALLS = 800
 ROUNDS = 2
 THREADS = 8
 REFINE_ROWS = 20
 GENERATIONS = 4
+CALLS_PER_ROW = 16
+# Where `run.py` puts XQuAD's passages for the search tool.
+DOCUMENTS = "xquad-documents"
+
+SEVEN_TASKS = ["constrained", "acronym", "sentiment", "dialogue", "math", "code-speed", "readability"]
 
 Result = dict[str, Any]
 Arm = Callable[[Task, MeteredLM, Any], Result]
@@ -73,6 +80,25 @@ def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     return {"reports": [report.model_dump(mode="json")]}
 
 
+def method(
+    task: Task, model: MeteredLM, on_progress: Any, *, name: str, rows: int, tuned: bool, **settings: Any
+) -> Result:
+    """If `tuned`, with the prompts of the `critique` arm, whose calls the journal has."""
+    source: Any = task
+    if tuned:
+        options = {"search_calls": SEARCH_CALLS, "rounds": ROUNDS, "baselines": False, "limit": 1, "track": False}
+        source = redraft.compile(task, model, threads=THREADS, on_progress=on_progress, **options).variant
+    if "documents" in settings:
+        settings["documents"] = str(home(settings["documents"]))
+    program = redraft.load(source, model, method=name, task=task, **settings).within(CALLS_PER_ROW)
+    report = run_rows(program, task.splits.test[:rows], task.metric, threads=THREADS, name="tuned")
+    return {"reports": [report.model_dump(mode="json")]}
+
+
+def methods(names: Iterable[str], rows: int, *, tuned: bool = False, **settings: Any) -> dict[str, Arm]:
+    return {name: partial(method, name=name, rows=rows, tuned=tuned, **settings) for name in names}
+
+
 _OPTIMIZERS: dict[str, Arm] = {
     "critique": compiled,
     "baselines": partial(compiled, baselines=True),
@@ -89,4 +115,19 @@ ARMS: dict[str, dict[str, Arm]] = {
         "dspy-refine": dspy_refine,
     },
     "svamp": _OPTIMIZERS,
+    **{name: {"critique": partial(compiled, search_calls=200, rounds=1, limit=32)} for name in SEVEN_TASKS},
+    "hard8-methods": {
+        **methods(METHODS, 40, tuned=True),
+        **{
+            f"{rounds} rounds with checks": partial(
+                method, name="self-refine", rows=40, tuned=True, feedback="checks", rounds=rounds
+            )
+            for rounds in (1, 2, 3, 4)
+        },
+        "auto": partial(compiled, method="auto", search_calls=None, rounds=None, feedback="checks", limit=40),
+    },
+    "svamp-methods": methods(["draft", "self-consistency", "best-of-n", "debate", "mctsr", "magicore"], 40),
+    "mbpp-methods": methods(["draft", "best-of-n", "critic"], 30),
+    "xquad-methods": methods(["draft", "cove"], 30) | methods(["critic"], 30, documents=DOCUMENTS),
 }
+GROUPS = {"tasks": SEVEN_TASKS, "methods": [name for name in ARMS if name.endswith("-methods")]}

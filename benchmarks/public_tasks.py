@@ -1,7 +1,9 @@
 """The benchmark tasks, on public rows read from a folder. No such row is kept in this repository."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from redraft import Task
 
@@ -28,4 +30,71 @@ def svamp(folder: Path) -> Task:
     )
 
 
-TASKS = {"hard8": hard8, "svamp": svamp}
+def acronyms(folder: Path) -> Task:
+    """The Self-Refine paper's titles."""
+    return Task.load("acronym").with_data(folder / "acronyms.tsv")
+
+
+def gsm8k(folder: Path) -> Task:
+    """GSM8K (Cobbe et al. 2021): the first rows of its train and test files."""
+    task = Task.load("math")
+    train, test = (task.read(folder / f"gsm8k_{split}.jsonl") for split in ("train", "test"))
+    return task.with_data({"train": train[:50], "dev": train[50:100], "test": test[:100]})
+
+
+def mbpp(folder: Path) -> Task:
+    """Sanitized MBPP (Austin et al. 2021). The model is shown one assert, and all of them judge it."""
+    rows = [
+        {**row, "example": "\n".join([*row["test_imports"], row["test_list"][0]])}
+        | {"test_list": ["\n".join([*row["test_imports"], test]) for test in row["test_list"]]}
+        for row in json.loads((folder / "mbpp_sanitized.json").read_text("utf-8"))
+    ]
+    others = [row for row in rows if row["task_id"] > 510]
+    return Task(
+        "mbpp",
+        "Write the Python function. It must pass the example. Reply with the code alone.",
+        ["prompt", "example"],
+        label="test_list",
+        checks=[{"use": "python_tests", "column": "example"}],
+        metric={"use": "python_tests", "column": "test_list"},
+        data={"train": others[:50], "dev": others[50:100], "test": [r for r in rows if 11 <= r["task_id"] <= 510]},
+        reply_tokens=256,
+    )
+
+
+def xquad_passages(folder: Path) -> list[dict[str, Any]]:
+    articles = json.loads((folder / "xquad_en.json").read_text("utf-8"))["data"]
+    return [{**passage, "title": article["title"]} for article in articles for passage in article["paragraphs"]]
+
+
+def xquad(folder: Path) -> Task:
+    """XQuAD (Artetxe et al. 2020): the first question of each passage, asked without the passage."""
+    rows = [
+        {
+            "topic": passage["title"].replace("_", " "),
+            "question": passage["qas"][0]["question"],
+            "answers": [answer["text"] for answer in passage["qas"][0]["answers"]],
+        }
+        for passage in xquad_passages(folder)
+    ]
+    return Task(
+        "xquad",
+        "Answer the question in a few words. Reply with the answer alone.",
+        ["topic", "question"],
+        label="answers",
+        metric="token_f1",
+        data={"train": rows[0::8], "dev": rows[1::8], "test": rows[2::8]},
+        reply_tokens=160,
+    )
+
+
+TASKS: dict[str, Callable[[Path], Task]] = {
+    **{
+        name: lambda folder, name=name: Task.load(name)
+        for name in ("sentiment", "dialogue", "code-speed", "readability")
+    },
+    "constrained": hard8,
+    "acronym": acronyms,
+    "math": gsm8k,
+    **{f"{task.__name__}{kind}": task for task in (hard8, svamp, mbpp, xquad) for kind in ("", "-methods")},
+}

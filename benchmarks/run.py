@@ -2,6 +2,7 @@
 
     python benchmarks/run.py hard8 --datasets DIR [--arms critique gepa ...]
 
+`tasks` is the seven built-in tasks, and `methods` every method on four tasks.
 A finished arm is skipped, and an unfinished one resumes from the journal, so stop it whenever you like.
 """
 
@@ -12,32 +13,44 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import tables
-from arms import ARMS
-from public_tasks import TASKS
+from arms import ARMS, DOCUMENTS, GROUPS
+from public_tasks import TASKS, xquad_passages
 
 import redraft
 from redraft.cli.terminal import complain, progress
-from redraft.core.files import write_text
+from redraft.core.files import home, write_text
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=ARMS)
+    parser.add_argument("benchmark", choices=[*ARMS, *GROUPS])
     parser.add_argument("--datasets", type=Path, required=True, help="the folder of public data files")
     parser.add_argument("--arms", nargs="*", help="default: all; with no names, only print the table")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="use another for another model")
     parser.add_argument("--model")
     parser.add_argument("--api-base")
     options = parser.parse_args()
-    arms, folder = ARMS[options.benchmark], options.out / options.benchmark
-    if unknown := set(options.arms or ()) - set(arms):
-        parser.error(f"unknown arm {unknown.pop()!r}; choose from {', '.join(arms)}")
+    benchmarks = GROUPS.get(options.benchmark, [options.benchmark])
+    known = dict.fromkeys(arm for benchmark in benchmarks for arm in ARMS[benchmark])
+    if unknown := set(options.arms or ()) - set(known):
+        parser.error(f"unknown arm {unknown.pop()!r}; choose from {', '.join(known)}")
+    for benchmark in benchmarks:
+        if len(benchmarks) > 1:
+            print(f"\n## {benchmark}\n")
+        run(benchmark, options)
+
+
+def run(benchmark: str, options: argparse.Namespace) -> None:
+    arms, folder = ARMS[benchmark], options.out / benchmark
     folder.mkdir(parents=True, exist_ok=True)
-    task = TASKS[options.benchmark](options.datasets)
+    task = TASKS[benchmark](options.datasets)
+    if benchmark == "xquad-methods":
+        passages = "\n\n".join(passage["context"] for passage in xquad_passages(options.datasets))
+        write_text(home(DOCUMENTS) / "passages.txt", passages)
     model = redraft.connect(options.model, api_base=options.api_base)
     counters = [name for name in ("prefix_tokens", "prefix_tokens_cached") if hasattr(model.inner.engine, name)]
     for name in arms if options.arms is None else options.arms:
-        if not (folder / f"{name}.json").exists():
+        if name in arms and not (folder / f"{name}.json").exists():
             complain(f"== {name}")
             before = {counter: getattr(model.inner.engine, counter) for counter in counters}
             # dspy.Refine prints its failures, and standard output is for the table.
@@ -48,7 +61,9 @@ def main() -> None:
     files = [folder / f"{name}.json" for name in arms]
     results = {file.stem: json.loads(file.read_text("utf-8")) for file in files if file.exists()}
     print(tables.table(results))
-    if sum("dev_score" in result for result in results.values()) > 1:
+    if benchmark.endswith("-methods") and results:
+        tables.plot_costs(results, folder / "costs.svg")
+    elif sum("dev_score" in result for result in results.values()) > 1:
         tables.plot(results, folder / "dev_score.svg")
 
 

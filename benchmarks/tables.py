@@ -47,6 +47,20 @@ def plot(results: dict[str, Result], out: Path) -> None:
     figure.savefig(out)
 
 
+def plot_costs(results: dict[str, Result], out: Path) -> None:
+    """Each method's test score, against its calls and against its tokens."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("calls_per_row", "tokens_per_row"), strict=True):
+        for name, report in _reports(results).items():
+            place, (low, high) = (getattr(report, cost), 100 * report.score), report.interval
+            axes.errorbar(*place, [[place[1] - 100 * low], [100 * high - place[1]]], marker="o")
+            axes.annotate(name, place, (4, 4), textcoords="offset points", fontsize=8)
+        axes.set(xlabel=cost.replace("_", " "), ylabel="Test score", xlim=(0, None))
+    figure.savefig(out)
+
+
 def _reports(results: dict[str, Result]) -> dict[str, Report]:
     reports: dict[str, Report] = {}
     for arm, result in results.items():

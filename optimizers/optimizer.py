@@ -165,8 +165,8 @@ def freeze_drafts(trials: Trials, program: Program, train_rows: int) -> list[Cas
     train, dev = report.rows[: len(rows)], report.rows[len(rows) :]
     if not any(row.trajectory for row in train) or not any(row.trajectory for row in dev):
         raise ModelError(f"the model wrote no usable draft: {next(row.error for row in report.rows if row.error)}")
-    if report.errors:
-        trials.notes.append(f"{report.errors} of the train and dev rows got no usable draft, and were left out.")
+    if lost := sum(row.trajectory is None for row in report.rows):
+        trials.notes.append(f"{lost} of the train and dev rows got no usable draft, and were left out.")
     trials.dev = [row for row, result in zip(trials.dev, dev, strict=True) if result.trajectory]
     trials.drafts = report.but(rows=dev)
     return [

@@ -15,6 +15,7 @@ class DraftSettings(Settings):
 class Draft(Program):
     name = "draft"
     settings_type = DraftSettings
+    usual_feedback = "self"
     is_chain = True
 
     def grow(self, tree: Tree) -> StopReason:

@@ -58,9 +58,10 @@ class ToolCritic(Critic):
         if self.documents:
             known["search"] = dspy.Tool(lambda query: None, name="search", desc=SEARCH)
         for name in settings.tools or ():
+            if name == "search" and name not in known:
+                raise InputError("the search tool needs a folder to search. Add documents=FOLDER.")
             if name not in known:
-                need = "Add documents=FOLDER." if name == "search" else "Pass a tool of your own as tools=[...]."
-                raise InputError(f"{unknown_name('tool', name, known)} {need}")
+                raise InputError(f"{unknown_name('tool', name, known)} Pass a tool of your own as tools=[...].")
         self.tools = {name: known[name] for name in settings.tools or ()}
         # Where the output is itself a program, the runner needs no choosing.
         self.runs_drafts = assignment.is_code and "python" in self.tools

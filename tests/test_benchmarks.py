@@ -1,6 +1,7 @@
 """The benchmark's mechanics, on made-up rows and a scripted model."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from support.files import ROOT, write_rows
@@ -23,8 +24,8 @@ def benchmark(monkeypatch, capsys, server):
     monkeypatch.setattr(arms, "SEARCH_CALLS", 80)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
 
-    def benchmark(*names):
-        monkeypatch.setattr(sys, "argv", ["run.py", "hard8", "--datasets", ".", *server.flags, "--arms", *names])
+    def benchmark(*names, of="hard8"):
+        monkeypatch.setattr(sys, "argv", ["run.py", of, "--datasets", ".", *server.flags, "--arms", *names])
         run.main()
         return capsys.readouterr().out
 
@@ -40,3 +41,9 @@ def test_arms_are_paired_in_one_table_and_a_finished_arm_is_not_run_again(benchm
     assert any(messages[-1]["content"].endswith("Hint: Use them all.") for messages in server.requests)
     server.bodies.clear()
     assert (benchmark("critique"), server.bodies) == (table, [])
+
+
+def test_methods_are_held_to_one_cost_and_plotted(benchmark):
+    table = benchmark("draft", "magicore", of="hard8-methods")
+    assert [line.split(" | ")[:2] for line in table.splitlines()[2:4]] == [["| draft", "40"], ["| magicore", "40"]]
+    assert "magicore" in Path("runs/hard8-methods/costs.svg").read_text()

@@ -217,4 +217,4 @@ def test_a_short_trial_does_not_cut_down_the_comparison(cli, server):
     cli("eval", "variant.json", *server.flags, "--rounds", 7, "--limit", 1)
     (ranking,) = cli("compare", "--json").json["rankings"]
     assert [entry["n"] for entry in ranking["entries"]] == [12] * 3
-    assert ranking["left_out"][0].startswith("tuned, rounds=7")
+    assert ranking["left_out"][0].startswith("variant.json, rounds=7")

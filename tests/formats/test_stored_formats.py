@@ -34,9 +34,8 @@ def test_a_variant_keeps_its_id_and_sends_the_same_requests():
 def test_a_variant_of_another_method_and_a_memory_still_run():
     shutil.copy(V1 / "lessons.jsonl", ".")
     model = Scripted()
-    assert (
-        redraft.load(V1 / "reflexion.json", model.lm, trust_code=True)(concepts=CONCEPTS).stop_reason == "checks_passed"
-    )
+    program = redraft.load(V1 / "reflexion.json", model.lm, trust_code=True, rounds=1)
+    assert program(concepts=CONCEPTS).stop_reason == "checks_passed"
     assert model.requests[0][-1]["content"].endswith("Lesson from a like case: Missing: reed.")
 
 

@@ -46,6 +46,15 @@ def test_a_wrong_last_row_costs_no_call(cli, server):
     assert (result.status, "in.jsonl:4" in result.err, server.requests) == (2, True, [])
 
 
+def test_other_columns_are_kept_and_a_run_that_is_cut_short_replaces_nothing(cli, server):
+    command = ["run", write_task(), "--data", write_rows("in.jsonl", rows(4)), "--out", "out.csv", *server.flags]
+    cli(*command)
+    whole = Path("out.csv").read_text("utf-8-sig")
+    assert whole.startswith('concepts,tag,output,status,stop_reason,error\n"anchor, barrel, candle, dragon",r0,We saw')
+    assert cli(*command, "--max-calls", 3, "--json").json["out"] == "out.partial.csv"
+    assert Path("out.csv").read_text("utf-8-sig") == whole
+
+
 def test_only_the_latest_replies_stay_in_memory(monkeypatch):
     monkeypatch.setattr(refine, "REMEMBERED_REPLIES", 10)
     held = []

@@ -39,6 +39,12 @@ def test_an_invalid_rewrite_is_never_picked_and_a_model_that_can_is_held_to_the_
     assert schemas == [Order.model_json_schema(), None, Order.model_json_schema()]
 
 
+def test_a_row_with_no_valid_attempt_is_an_error_row():
+    task = Task("order", "Extract.", ["email"], output=Order, checks=[lambda inputs, order: True])
+    (row,) = redraft.evaluate(task, Scripted([BAD]).lm, data=[{"email": "x"}], rounds=0).rows
+    assert (row.status, row.score, row.output, "quantity" in row.error) == ("error", 0, BAD, True)
+
+
 def test_a_signature_with_several_outputs_is_a_typed_task():
     class Extract(dspy.Signature):
         """Extract the order."""
@@ -137,6 +143,11 @@ def test_a_pairwise_judge_must_prefer_the_text_in_both_orders(verdicts, kept):
             ("text",),
             "exact_match",
         ),
+        (
+            "question,solution,answer\nWhy?,So.,\n" + "".join(f"Add {n},It is {n},{n}\n" for n in range(9)),
+            ("question",),
+            "numeric_match",
+        ),
         ("page,summary\n" + "".join(f"Page {n},It is about {n} things\n" for n in range(9)), ("page",), "token_f1"),
         (
             "review,target_sentiment,notes\n" + "".join(f'"Bad, {n}",good,\n' for n in range(9)),
@@ -150,7 +161,8 @@ def test_init_proposes_a_task_that_is_ready_to_compile(cli, server, table, input
     assert cli("init", "mine", "--from", "my rows.csv", "--brief", 'Say "it".').status == 0
     definition = Task.load("mine").definition
     assert (definition.inputs, definition.metrics[0].use) == (inputs, metric)
-    assert cli("compile", "mine", "--dry-run", *server.flags).status == 0
+    planned = cli("compile", "mine", "--dry-run", *server.flags)
+    assert "csv:2: 'answer' is empty" in planned.err if "Why?" in table else planned.status == 0
     assert cli("init", "mine", "--from", "my rows.csv").status == 2
 
 

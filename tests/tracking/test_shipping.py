@@ -14,12 +14,12 @@ from pathlib import Path
 import mlflow
 import pytest
 from support.files import write_rows, write_task
-from support.writer import rows
+from support.writer import rows, writer
 
 import redraft
 from redraft.tracking.store import tracking_uri
 
-CODE = "from redraft.metrics import concept_coverage as covers"
+CODE = "from shipped_helper import covers"
 CONCEPTS = ["moon", "tide", "sand", "crab"]
 
 
@@ -27,6 +27,7 @@ CONCEPTS = ["moon", "tide", "sand", "crab"]
 def variants(cli, server, client):
     """A good variant and a worse one, of a task with code of its own."""
     task = write_task('feedback = "checks"\n[[checks]]\nuse = "rules.py:covers"', code=CODE)
+    Path("task/shipped_helper.py").write_text("from redraft.metrics import concept_coverage as covers")
     quick = [*server.flags, "--no-baselines", "--no-track"]
     cli("compile", task, "--out", "good.json", *quick)
     cli("compile", task, "--out", "worse.json", "--method", "draft", *quick)
@@ -64,6 +65,24 @@ def test_the_gate_refuses_results_from_other_or_fewer_rows(cli, server, client, 
     assert cli("promote", "good.json", "--to", "x@latest").status == cli("show", "concepts@none").status == 2
 
 
+def test_a_changed_metric_pairs_only_with_itself_and_a_bad_day_lowers_no_bar(cli, server, client, variants):
+    cli("promote", "good.json")
+    server.script = lambda messages: "" if len(server.requests) % 2 else writer(messages)
+    assert cli("eval", "concepts@production", "--no-cache", "--threads", 1, *server.flags, "--json").json["errors"]
+    server.script = writer
+    assert cli("promote", "worse.json").status == 1
+    Path("task/rules.py").write_text("def covers(inputs, output): return 1")
+    assert cli("eval", "worse.json", "--trust-code", *server.flags, "--json").json["score"] == 1
+    assert cli("promote", "worse.json").status == 1
+    cli("eval", "concepts@production", "--task", "task/task.toml", *server.flags)
+    assert cli("promote", "worse.json").status == 0
+
+
+def test_a_changed_neighbour_needs_consent_too(cli, server, variants):
+    Path("task/shipped_helper.py").write_text("covers = print")
+    assert "--trust-code" in cli("eval", "good.json", *server.flags).err
+
+
 def test_an_alias_loads_in_a_clean_home_and_its_code_only_with_consent(cli, server, client, variants, monkeypatch):
     cli("promote", "good.json")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
@@ -76,6 +95,7 @@ def test_an_alias_loads_in_a_clean_home_and_its_code_only_with_consent(cli, serv
     assert sorted(path.name for path in Path("clean/fetched").rglob("*.*")) == [
         "result.json",
         "rules.py",
+        "shipped_helper.py",
         "variant.json",
     ]
     monkeypatch.setenv("REDRAFT_API_BASE", server.url)

@@ -15,6 +15,7 @@ def evaluate(
     target: options.Target,
     data: Annotated[Path | None, Option(help="Score these rows, and not the test split.")] = None,
     mapped: options.Map = None,
+    task: Annotated[Path | None, Option(help="Use this task file's checks, metric and rows for a variant.")] = None,
     out: options.RowsOut = None,
     model: options.Model = None,
     api_base: options.ApiBase = None,
@@ -39,6 +40,7 @@ def evaluate(
     from redraft.jobs.evaluate import evaluate
     from redraft.jobs.row_files import require_row_file, writing_rows
     from redraft.jobs.targets import open_target
+    from redraft.tasks.task import Task
 
     if out:
         require_row_file(out)
@@ -49,6 +51,7 @@ def evaluate(
                 target,
                 options.access(model, api_base, no_cache, price),
                 method=method,
+                task=Task.load(task) if task else None,
                 data=data,
                 columns=options.columns(mapped, data),
                 limit=limit,
@@ -61,7 +64,7 @@ def evaluate(
         if report.errors == report.n > 0:
             raise ModelError(f"no row produced an output: {report.scored[0].error}")
         if out and any(row.output for row in report.rows):
-            with writing_rows(out, list(report.rows[0].inputs)) as write:
+            with writing_rows(out, list(report.rows[0].inputs), scored=True) as write:
                 for row in report.rows:
                     write(row)
         if as_json:

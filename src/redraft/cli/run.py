@@ -68,7 +68,7 @@ def run(
                 )
             if as_json:
                 return emit(batch.model_dump())
-            say(f"Wrote {batch.n} rows to {out}: {batch.errors} failed, {batch.skipped} cut short by the budget.")
+            say(f"Wrote {batch.n} rows to {batch.out}: {batch.errors} failed, {batch.skipped} cut short by the budget.")
             return say(usage_line(batch.usage))
         inputs = _inputs(pairs, opened.task)
         watch = attempts.as_they_come() if program.is_chain and not as_json else None

@@ -38,7 +38,8 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     except OSError as error:
         # A failed write names no file, or the scratch one.
-        error.filename = str(path) if error.filename in (None, str(scratch)) and error.errno else error.filename
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)
         raise
     finally:
         scratch.unlink(missing_ok=True)

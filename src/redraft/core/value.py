@@ -31,7 +31,7 @@ class Value(BaseModel):
 def explain(error: ValidationError, where: Callable[[tuple[int | str, ...]], str] = lambda _: "") -> str:
     """A validation error as one line per fault, each led by `where` its key is."""
     return "\n".join(
-        f"{where(fault['loc'])}{'.'.join(map(str, fault['loc'])) or 'value'}: "
-        f"{fault['msg'].removeprefix('Value error, ')}"
+        where(fault["loc"])
+        + ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
         for fault in error.errors()
     )

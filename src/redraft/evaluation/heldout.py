@@ -50,6 +50,8 @@ class HeldOut(Value):
         if self.rounds == 0:
             drafter = f" Its tuned drafter scores {size}." if gain.better or gain.worse else ""
             return f"{self._why_no_rounds()}, so the variant only drafts.{drafter}{rival}"
+        if not gain.clear and gain.interval[0] * gain.interval[1] > 0:
+            return f"The gain is not clear: {size}, but too few rows changed to rule out chance.{rival}"
         if not gain.clear:
             return f"The gain is not clear: {size}, which may be noise.{rival}"
         if gain.mean < 0:

@@ -27,7 +27,7 @@ class RowResult(Value):
     feedback: str = ""
     parts: dict[str, float] = {}
     error: str | None = None
-    error_kind: Literal["outage", "context", "bad_reply"] | None = None
+    error_kind: Literal["outage", "context", "bad_reply", "invalid"] | None = None
     attempt_scores: tuple[float, ...] = ()
     trajectory: Trajectory | None = None
     usage: Usage = Usage()

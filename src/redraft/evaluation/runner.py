@@ -42,6 +42,9 @@ def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
         result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)
         if trajectory.stop_reason == "budget":
             return result.but(status="skipped")
+        if (picked_text := trajectory.attempts[trajectory.pick]).invalid:
+            fault = f"no attempt was valid: {picked_text.score and picked_text.score.feedback}"
+            result = result.but(status="error", error=fault, error_kind="invalid")
         if grade is None:
             return result
         with judging(lambda: program.lm):

@@ -65,7 +65,7 @@ def compare(*targets: Target) -> list[Ranking]:
     if targets and not exams:
         raise InputError(
             "these were scored on different rows, or by different metrics, so they can't be paired. "
-            "Score each on the same file: redraft eval TARGET --data FILE"
+            "Score each alike: redraft eval TARGET --task TASK.toml (or --data FILE)"
         )
     named = [label for group in groups for label, _ in group if label]
     return [_rank([entry for group in groups for entry in _fullest(group, exam)], named) for exam in exams]

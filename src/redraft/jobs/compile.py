@@ -27,6 +27,7 @@ from redraft.optimizers.optimizer import DEMOS, Optimizer, steps_to_tune
 from redraft.optimizers.plan import typical_call
 from redraft.optimizers.record import Search
 from redraft.optimizers.registry import OPTIMIZERS
+from redraft.programs.draft import Draft
 from redraft.programs.program import Program
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
@@ -187,12 +188,16 @@ class CompileJob:
     def _store(self, variant: Variant, held_out: HeldOut) -> results.Result | None:
         """Returns the tuned variant's result. It is stored last, as it may be the same variant as another."""
         scored = [
-            (capture(self.task, self._untuned.with_settings(rounds=0)), held_out.draft, "draft"),
+            (capture(self.task, Draft(self.task, drafter=self._untuned.drafter)), held_out.draft, "draft"),
             (capture(self.task, self._untuned), held_out.untuned, f"untuned {_unusual(self._untuned.name)}".strip()),
             (variant, held_out.tuned, f"tuned {_unusual(variant.method)}({self.optimizer})"),
         ]
         for stored, report, name in scored:
-            result = results.result_of(stored, self.task.splits.test, report.but(name=name)) if report.sound else None
+            result = (
+                results.result_of(stored, self.task, self.task.splits.test, report.but(name=name))
+                if report.sound
+                else None
+            )
             if result:
                 results.store(result)
         return result

@@ -27,6 +27,7 @@ def contestants(
             raise InputError(unknown_name("setting", strange[0], SETTINGS))
         calls_per_input = calls_per_input or CALLS_PER_INPUT
         # One kind of feedback for all, so that no method wins by checks that the task keeps out of the loop.
+        settings = {name: value for name, value in settings.items() if value is not None}
         settings = {**settings, "feedback": settings.get("feedback") or task.feedback}
         own = {
             name: {key: value for key, value in settings.items() if key in kind.settings_type.model_fields}

@@ -40,7 +40,7 @@ def evaluate(
     on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Report:
-    """`task` supplies a variant's checks, metric and rows where they were written in Python."""
+    """`task` gives a variant other checks, metric and rows, or its own where they were written in Python."""
     require_limits(budget, threads)
     opened = open_target(target, trust_code=trust_code)
     task = task or opened.task
@@ -65,7 +65,7 @@ def evaluate(
         )
     report = report.but(judging=meter.usage.beyond(report.usage))
     if report.sound and report.n > report.errors:
-        results.store(results.result_of(variant, rows, report))
+        results.store(results.result_of(variant, task, rows, report))
     return report
 
 
@@ -118,7 +118,7 @@ def row_progress(stage: str, total: int, on_progress: OnProgress | None) -> Any:
 
 def _name(opened: Opened, settings: dict[str, Any]) -> str:
     changed = [f"{name}={value}" for name, value in settings.items() if value is not None]
-    return ", ".join(["tuned" if opened.variant else "untuned", *changed])
+    return ", ".join([opened.path.name if opened.path else "tuned" if opened.variant else "untuned", *changed])
 
 
 def _warn_of_examples(program: Program, rows: Sequence[Row]) -> None:

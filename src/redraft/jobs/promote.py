@@ -8,6 +8,7 @@ from redraft.core.errors import InputError
 from redraft.core.files import home
 from redraft.core.value import Value
 from redraft.evaluation.heldout import points, score
+from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
 from redraft.jobs.targets import Target, open_target
 from redraft.tracking.logged_model import VARIANT_TAG
@@ -88,16 +89,21 @@ def _difference(ours: list[Result], theirs: list[Result], reference: str) -> Dif
     """On all the rows that the current variant was scored on: a few lucky ones must not open the gate."""
     fullest = {result.exam: result for result in sorted(theirs, key=lambda result: result.report.n)}
     pairs = [
-        (max(mine.time, other.time), difference)
+        (max(mine.time, other.time), mine.report.against(_answered(other.report)))
         for mine in ours
-        if (other := fullest.get(mine.exam)) and (difference := mine.report.against(other.report)).n >= other.report.n
+        if (other := fullest.get(mine.exam)) and mine.report.against(other.report).n >= other.report.n
     ]
     if not pairs:
         raise InputError(
             f"this variant was not scored on all the rows that {reference} was, by the same metric. "
-            "Score both on one file, with no cap: redraft eval TARGET --data FILE"
+            "Score both alike, with no cap: redraft eval TARGET --task TASK.toml"
         )
     return max(pairs, key=lambda pair: (pair[1].n, pair[0]))[1]
+
+
+def _answered(report: Report) -> Report:
+    """Less the rows where the model gave no reply, so that a bad day of the current variant lowers no bar."""
+    return report.but(rows=[row for row in report.scored if row.trajectory] or report.rows)
 
 
 def _parts(reference: str) -> tuple[str, str]:

@@ -25,6 +25,7 @@ REMEMBERED_REPLIES = 2000
 
 
 class Batch(Value):
+    out: str
     n: int
     errors: int
     skipped: int
@@ -58,20 +59,26 @@ def refine_file(
     require_row_file(out)
     shape = task.shape(data, columns, labelled=False)
     # A first pass, so that a wrong row at the end costs no call.
-    total = sum(1 for _ in itertools.islice(stream_rows(data, shape), limit))
+    total, names = 0, dict.fromkeys(shape.fields)
+    for row in itertools.islice(stream_rows(data, shape), limit):
+        total += 1
+        names |= dict.fromkeys(row)
+    # A run that a cap cuts short must not take the place of an earlier one.
+    written = out.with_name(f"{out.stem}.partial{out.suffix}") if budget.capped and out.exists() else out
     rows = itertools.islice(stream_rows(data, shape), total)
     errors = skipped = outputs = 0
     first_error = None
     with (
         job(program.models, budget, threads) as meter,
-        writing_rows(out, program.assignment.inputs) as write,
+        writing_rows(written, list(names), scored=False) as write,
         dspy.context(disable_history=True),
     ):
         meter.remembered = REMEMBERED_REPLIES
         fetch_weights(program)
         on_row = row_progress("Refining", total, on_progress)
-        for done, result in enumerate(in_order(lambda row: run_row(program, row, None), rows, threads), 1):
-            write(result)
+        results = in_order(lambda row: (row, run_row(program, row, None)), rows, threads)
+        for done, (row, result) in enumerate(results, 1):
+            write(result, {name: value for name, value in row.items() if name not in result.inputs})
             on_row(done)
             first_error = first_error or (result.error if result.status == "error" else None)
             errors += result.status == "error"
@@ -80,4 +87,6 @@ def refine_file(
         if not outputs:
             # Raised inside, so that an earlier output file is not replaced by one with nothing in it.
             raise ModelError(f"no row produced an output: {first_error or 'the budget ran out'}")
-    return Batch(n=total, errors=errors, skipped=skipped, usage=meter.usage)
+    if not skipped:
+        written = written.replace(out) if written != out else out
+    return Batch(out=str(written), n=total, errors=errors, skipped=skipped, usage=meter.usage)

@@ -1,6 +1,7 @@
 """Results for each row, as JSON Lines or CSV."""
 
 import csv
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 from redraft.core.errors import InputError
 from redraft.core.files import digest, home, remove_leftovers, replacing
 from redraft.core.text import as_text
+from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
 
 CSV_COLUMNS = ("output", "score", "status", "stop_reason", "error")
@@ -21,21 +23,32 @@ def require_row_file(out: Path) -> None:
 
 
 @contextmanager
-def writing_rows(out: Path, inputs: Sequence[str]) -> Iterator[Callable[[RowResult], object]]:
-    """`out` is replaced only once every row is written."""
-    is_csv = out.suffix.lower() == ".csv"
+def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator[Callable[..., object]]:
+    """Yields `write(result, other_columns)`. `out` is replaced only once every row is written."""
+    is_csv, added = out.suffix.lower() == ".csv", [name for name in CSV_COLUMNS if scored or name != "score"]
     # Excel needs the byte-order mark to read UTF-8.
     with (
         _alone_at(out),
         replacing(out) as scratch,
-        scratch.open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as stream,
+        scratch.open("w", encoding="utf-8-sig" if is_csv else "utf-8", errors="replace", newline="") as stream,
     ):
-        if not is_csv:
-            yield lambda result: stream.write(result.model_dump_json() + "\n")
-            return
         writer = csv.writer(stream)
-        writer.writerow(map(_cell, [*(f"input_{n}" if n in CSV_COLUMNS else n for n in inputs), *CSV_COLUMNS]))
-        yield lambda result: writer.writerow(map(_cell, _values(result)))
+
+        def write(result: RowResult, others: Row | None = None) -> None:
+            if is_csv:
+                given, stop_reason = (
+                    {**(others or {}), **result.inputs},
+                    result.trajectory and result.trajectory.stop_reason,
+                )
+                found = {**vars(result), "stop_reason": stop_reason}
+                writer.writerow(map(_cell, [*map(given.get, columns), *map(found.get, added)]))
+            else:
+                kept = {"other_columns": others} if others else {}
+                stream.write(json.dumps(result.model_dump(mode="json") | kept, ensure_ascii=False) + "\n")
+
+        if is_csv:
+            writer.writerow(map(_cell, [*(f"input_{name}" if name in added else name for name in columns), *added]))
+        yield write
 
 
 @contextmanager
@@ -47,11 +60,6 @@ def _alone_at(out: Path) -> Iterator[None]:
     with lock:
         remove_leftovers(out)
         yield
-
-
-def _values(result: RowResult) -> list[object]:
-    stop_reason = result.trajectory.stop_reason if result.trajectory else None
-    return [*result.inputs.values(), result.output, result.score, result.status, stop_reason, result.error]
 
 
 def _cell(value: object) -> str:

@@ -39,6 +39,10 @@ class Opened:
         return restore(self.variant, self.task, models, method, **given)
 
     def with_task(self, task: Task | None) -> "Opened":
+        if task and set(task.definition.inputs) != set(self.task.definition.inputs):
+            raise InputError(
+                f"the task {task.name!r} takes other inputs than {', '.join(self.task.definition.inputs)}."
+            )
         return dataclasses.replace(self, task=task or self.task)
 
     def require_free(self, out: Path, *inputs: Path | None) -> None:

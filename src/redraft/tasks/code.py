@@ -1,5 +1,6 @@
 """The user's own Python, named as `file.py:name`."""
 
+import ast
 import sys
 import traceback
 from pathlib import Path
@@ -18,6 +19,33 @@ def defined_in(path: Path, name: str, kind: str) -> Any:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise InputError(f"{path}: {unknown_name(kind, name, own)}")
     return getattr(module, name)
+
+
+def neighbours(path: Path) -> list[Path]:
+    """The files in its folder that a Python file imports, directly or by way of each other."""
+    found = [path]
+    for file in found:
+        for name in _imported_by(file):
+            candidates = [path.parent / f"{name}.py", *sorted((path.parent / name).rglob("*.py"))]
+            found += [other for other in candidates if other.is_file() and other not in found]
+    return found[1:]
+
+
+def code_digest(path: Path) -> str:
+    """A hash of the file and its neighbours."""
+    others = [file_digest(other) for other in neighbours(path)]
+    return digest([file_digest(path), others]) if others else file_digest(path)
+
+
+def _imported_by(file: Path) -> list[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):
+        return []
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
+    # A task's folder comes last on the path, so it can't take the place of these.
+    return sorted({name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"redraft"})
 
 
 def _import(path: Path) -> ModuleType:

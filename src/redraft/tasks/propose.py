@@ -14,20 +14,27 @@ from redraft.tasks.records import plain, read_records
 
 ROWS_READ = 500
 LABEL_NAMES = ("label", "answer", "target", "expected", "reference", "gold", "output", "solution", "summary", "reply")
+FILLED = 0.5
 MOST_CLASSES = 12
 _BOOKKEEPING = re.compile(r"(?:.*[\s_-])?(?:id|uuid|index)|#|no\.?|row|split|self|unnamed.*", re.I)
 
 
 def propose(data: Path, *, name: str, data_path: str, brief: str | None, label: str | None) -> str:
     """The text of the task file. `data_path` is how it should name `data`."""
-    columns = _filled_columns(data)
+    every = _columns(data)
+    rows = max(map(len, every.values()))
+    columns = {column: values for column, values in every.items() if len(values) >= FILLED * rows > 0}
     if label and plain(label) not in map(plain, columns):
-        raise InputError(f"--label: {unknown_name('column with a value in every row', label, columns)}")
+        raise InputError(f"--label: {unknown_name('column, or a nearly empty one,', label, columns)}")
     wanted = [plain(label)] if label else LABEL_NAMES if len(columns) > 1 else []
     label = next((column for word in wanted for column in columns if _is_named(column, word)), None)
-    inputs = [column for column in columns if column != label and not _BOOKKEEPING.fullmatch(column)]
+    # A second column that is named like an answer would give the first away.
+    answers = [column for column in columns if label and any(_is_named(column, word) for word in LABEL_NAMES)]
+    inputs = [column for column in columns if column not in (label, *answers) and not _BOOKKEEPING.fullmatch(column)]
+    left_out = [column for column in every if column not in (label, *inputs)]
+    gappy = [column for column in (*inputs, label) if column and len(every[column]) < rows]
     if not inputs:
-        raise InputError(f"{data} has no column for the model to read that has a value in every row.")
+        raise InputError(f"{data} has no column for the model to read.")
     metric, ending = _metric(columns[label]) if label else (None, "")
     sentence = brief or f"Write the {label or 'best response'} for the {' and '.join(inputs)}."
     lists = [column for column in inputs if all(isinstance(value, list) for value in columns[column])]
@@ -38,6 +45,8 @@ def propose(data: Path, *, name: str, data_path: str, brief: str | None, label: 
         *([f"lists = {_toml(lists)}"] if lists else []),
         *([f"label = {_toml(label)}  # only the metric sees it"] if label else []),
         f"data = {_toml(data_path)}",
+        *([f"# Left out: {_toml(left_out)}"] if left_out else []),
+        *([f"# Fill in or remove the rows with an empty cell in: {_toml(gappy)}"] if gappy else []),
         "",
     ]
     if metric:
@@ -63,13 +72,14 @@ def propose(data: Path, *, name: str, data_path: str, brief: str | None, label: 
     )
 
 
-def _filled_columns(data: Path) -> dict[str, list[Any]]:
+def _columns(data: Path) -> dict[str, list[Any]]:
+    """Each one's values, less the empty ones."""
     records = [record for _, record in itertools.islice(read_records(data, ()), ROWS_READ)]
-    if not records or not all(isinstance(record, dict) for record in records):
+    if not any(records) or not all(isinstance(record, dict) for record in records):
         raise InputError(f"{data} has no rows with named columns. Add a header, and rows under it.")
-    columns = {name: [record.get(name) for record in records] for name in records[0]}
     return {
-        name: values for name, values in columns.items() if all(v is not None and as_text(v).strip() for v in values)
+        name: [value for record in records if (value := record.get(name)) is not None and as_text(value).strip()]
+        for name in next(filter(None, records))
     }
 
 

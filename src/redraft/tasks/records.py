@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from redraft.core.errors import InputError
 from redraft.tasks.decode import MAX_FILE_BYTES, read_lines, require_small
-from redraft.tasks.workbook import sheets
+from redraft.tasks.workbook import BadCell, sheets
 
 HEADER_WITHIN_LINES = 20
 Placed = tuple[str, Any]
@@ -125,12 +125,17 @@ def _workbook(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
             faults.append(error)
     if not fitting:
         raise faults[0] if faults else InputError(f"{path} has no visible sheet.")
+    widest = max(sum(map(bool, header.names)) for _, header, _ in fitting)
+    fitting = [sheet for sheet in fitting if wanted or sum(map(bool, sheet[1].names)) == widest]
     if len(fitting) > 1:
         raise InputError(
             f"{path}: the sheets {fitting[0][0]!r} and {fitting[1][0]!r} both hold rows. Hide all but one."
         )
     name, header, body = fitting[0]
     for number, cells in enumerate(body, header.line + 1):
+        for column, cell in zip(header.names, cells, strict=False):
+            if isinstance(cell, BadCell) and plain(column) in map(plain, wanted):
+                raise InputError(cell.fault)
         yield from _record(f"{path} [{name}]:{number}", header, cells)
 
 

@@ -14,7 +14,7 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
 from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
-from redraft.tasks.code import defined_in
+from redraft.tasks.code import code_digest, defined_in
 from redraft.tasks.output import OutputType
 from redraft.tasks.rows import Shape, checked_rows, has_columns, read_rows
 from redraft.tasks.schema import (
@@ -136,6 +136,11 @@ class Task:
     @property
     def files(self) -> dict[str, Path]:
         return {name: self._find(name) for name in self.definition.files}
+
+    @property
+    def scoring_code(self) -> list[str]:
+        """Hashes of the user's code behind the metric, as it is now."""
+        return [code_digest(self._find(use.code_file)) for use in self.definition.metrics if use.code_file]
 
     @property
     def paths(self) -> list[Path]:

@@ -13,6 +13,12 @@ from redraft.core.errors import InputError
 from redraft.tasks.decode import MAX_FILE_BYTES, read_bytes
 
 
+class BadCell(str):
+    """Empty text, with the reason why the cell has no value. That matters only in a column that is needed."""
+
+    fault = ""
+
+
 def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
     """Each visible sheet's name and rows."""
     import openpyxl
@@ -46,7 +52,9 @@ def _text(place: str, cell: Any, formula: Any) -> str:
     value = cell.value
     if cell.data_type == "e" or (value is None and formula.data_type == "f" and cell.data_type == "n"):
         fault = f"the error {value}" if value else "a formula that was never calculated"
-        raise InputError(f"{place}:{formula.row}: {formula.coordinate} holds {fault}. Put a value there, and save.")
+        bad = BadCell()
+        bad.fault = f"{place}:{formula.row}: {formula.coordinate} holds {fault}. Put a value there, and save."
+        return bad
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):

@@ -12,6 +12,7 @@ from typing import Any
 from redraft.core.errors import InputError
 from redraft.core.files import home
 from redraft.evaluation.heldout import HeldOut
+from redraft.tasks.code import neighbours
 from redraft.tasks.task import built_in_folder
 from redraft.tracking.metrics import scores
 from redraft.tracking.store import VARIANT_FILE, experiment_id, found, log_values, reaching, safe_name
@@ -103,12 +104,14 @@ def _write_bundle(folder: Path, variant: Variant, result: results.Result | None,
     for number, (name, file) in enumerate(variant.files.items(), 1):
         if Path(file.path).is_relative_to(built_in_folder()):
             continue
-        place = folder / "task" / str(number) / Path(name).name
+        place = folder / "task" / str(number) / Path(file.path).name
         files[name] = file.but(path=str(place))
         source, intact = locate(variant, name)
         if name in code and intact:
-            place.parent.mkdir(parents=True)
-            shutil.copyfile(source, place)
+            for original in (source, *neighbours(source)):
+                copy = place.parent / original.relative_to(source.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(original, copy)
     variant.but(files=files).save(folder / VARIANT_FILE)
     if result:
         (folder / RESULT_FILE).write_text(result.model_dump_json(), "utf-8")

@@ -121,7 +121,10 @@ def log_values(
 
 def cause_of(error: Exception) -> str:
     """Less any password in the store's address."""
-    return re.sub(r"//[^/@\s]*@", "//", str(error).partition("\n")[0])[:200]
+    cause = re.sub(r"//[^/@\s]*@", "//", str(error).partition("\n")[0])
+    if found := re.search(r"Connection refused|timed out|Name or service not known", cause):
+        return f"its server can't be reached ({found[0]})"
+    return cause[:200]
 
 
 def safe_name(name: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, file_digest, home, write_text
+from redraft.tasks.code import code_digest
 from redraft.tasks.schema import Use
 from redraft.variants.variant import Variant
 
@@ -51,12 +52,13 @@ def require_trusted(variant: Variant, use: Use, *, trust_code: bool) -> None:
         raise InputError(f"{path} has changed since the variant was compiled. Compile again, or pass --trust-code.")
     if not _note(_function_key(variant, use)).exists():
         raise InputError(
-            f"the variant runs {use.use}, which was not compiled here. Read {path}, then pass --trust-code."
+            f"the variant runs {use.use}, which in this form was not compiled here. "
+            f"Read {path}, then pass --trust-code."
         )
 
 
 def _function_key(variant: Variant, use: Use) -> str:
-    return digest([variant.files[str(use.code_file)].sha256, use.use.rpartition(":")[2]])
+    return digest([code_digest(locate(variant, str(use.code_file))[0]), use.use.rpartition(":")[2]])
 
 
 def _note(key: str) -> Path:

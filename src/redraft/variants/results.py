@@ -14,6 +14,7 @@ from redraft.core.files import digest, home, write_text
 from redraft.core.value import Row, Value
 from redraft.evaluation.report import Report
 from redraft.metrics import MODEL_CALLS
+from redraft.tasks.task import Task
 from redraft.variants.prompts import describe
 from redraft.variants.variant import Variant
 
@@ -36,10 +37,9 @@ class Result(Value):
     prompts: dict[str, Any] = {}
 
 
-def result_of(variant: Variant, rows: Sequence[Row], report: Report) -> Result:
-    task = variant.task
+def result_of(variant: Variant, scored_by: Task, rows: Sequence[Row], report: Report) -> Result:
+    task, code = scored_by.definition, scored_by.scoring_code
     scoring = task.metrics
-    code = [variant.files[use.code_file].sha256 for use in scoring if use.code_file]
     # A model that judges its own work gives marks that say nothing about another model's.
     judges = [
         [getattr(use, "model", variant.steps["draft"].model), task.rubric] for use in scoring if use.use in MODEL_CALLS
@@ -56,10 +56,12 @@ def result_of(variant: Variant, rows: Sequence[Row], report: Report) -> Result:
 
 
 def store(result: Result) -> None:
-    """A result on fewer rows never takes the place of one on more."""
+    """A result on fewer rows never takes the place of one on more, nor one with more failed rows."""
     try:
         path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
-        write_text(path, result.model_dump_json())
+        earlier = read(path) if path.exists() else None
+        if earlier is None or result.report.errors <= earlier.report.errors:
+            write_text(path, result.model_dump_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
 

@@ -6,7 +6,7 @@ from redraft import Score
 
 
 def names_ticket(inputs: dict, output: str) -> Score:
-    if re.search(rf"\b{re.escape(inputs['ticket'])}\b", output):
+    if re.search(rf"\b{re.escape(str(inputs['ticket']))}\b", output):
         return Score(1)
     return Score(0, f"Name the ticket {inputs['ticket']}.")
 
