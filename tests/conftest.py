@@ -1,9 +1,11 @@
+import functools
 import json
 import logging
 import shutil
 import sys
 from types import SimpleNamespace
 
+import dspy.clients.costs
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -15,6 +17,8 @@ from redraft.tracking.store import tracking_uri
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+# For a model that it doesn't know, DSPy scans its whole price list twice a call, which is half of a test's time.
+dspy.clients.costs.model_info = functools.cache(dspy.clients.costs.model_info)
 
 
 @pytest.fixture(autouse=True)
