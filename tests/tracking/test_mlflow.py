@@ -108,6 +108,7 @@ def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(
     )
     assert {m.key: m.value for m in model.metrics}["test_score_low"] == again.held_out.tuned.interval[0]
     (prompt,) = client.search_prompt_versions("concepts.critique")
+    assert client.get_prompt("concepts.critique").tags["_mlflow_experiment_ids"] == f",{run.info.experiment_id},"
     assert prompt.variables == {"draft", "concepts"}
     assert len(prompt.template) == 2 + 2 * len(first.variant.steps["critique"].examples)
     assert "concepts.critique" in model.tags["mlflow.linkedPrompts"]

@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from redraft.core.errors import InputError
 from redraft.core.files import home
 from redraft.evaluation.heldout import HeldOut
@@ -49,7 +51,8 @@ def log_model(
     if run_id and held_out:
         # As the run's output, the model would keep the run off the page where runs are compared row by row.
         rows = Dataset(f"{variant.task.name} test rows", (params or {})["test_hash"], "code", '{"tags": {}}')
-        mlflow.log_inputs(run_id, [DatasetInput(rows)], [LoggedModelInput(model.model_id)])
+        with FileLock(home() / "mlflow.lock"):  # Two runs that add the same rows at once collide in the store.
+            mlflow.log_inputs(run_id, [DatasetInput(rows)], [LoggedModelInput(model.model_id)])
         gain = held_out.gain
         figures = {**scores(held_out.tuned), "gain_over_draft": gain.mean, "rows": gain.n} if gain.n else {}
         metrics = {f"test_{name}": value for name, value in figures.items()}
