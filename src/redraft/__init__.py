@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from redraft.core.trajectory import Trajectory as Trajectory
     from redraft.core.usage import Budget as Budget
     from redraft.evaluation.report import Report as Report
+    from redraft.jobs.audit import audit as audit
     from redraft.jobs.compare import compare as compare
     from redraft.jobs.compile import compile as compile
     from redraft.jobs.evaluate import evaluate as evaluate
@@ -51,6 +52,7 @@ _HOMES = {
     "Task": "tasks.task",
     "Trajectory": "core.trajectory",
     "Variant": "variants.variant",
+    "audit": "jobs.audit",
     "cluster": "models.cluster",
     "compare": "jobs.compare",
     "compile": "jobs.compile",

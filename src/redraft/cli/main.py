@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from redraft.cli import compile, evaluate, run, ship, show, start
+from redraft.cli import audit, compile, evaluate, run, ship, show, start
 from redraft.cli.terminal import Notices, complain
 from redraft.core.errors import InputError, RedraftError
 
@@ -24,6 +24,7 @@ app.command()(run.run)
 app.command()(compile.compile)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.compare)
+app.command()(audit.audit)
 app.command()(show.show)
 app.command()(show.diff)
 app.command()(show.export)

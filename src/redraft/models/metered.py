@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
@@ -119,7 +120,8 @@ class MeteredLM(dspy.BaseLM):
 
     def _once(self, request: lm15.Request, sample: Any, meter: Meter) -> Reply:
         """Threads that ask the same thing share one call."""
-        key = digest([self.source(), _essence(request), sample])
+        again = ["again"] if dspy.settings.get("redraft_again") else []
+        key = digest([self.source(), _essence(request), sample, *again])
         mine: Future[Reply] = Future()
         shared: Future[Reply] = meter.replies.setdefault(key, mine)
         if shared is mine:
@@ -216,6 +218,12 @@ class MeteredLM(dspy.BaseLM):
         """One call of this size. `price` is dollars per million input and output tokens."""
         per_input, per_output = self.price or (0.0, 0.0)
         return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
+
+
+def asking_again(again: bool) -> AbstractContextManager[None]:
+    """Inside the block, even a greedy request is a call of its own, which shows how far the model repeats itself."""
+    block: AbstractContextManager[None] = dspy.context(redraft_again=again)
+    return block
 
 
 def _token(text: str, logprobs: dict[str, float]) -> lm15.TokenLogprob:
