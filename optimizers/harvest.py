@@ -65,7 +65,7 @@ class Harvest:
         """A few faulty drafts at a time, until `enough` have a helpful critique or `calls` are spent."""
         floor = self.trials.calls_left - calls
         own = [
-            (self._case(row, draft), critique)
+            (self.case(row, draft), critique)
             for row, draft, critique in users_critiques(self.program, self.trials.train, written)
         ]
         if len(own) < len(written):
@@ -84,7 +84,7 @@ class Harvest:
             if size < 1:
                 break
             pairs = [(case, name) for name in active for case in waiting[:size]]
-            proposed = self.trials.map(lambda pair: self._propose(*pair, sources[pair[1]]), pairs)
+            proposed = self.trials.map(lambda pair: self.propose(*pair, sources[pair[1]]), pairs)
             self.tried += filter(None, proposed)
             helped = {id(trial.case) for trial in self.tried if trial.fate == "helped"}
             waiting = waiting[size:] if len(helped) < enough else []
@@ -142,7 +142,7 @@ class Harvest:
         # The metric's feedback costs no call to propose.
         return origin == "metric" or len(fates) < PATIENCE or "helped" in fates
 
-    def _propose(self, case: Case, origin: str, propose: Proposer) -> Trial | None:
+    def propose(self, case: Case, origin: str, propose: Proposer) -> Trial | None:
         try:
             critique = propose(case)
         except BadReplyError:
@@ -201,7 +201,7 @@ class Harvest:
         for index in unconfirmed:
             self.tried[index] = self.tried[index]._replace(fate="useless")
 
-    def _case(self, row: Row, text: str) -> Case:
+    def case(self, row: Row, text: str) -> Case:
         assignment = self.program.assignment
         return Case(row, assignment.inputs_of(row), attempt_of(assignment, row, text), self.trials.grade(row, text))
 

@@ -43,6 +43,10 @@ def split_steps(text: str) -> list[str]:
     steps = [line.strip() for line in text.splitlines() if re.search(r"\w", line) and not line.startswith("```")]
     if len(steps) <= 1:
         steps = re.split(r"(?<=[.!?])(?<!\b\d\.)(?<!\bM[rs]\.)(?<!\bMrs\.)\s+(?=[A-Z])", text.strip())
+    return capped(steps)
+
+
+def capped(steps: list[str]) -> list[str]:
     return steps if len(steps) <= MOST_STEPS else [*steps[: MOST_STEPS - 1], " ".join(steps[MOST_STEPS - 1 :])]
 
 

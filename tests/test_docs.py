@@ -8,6 +8,7 @@ import dspy
 import pytest
 from support.engine import Scripted
 from support.files import ROOT
+from support.writer import writer
 
 import redraft
 from redraft.metrics import BUILT_IN
@@ -24,17 +25,19 @@ def echo(messages):
     return messages[-1]["content"].splitlines()[0].rpartition(": ")[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/methods.md", "docs/production.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/methods.md", "docs/production.md", "docs/training.md"]
+)
 def test_the_commands(cli, serve, monkeypatch, request, page):
     if page == "docs/production.md":
         request.getfixturevalue("client")
     else:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
-    server = serve(echo)
+    server = serve(writer if page == "docs/training.md" else echo)
     commands = re.findall(r"(?:^|\.venv/bin/)redraft (.*)", "".join(blocks(page, "bash")), re.M)
     assert commands
     for command in map(shlex.split, commands):
-        result = cli(*command, *(server.flags if command[0] in ("run", "compile", "eval") else ()))
+        result = cli(*command, *(server.flags if command[0] in ("run", "compile", "eval", "train") else ()))
         assert result.status == 0, (command, result.err)
 
 

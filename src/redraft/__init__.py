@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from redraft.jobs.promote import promote as promote
     from redraft.jobs.promote import roll_back as roll_back
     from redraft.jobs.targets import load as load
+    from redraft.jobs.train import train as train
     from redraft.models.cluster import cluster as cluster
     from redraft.models.connect import connect as connect
     from redraft.optimizers.critique import CritiqueOptimizer as CritiqueOptimizer
@@ -62,6 +63,7 @@ _HOMES = {
     "load": "jobs.targets",
     "promote": "jobs.promote",
     "roll_back": "jobs.promote",
+    "train": "jobs.train",
 }
 
 if not TYPE_CHECKING:

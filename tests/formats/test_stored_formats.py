@@ -62,3 +62,10 @@ def test_a_result_still_pairs_with_a_new_one(home):
     redraft.evaluate(V1 / "task.toml", Scripted().lm)
     (ranking,) = redraft.compare()
     assert (ranking.entries[0].variant, ranking.entries[0].report.score, len(ranking.entries)) == (ID, 1, 2)
+
+
+def test_training_rows_still_export(cli):
+    rows = [json.loads(line) for line in cli("export", V1 / "pairs.rows.json", "--format", "trl").out.splitlines()]
+    assert [(row["prompt"][-1]["content"], row["chosen"][0]["content"]) for row in rows] == [
+        ("Concepts: moon, tide", "The moon pulls the tide.")
+    ]

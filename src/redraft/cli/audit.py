@@ -52,10 +52,10 @@ def audit(
                 on_progress=show,
                 **options.settings(method, given, rounds, feedback),
             )
-        emit({**found.model_dump(mode="json"), "verdict": found.verdict}) if as_json else _show(found)
+        emit({**found.model_dump(mode="json"), "verdict": found.verdict}) if as_json else show_audit(found)
 
 
-def _show(found: "Audit") -> None:
+def show_audit(found: "Audit") -> None:
     from redraft.cli.render import usage_line
     from redraft.evaluation.heldout import points
 

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from redraft.cli import audit, compile, evaluate, run, ship, show, start
+from redraft.cli import audit, compile, evaluate, run, ship, show, start, train
 from redraft.cli.terminal import Notices, complain
 from redraft.core.errors import InputError, RedraftError
 
@@ -25,6 +25,7 @@ app.command()(compile.compile)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.compare)
 app.command()(audit.audit)
+app.command()(train.train)
 app.command()(show.show)
 app.command()(show.diff)
 app.command()(show.export)

@@ -54,7 +54,7 @@ def evaluation(report: Report) -> None:
         say(f"Score {score(report)} on {report.n} rows (95% interval).", "bold")
     for name, value in report.parts.items():
         say(f"  {name}: {100 * value:.1f}")
-    _faults(report)
+    faults(report)
     if report.skipped:
         say(f"The budget ran out: {report.skipped} rows were not finished, and are left out of the score.")
     say(usage_line(report.usage))
@@ -188,10 +188,10 @@ def _held_out(held_out: HeldOut) -> None:
     if diagnosis.rounds:
         say(f"Oracle's ceiling, if the metric picked each row's attempt: {100 * diagnosis.oracle_ceiling:.1f}.")
     for report in held_out.reports:
-        _faults(report, f"{report.name}: ")
+        faults(report, f"{report.name}: ")
 
 
-def _faults(report: Report, lead: str = "") -> None:
+def faults(report: Report, lead: str = "") -> None:
     if report.errors:
         first = next(row.error for row in report.rows if row.status == "error")
         say(f"{lead}{report.errors} rows failed and count as 0. The first: {first}")

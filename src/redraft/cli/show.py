@@ -3,13 +3,14 @@
 import difflib
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from redraft.cli import options
 from redraft.cli.terminal import say
-from redraft.core.files import write_text
+from redraft.core.errors import InputError
+from redraft.core.files import require_writable, write_text
 
 
 def show(target: options.Target, as_json: options.AsJson = False) -> None:
@@ -29,18 +30,26 @@ def diff(first: options.Target, second: options.Target) -> None:
 
 
 def export(
-    target: options.Target,
+    target: Annotated[str, Argument(help="A task or a variant; with --format, the rows that `train` collected.")],
     out: Annotated[Path | None, Option(help="Write to this file, and not to standard output.")] = None,
+    format: Annotated[Literal["trl", "openai"] | None, Option(help="The fine-tuning format of the rows.")] = None,
 ) -> None:
-    """Write each step's messages as JSON with {placeholders}, to use without redraft."""
-    text = json.dumps(_prompts(target), indent=2)
-    if out is None:
-        print(text)
-        return
+    """Write each step's messages as JSON with {placeholders}, or training rows as JSON lines."""
     from redraft.jobs.targets import open_target
+    from redraft.optimizers.training.rows import SUFFIX, Collected
 
-    open_target(target).require_free(out)
-    write_text(out, text + "\n")
+    if not format and (target.endswith(SUFFIX) or any(Path(target).glob(f"*{SUFFIX}"))):
+        raise InputError(f"{target} holds training rows. Add --format trl or --format openai.")
+    text = Collected.load(Path(target)).as_jsonl(format) if format else json.dumps(_prompts(target), indent=2) + "\n"
+    if out is None:
+        print(text, end="")
+        return
+    if not format:
+        open_target(target).require_free(out)
+    elif out.name.endswith(SUFFIX) or out.resolve() == Path(target).resolve():
+        raise InputError(f"--out {out}: that name is for collected rows. Name a .jsonl file.")
+    require_writable(out)
+    write_text(out, text)
 
 
 def _prompts(target: str) -> dict[str, Any]:

@@ -98,6 +98,8 @@ class _Clock:
         self._times: dict[int, float] = {}
 
     def time_left(self, state: Progress) -> str:
+        if state.done < next(reversed(self._times), 0):
+            self._times.clear()  # A stage that counts from the start again.
         now = self._times.setdefault(state.done, time.monotonic())
         if len(self._times) > self.WINDOW:
             del self._times[next(iter(self._times))]

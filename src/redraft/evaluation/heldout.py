@@ -45,7 +45,7 @@ class HeldOut(Value):
                 "Run the same command again; the finished calls are reused."
             )
         size = f"{points(gain)} points on {gain.n} held-out rows"
-        rivals = [other.name for other in self.baselines if _beats(other, self.tuned)]
+        rivals = [other.name for other in self.baselines if beats(other, self.tuned)]
         rival = f" But {' and '.join(rivals)} did clearly better." if rivals else ""
         if self.rounds == 0:
             drafter = f" Its tuned drafter scores {size}." if gain.better or gain.worse else ""
@@ -57,7 +57,7 @@ class HeldOut(Value):
         if gain.mean < 0:
             return f"Refining hurts: {size}. Use the draft (--rounds 0).{rival}"
         level = [
-            other.name for other in (self.untuned, *self.baselines) if not (other.sound and _beats(self.tuned, other))
+            other.name for other in (self.untuned, *self.baselines) if not (other.sound and beats(self.tuned, other))
         ]
         level = [name for name in level if name not in rivals]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
@@ -107,7 +107,7 @@ def points(difference: Difference) -> str:
     return f"{100 * difference.mean:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
 
 
-def _beats(one: Report, other: Report) -> bool:
+def beats(one: Report, other: Report) -> bool:
     difference = one.against(other)
     return difference.clear and difference.mean > 0
 

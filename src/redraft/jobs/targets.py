@@ -9,6 +9,7 @@ from typing import Any
 from redraft.core.errors import InputError
 from redraft.core.files import require_writable
 from redraft.models.connect import Model
+from redraft.models.weights import adopt
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.tasks.task import Task
@@ -31,12 +32,19 @@ class Opened:
     def program(self, model: Model | Access | None, method: str | None = None, **settings: Any) -> Program:
         """Settings that are `None` are left as the target has them."""
         given = {name: value for name, value in settings.items() if value is not None}
+        self._adopt_trained_weights()
         models = Access.of(model).models(self.task, self.variant)
         if self.variant is None:
             return method_named(method or "self-refine")(self.task, models, **given)
         if not self.trust_code:
             require_harmless(self.variant)
         return restore(self.variant, self.task, models, method, **given)
+
+    def _adopt_trained_weights(self) -> None:
+        if self.variant and self.path:
+            for state in self.variant.steps.values():
+                if state.model.startswith("local:"):
+                    adopt(self.path.parent / Path(state.model.removeprefix("local:")).name)
 
     def with_task(self, task: Task | None) -> "Opened":
         if task and set(task.definition.inputs) != set(self.task.definition.inputs):

@@ -3,6 +3,7 @@
 import json
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,23 +23,41 @@ _USE_A_GGUF = "Name a GGUF file instead: --model local:path/to/model.gguf"
 
 def convert(folder: Path, out: Path) -> None:
     """Write the checkpoint in `folder` to `out`."""
-    try:
+    require_convertible(folder)
+    with _reading(folder):
         config = json.loads((folder / "config.json").read_text("utf-8"))
-        if config.get("model_type") != "llama" or config.get("rope_scaling"):
-            raise InputError(
-                f"{folder}: only plain Llama-architecture checkpoints can be converted, "
-                f"and this one is {config.get('model_type')!r}. {_USE_A_GGUF}"
-            )
         writer = gguf.GGUFWriter(out, "llama")
         _add_shape(writer, config)
         _add_vocabulary(writer, folder, config)
         _add_tensors(writer, folder, config)
-    except (FileNotFoundError, KeyError, ValueError, struct.error) as error:
-        raise InputError(f"{folder}: the checkpoint is incomplete or corrupt ({error}). Download it again.") from error
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def require_convertible(folder: Path, advice: str = _USE_A_GGUF) -> None:
+    """Reads no weights, so it can come before their download."""
+    with _reading(folder):
+        config = json.loads((folder / "config.json").read_text("utf-8"))
+        if config.get("model_type") != "llama" or config.get("rope_scaling"):
+            raise InputError(
+                f"{folder}: only plain Llama-architecture checkpoints can be converted, "
+                f"and this one is {config.get('model_type')!r}. {advice}"
+            )
+        tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+        splitters = [step["type"] for step in (tokenizer["pre_tokenizer"] or {}).get("pretokenizers", [])]
+    if splitters != ["Digits", "ByteLevel"]:
+        # Another tokenizer would convert without complaint and then answer with nonsense.
+        raise InputError(f"{folder}: only SmolLM-family tokenizers can be converted. {advice}")
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, KeyError, ValueError, struct.error) as error:
+        raise InputError(f"{folder}: the checkpoint is incomplete or corrupt ({error}). Download it again.") from error
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -58,10 +77,6 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
-    splitters = [step["type"] for step in (tokenizer["pre_tokenizer"] or {}).get("pretokenizers", [])]
-    if splitters != ["Digits", "ByteLevel"]:
-        # Another tokenizer would convert without complaint and then answer with nonsense.
-        raise InputError(f"{folder}: only SmolLM-family tokenizers can be converted. {_USE_A_GGUF}")
     names = {index: token for token, index in tokenizer["model"]["vocab"].items()}
     control = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
     names |= control

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
@@ -10,16 +12,18 @@ from filelock import FileLock
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, file_digest, home, replacing, write_text
-from redraft.models.convert import convert
+from redraft.models.convert import convert, require_convertible
 
 PREFERRED_QUANTS = ("q4_k_m", "q4_0", "q8_0")
-CHECKPOINT_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "*.safetensors"]
+SMALL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+CHECKPOINT_FILES = [*SMALL_FILES, "*.safetensors", "*.safetensors.index.json"]
+_TRAINED = re.compile(r"[a-z]+-([0-9a-f]{12})\.gguf")
 logger = logging.getLogger(__name__)
 
 
 def version(name: str) -> str:
     """Changes when the files under the name do. Refuses a name that can be neither a path nor a repo."""
-    path = Path(name).expanduser()
+    path = _path(name)
     if name and path.exists():
         return _stamp(_files_in(path) if path.is_dir() else [path])
     _hub_name(name)
@@ -28,27 +32,46 @@ def version(name: str) -> str:
 
 def find(name: str) -> Path:
     """A GGUF file for a path, a checkpoint folder, `owner/repo` or `owner/repo/file.gguf`."""
-    path = Path(name).expanduser()
+    path = _path(name)
     if path.is_file():
         return path.resolve()
     if name and path.is_dir():
         return _converted(path)
     repo, file = _hub_name(name)
     # Once the weights are here, no run asks the hub again.
-    note = home("models") / f"{digest(name)[:16]}.path"
-    if note.exists() and (known := Path(note.read_text("utf-8"))).is_file():
+    if known := _known(name):
         return known
-    try:
+    with _asking_the_hub(name):
         weights = Path(hub.hf_hub_download(repo, file)) if file else _from_hub(repo)
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client raises its own errors, OSError and its HTTP library's.
-        raise InputError(
-            f"local:{name} is no folder here, and the model hub did not give it ({str(error).splitlines()[0]}). "
-            "Check the name and the connection, or name a .gguf file."
-        ) from error
-    write_text(note, str(weights))
+    write_text(_note(name), str(weights))
     return weights
+
+
+def checkpoint(name: str, advice: str) -> Path:
+    """The safetensors folder to train from. `advice` is for one that could not be converted afterwards."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        require_convertible(folder, advice)
+    else:
+        with _asking_the_hub(name):
+            require_convertible(Path(hub.snapshot_download(_hub_name(name)[0], allow_patterns=SMALL_FILES)), advice)
+            folder = Path(hub.snapshot_download(name, allow_patterns=CHECKPOINT_FILES))
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(f"local:{name} has no .safetensors weights to train. {advice}")
+    return folder.resolve()
+
+
+def trained_name(kind: str, sha256: str) -> str:
+    """A trained model is named by its content and by no path, so its variant can move and other weights are another."""
+    return f"{kind}-{sha256[:12]}.gguf"
+
+
+def adopt(path: Path) -> None:
+    """If this is a trained model's file, `local:NAME` finds it from now on."""
+    if (named := _TRAINED.fullmatch(path.name)) and path.is_file() and _known(path.name) != path.resolve():
+        if not fingerprint(path).startswith(named[1]):
+            raise InputError(f"{path} is not the file that was trained under this name. Copy it again.")
+        write_text(_note(path.name), str(path.resolve()))
 
 
 def fingerprint(weights: Path) -> str:
@@ -61,6 +84,36 @@ def fingerprint(weights: Path) -> str:
             raise InputError(f"{weights} is not a whole GGUF file ({error}). Delete it and fetch it again.") from error
         write_text(note, file_digest(weights))
     return note.read_text("utf-8")
+
+
+def _path(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists() or not _TRAINED.fullmatch(name):
+        return path
+    if known := _known(name):
+        return known
+    raise InputError(f"the trained weights {name} are not here. Put that file beside the variant, or in this folder.")
+
+
+def _known(name: str) -> Path | None:
+    return path if _note(name).exists() and (path := Path(_note(name).read_text("utf-8"))).is_file() else None
+
+
+def _note(name: str) -> Path:
+    return home("models") / f"{digest(name)[:16]}.path"
+
+
+@contextmanager
+def _asking_the_hub(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub's client raises its own errors, OSError and its HTTP library's.
+        raise InputError(
+            f"local:{name} is no folder here, and the model hub did not give it ({str(error).splitlines()[0]}). "
+            "Check the name and the connection, or name a .gguf file."
+        ) from error
 
 
 def _hub_name(name: str) -> tuple[str, str | None]:

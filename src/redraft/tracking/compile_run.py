@@ -16,10 +16,10 @@ from redraft.core.files import home
 from redraft.evaluation.heldout import HeldOut
 from redraft.optimizers.record import Candidate, Search
 from redraft.tracking.logged_model import log_model
-from redraft.tracking.metrics import compile_metrics, key_of
+from redraft.tracking.metrics import compile_metrics
 from redraft.tracking.prompts import register_prompts
 from redraft.tracking.record import Record, pending
-from redraft.tracking.store import VARIANT_FILE, cause_of, client, experiment_id, log_values, reaching
+from redraft.tracking.store import VARIANT_FILE, cause_of, client, experiment_id, log_rows, log_values, reaching
 from redraft.tracking.traces import log_traces
 from redraft.variants.results import Result
 from redraft.variants.variant import Variant
@@ -101,9 +101,7 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
     experiment = mlflow.get_run(run_id).info.experiment_id
     mlflow.log_text(run_id, variant.to_text(None), VARIANT_FILE)
     mlflow.log_text(run_id, search.model_dump_json(indent=2), "search.json")
-    for report in held_out.reports:
-        rows = "".join(row.model_dump_json() + "\n" for row in report.rows)
-        mlflow.log_text(run_id, rows, f"test_rows/{key_of(report.name)}.jsonl")
+    log_rows(mlflow, run_id, held_out.reports)
     params = {
         "variant": variant.id,
         "method": variant.method,

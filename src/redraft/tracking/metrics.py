@@ -5,6 +5,7 @@ import re
 from redraft.core.usage import Spend
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report
+from redraft.evaluation.stats import Difference
 from redraft.optimizers.record import Search
 
 Metrics = dict[str, float | None]
@@ -17,13 +18,17 @@ def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
         metrics |= {f"critiques_{name}": getattr(search.funnel, name) for name in ("proposed", "helped", "kept")}
     if held_out.tuned.n == 0:
         return metrics
-    gain, diagnosis = held_out.gain, held_out.diagnosis
-    metrics |= {"test_rows": gain.n, "gain": gain.mean, "gain_low": gain.interval[0], "gain_high": gain.interval[1]}
-    metrics |= {"rows_fixed": gain.fixed, "rows_broken": gain.broken, "oracle_ceiling": diagnosis.oracle_ceiling}
+    diagnosis = held_out.diagnosis
+    metrics |= {**gains(held_out.gain), "oracle_ceiling": diagnosis.oracle_ceiling}
     metrics |= {"critic_precision": diagnosis.precision, "critic_recall": diagnosis.recall}
     for report in held_out.reports:
         metrics |= {f"{key_of(report.name)}_{name}": value for name, value in scores(report).items()}
     return metrics | {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
+
+
+def gains(gain: Difference) -> Metrics:
+    metrics = {"test_rows": gain.n, "gain": gain.mean, "gain_low": gain.interval[0], "gain_high": gain.interval[1]}
+    return {**metrics, "rows_fixed": gain.fixed, "rows_broken": gain.broken}
 
 
 def scores(report: Report) -> Metrics:

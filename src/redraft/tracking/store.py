@@ -7,7 +7,7 @@ import socket
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +16,8 @@ from filelock import FileLock
 
 from redraft.core.errors import InputError, RedraftError
 from redraft.core.files import home
+from redraft.evaluation.report import Report
+from redraft.tracking.metrics import key_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -117,6 +119,12 @@ def log_values(
         params=[Param(key, str(value)) for key, value in params.items()],
         tags=[RunTag(key, value) for key, value in (tags or {}).items()],
     )
+
+
+def log_rows(mlflow: Any, run_id: str, reports: Sequence[Report]) -> None:
+    for report in reports:
+        rows = "".join(row.model_dump_json() + "\n" for row in report.rows)
+        mlflow.log_text(run_id, rows, f"test_rows/{key_of(report.name)}.jsonl")
 
 
 def cause_of(error: Exception) -> str:

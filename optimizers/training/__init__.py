@@ -1,0 +1,1 @@
+"""Training weights. `star`, `dpo` and `prm` say what to learn from; only `lora` imports torch."""

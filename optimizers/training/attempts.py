@@ -1,0 +1,102 @@
+"""A train row's attempts, the cheapest first. They are made only as they are asked for."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from redraft.core.errors import BadReplyError, BudgetSpentError
+from redraft.core.score import Score
+from redraft.core.text import as_text
+from redraft.core.trajectory import Attempt
+from redraft.core.value import Row
+from redraft.evaluation.runner import Metric
+from redraft.optimizers.proposals import revise
+from redraft.programs.program import Program
+from redraft.programs.step_scores import split_steps
+from redraft.programs.steps import Refiner
+
+HINTED_TRIES = 2
+# "The answer is 18" gives no reasons, and after a hint it is no achievement.
+FEWEST_WORDS_OF_A_RATIONALE = 7
+_TALK_OF_A_HINT = re.compile(r"\b(?:hint|feedback|draft|given answer|provided answer)", re.I)
+
+
+class Written(NamedTuple):
+    text: str
+    score: Score
+    origin: str
+
+
+def best(attempts: Iterable[Written]) -> Written | None:
+    """Asks for no more once one has a full score."""
+    found = None
+    for attempt in attempts:
+        if found is None or attempt.score.value > found.score.value:
+            found = attempt
+        if found.score.passed:
+            break
+    return found
+
+
+class Writer(NamedTuple):
+    """`label` is the column of the right answer, which only `hinted` reads."""
+
+    program: Program
+    grade: Metric
+    label: str | None
+    drafts: int
+    seed: int
+
+    def attempts(self, row: Row) -> Iterator[Written]:
+        """The program's own attempts, then more drafts, then tries with a hint."""
+        seen = []
+        for source in (self.run(row), self.sampled(row)):
+            for attempt in source:
+                seen.append(attempt)
+                yield attempt
+        yield from self.hinted(row, best(seen))
+
+    def run(self, row: Row) -> Iterator[Written]:
+        with suppress(BadReplyError):
+            trajectory = self.program(**self.program.assignment.inputs_of(row))
+            if trajectory.stop_reason == "budget":
+                raise BudgetSpentError("the budget ran out")
+            for attempt in trajectory.attempts:
+                yield from self._scored(row, attempt.text, "draft" if attempt.parent is None else "refined")
+
+    def sampled(self, row: Row, *, greedy_too: bool = False) -> Iterator[Written]:
+        inputs = self.program.assignment.inputs_of(row)
+        for n in range(not greedy_too, self.drafts):
+            with suppress(BadReplyError):
+                yield from self._scored(row, self.program.drafter(inputs, n and n + self.seed * self.drafts), "draft")
+
+    def hinted(self, row: Row, failure: Written | None) -> Iterator[Written]:
+        """The hint is the answer where the task has one, and else what the metric said of the best attempt."""
+        assignment = self.program.assignment
+        inputs, asked = assignment.inputs_of(row), f"{assignment.brief} {assignment.describe(row)}".lower()
+        refiner = self.program.refiner or Refiner(assignment, self.program.lm)
+        for sample in range(HINTED_TRIES):
+            with suppress(BadReplyError):
+                if self.label and assignment.answer:
+                    # A worked solution ends in its answer, as "#### 18".
+                    answer = as_text(row[self.label]).rpartition("####")[2].strip()
+                    text = self.program.drafter(inputs, sample, hint=f"(The result will be {answer}. Work it out.)")
+                    had_steps = failure is not None and len(split_steps(failure.text)) > 1
+                    if had_steps and len(text.split()) < FEWEST_WORDS_OF_A_RATIONALE:
+                        continue
+                elif failure and failure.score.feedback.strip():
+                    critique = revise(failure.score.feedback)
+                    text = refiner(inputs, [Attempt(text=failure.text, critique=critique)], 0, sample)
+                else:
+                    return
+                if "result will be" in text or any(w.lower() not in asked for w in _TALK_OF_A_HINT.findall(text)):
+                    continue
+                for attempt in self._scored(row, text, "hinted"):
+                    failure = best(filter(None, [failure, attempt]))
+                    yield attempt
+
+    def _scored(self, row: Row, text: str, origin: str) -> Iterator[Written]:
+        """Nothing for a text that is not of the task's output type."""
+        if not self.program.assignment.parse(text)[1]:
+            yield Written(text, self.grade(row, text), origin)

@@ -1,0 +1,167 @@
+"""DPO on refinements (Ranaldi and Freitas 2024, arXiv 2405.00402): pairs with one prompt and a gap in the metric.
+
+The rejected side is always the student's own. After a warm-up, the warmed model writes it and is the reference.
+"""
+
+import logging
+import random
+from itertools import chain
+from typing import Literal
+
+from redraft.core.critique import Critique
+from redraft.core.errors import InputError
+from redraft.core.text import as_text
+from redraft.core.usage import Amount
+from redraft.core.value import Row
+from redraft.models.meter import Meter
+from redraft.models.metered import MeteredLM
+from redraft.optimizers.harvest import TOLERANCE, Harvest, Trial
+from redraft.optimizers.loop import loop_of
+from redraft.optimizers.proposals import proposers
+from redraft.optimizers.training.attempts import best
+from redraft.optimizers.training.rows import Collected, TrainingRow, prompt_of
+from redraft.optimizers.training.star import Star, SupervisedOptions
+from redraft.optimizers.training.student import Lora, Student
+from redraft.optimizers.training.training import Count, NoRowsError, Options, Share, Stage, rose
+from redraft.optimizers.trials import Trials
+from redraft.programs.program import Program
+from redraft.programs.steps import Critic
+
+WARM_UP = "warm-up"
+logger = logging.getLogger(__name__)
+
+
+class DpoOptions(SupervisedOptions):
+    epochs: Count = 2
+    learning_rate: Share = 5e-5
+    step: Literal["draft", "critique"] = "draft"
+    min_gap: Share = 0.1
+    warm_up: bool = False
+
+
+class Dpo(Star):
+    name = "dpo"
+    options_type = DpoOptions
+
+    @property
+    def step(self) -> str:
+        return str(self.options.step)
+
+    def check(self) -> None:
+        if self.options.warm_up and not self.teacher:
+            raise InputError("--warm-up trains on a teacher's outputs. Name one with --teacher.")
+        if self.step == "draft":
+            return super().check()
+        if type(self.program.critic) is not Critic or not self.program.settings.rounds:
+            raise InputError("--step critique needs a target that runs a plain critic, as self-refine does.")
+        return self.prepare_rows()
+
+    def collect_first(self) -> Collected:
+        return self._warm_up_rows() if self.options.warm_up else self._pairs(None)
+
+    def train(self, student: Student) -> Stage:
+        warm = None
+        if self.options.warm_up:
+            collected, usual = self._warm_up_rows(), Options()
+            lora = Lora(usual.epochs, usual.learning_rate, self.options.seed)
+            warm = self.add_stage(collected, self.learn(student, collected, lora=lora))
+        try:
+            pairs = self._pairs(warm.learned.model if warm else None)
+        except NoRowsError as error:
+            if warm is None:
+                raise
+            logger.warning("After the warm-up, there is %s The warmed model is kept.", error)
+            return warm
+        stage = self.add_stage(pairs, self.learn(student, pairs, warm.learned if warm else None))
+        return warm if warm and rose(warm.dev, stage.dev) else stage
+
+    def using(self, model: MeteredLM) -> Program:
+        if self.step == "draft":
+            return super().using(model)
+        program = self.program.with_settings()
+        program.critic.model = model
+        return program
+
+    def why_none(self, stage: str) -> str:
+        if stage == WARM_UP and self.step == "draft":
+            return super().why_none(stage)
+        sides = "a critique that helped beside one that did not" if self.step == "critique" else "two attempts"
+        return (
+            f"none has {sides} with scores {self.options.min_gap:g} apart. "
+            "Lower --min-gap, raise --drafts, or name a stronger --teacher."
+        )
+
+    def _warm_up_rows(self) -> Collected:
+        if self.step == "draft":
+            return self.right_attempts(WARM_UP)
+
+        def make(row: Row) -> list[TrainingRow]:
+            return [pair.but(rejected=None, rejected_score=None) for pair in self._critique_pairs(row, self.base)[:1]]
+
+        return self.collect(WARM_UP, self.base, self.rows, make)
+
+    def _pairs(self, warmed: MeteredLM | None) -> Collected:
+        def make(row: Row) -> list[TrainingRow]:
+            if self.step == "critique":
+                return self._critique_pairs(row, warmed or self.base)
+            return self._draft_pairs(row, warmed)
+
+        return self.collect("pairs", warmed or self.base, self.rows, make)
+
+    def _draft_pairs(self, row: Row, warmed: MeteredLM | None) -> list[TrainingRow]:
+        """Ranked by the metric, since a later attempt need not be a better one."""
+        own = list(self.writer(self.using(warmed or self.base)).sampled(row, greedy_too=True))
+        chosen = best(chain(own, self.improver(warmed).attempts(row)))
+        if chosen is None:
+            return []
+        worse = {attempt.text: attempt.score.value for attempt in own}
+        return self._paired(self.draft_prompt(row), chosen.text, chosen.origin, chosen.score.value, worse)
+
+    def _critique_pairs(self, row: Row, critic: MeteredLM) -> list[TrainingRow]:
+        """A critique's score is that of the rewrite that follows it. An approval's is the draft's."""
+        loop = loop_of(self.using(critic))
+        harvest = Harvest(loop, self._trials(), [])
+        case = harvest.case(row, loop.drafter(loop.assignment.inputs_of(row)))
+        sources = proposers(loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
+
+        def tried(*origins: str) -> list[Trial]:
+            trials = (harvest.propose(case, name, sources[name]) for name in origins if name in sources)
+            return [trial for trial in trials if trial and trial.critique and trial.fate != "gave_the_label"]
+
+        def after(trial: Trial) -> float:
+            return case.score.value if trial.after is None else trial.after
+
+        own = tried("critic", "sampled")
+        worse = {str(trial.critique): after(trial) for trial in own if trial.fate != "helped"}
+        prompt = prompt_of(loop.critic, task_input=loop.assignment.describe(row), draft=case.draft.text)
+        if case.score.passed:
+            approval = Critique(verdict="approve", scores=dict.fromkeys(loop.assignment.rubric, 1.0))
+            return self._paired(prompt, str(approval), "approval", case.score.value, worse)
+        helped = [trial for trial in (*own, *tried("teacher", "hinted", "metric")) if trial.fate == "helped"]
+        if not helped:
+            return []
+        chosen = max(helped, key=after)
+        return self._paired(prompt, str(chosen.critique), chosen.origin, after(chosen), worse)
+
+    def _paired(
+        self, prompt: list[dict[str, str]], chosen: str, origin: str, score: float, others: dict[str, float]
+    ) -> list[TrainingRow]:
+        return [
+            TrainingRow(prompt=prompt, chosen=chosen, rejected=text, origin=origin, score=score, rejected_score=low)
+            for text, low in others.items()
+            if text != chosen and score - low >= self.options.min_gap - TOLERANCE and score > low
+        ]
+
+    def _trials(self) -> Trials:
+        label = self.task.definition.label
+        return Trials(
+            train=self.rows,
+            dev=[],
+            labels=lambda row: [as_text(row[label])] if label else [],
+            grade=self.grade,
+            meter=Meter(),
+            typical_call=Amount(calls=1),
+            threads=self.threads,
+            rng=random.Random(self.options.seed),
+            announce=lambda stage: None,
+        )

@@ -1,0 +1,63 @@
+"""Solutions whose first wrong step is known: from a file, or from Monte Carlo completions."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from redraft.core.errors import BadReplyError, InputError
+from redraft.core.text import as_text
+from redraft.core.value import Row
+from redraft.evaluation.runner import Metric
+from redraft.programs.program import Program
+from redraft.programs.step_scores import MOST_STEPS, capped, split_steps
+from redraft.programs.steps import Drafter
+from redraft.tasks.rows import Shape, read_rows
+from redraft.tasks.schema import TaskFile
+
+NONE_WRONG = -1
+
+
+class Solution(NamedTuple):
+    """`first_wrong` counts from 0."""
+
+    inputs: Row
+    steps: list[str]
+    first_wrong: int
+
+
+def read_solutions(path: Path, task: TaskFile, columns: Mapping[str, str]) -> list[Solution]:
+    solutions = []
+    for number, row in enumerate(read_rows(path, Shape([*task.inputs, "steps", "label"], ["steps"], columns)), 1):
+        steps, label = [as_text(step).strip() for step in row["steps"]], as_text(row["label"]).strip()
+        if label not in map(str, range(NONE_WRONG, len(steps))):
+            raise InputError(
+                f"{path}, row {number}: the label {label[:40]!r} is no step of its {len(steps)}. "
+                "Write the first wrong step's number, from 0, or -1 if none is wrong."
+            )
+        inputs = {name: row[name] for name in task.inputs}
+        solutions.append(Solution(inputs, capped(steps), min(int(label), MOST_STEPS - 1)))
+    return solutions
+
+
+def label_by_completions(program: Program, row: Row, text: str, grade: Metric, completions: int) -> Solution:
+    """Math-Shepherd's hard label: a step is good if any completion from it ends right.
+
+    A right solution is such a completion for each of its own steps. The last step takes the outcome's label.
+    """
+    inputs, steps = program.assignment.inputs_of(row), split_steps(text)
+    if grade(row, text).passed:
+        return Solution(inputs, steps, NONE_WRONG)
+    drafter = program.drafter if isinstance(program.drafter, Drafter) else Drafter(program.assignment, program.lm)
+
+    def ends_right(begun: str, sample: int) -> bool:
+        try:
+            rest = drafter(inputs, sample, hint=f"Go on from these first steps:\n{begun}")
+        except BadReplyError:
+            return False
+        return grade(row, f"{begun}\n{rest}").passed
+
+    for index in range(len(steps) - 1):
+        begun = "\n".join(steps[: index + 1])
+        if not any(ends_right(begun, sample) for sample in range(1, completions + 1)):
+            return Solution(inputs, steps, index)
+    return Solution(inputs, steps, len(steps) - 1)

@@ -1,0 +1,144 @@
+"""A step scorer, or process reward model (Math-Shepherd, arXiv 2312.08935).
+
+It learns the prompted scorer's yes-or-no reply, so it needs no head of its own and runs on the embedded engine.
+"""
+
+import json
+import logging
+import random
+from collections import Counter
+from pathlib import Path
+
+from redraft.core.errors import BadReplyError, InputError
+from redraft.core.files import digest
+from redraft.core.value import Row
+from redraft.evaluation.report import Report, RowResult
+from redraft.models.meter import metering
+from redraft.models.metered import MeteredLM
+from redraft.optimizers.training.attempts import Writer
+from redraft.optimizers.training.labelled_steps import NONE_WRONG, Solution, label_by_completions, read_solutions
+from redraft.optimizers.training.rows import Collected, TrainingRow, prompt_of
+from redraft.optimizers.training.student import Student
+from redraft.optimizers.training.training import Count, Options, Stage, Training
+from redraft.programs.best_of_n import BestOfN
+from redraft.programs.program import Program
+from redraft.programs.step_scores import StepScorer, numbered, verdict_keys
+from redraft.tasks.splits import input_key, split
+
+CONSTANT = "constant guess"
+logger = logging.getLogger(__name__)
+
+
+class PrmOptions(Options):
+    epochs: Count = 1
+    completions: Count = 8
+    steps: Path | None = None
+    columns: dict[str, str] = {}
+
+
+class Prm(Training):
+    name = "prm"
+    options_type = PrmOptions
+
+    @property
+    def base(self) -> MeteredLM:
+        return self.program.lm
+
+    def check(self) -> None:
+        self._solver = self.teacher or self.program
+        if self.options.steps:
+            self._train, self._test = self._split_file()
+        else:
+            super().check()
+
+    def collect_first(self) -> Collected:
+        if self.options.steps:
+            return self.collect("steps", self.base, self._train, lambda solution: [self._row(solution, "file")])
+        return self.collect(
+            "steps", self.base, self.rows, lambda row: [self._row(found, "completions") for found in self._label(row)]
+        )
+
+    def train(self, student: Student) -> Stage:
+        collected = self.collect_first()
+        if len({_first_wrong(row) for row in collected.rows}) == 1:
+            logger.warning("Every solution has the same label, so the scorer can learn only a constant.")
+        self.stages.append(Stage(collected, self.learn(student, collected), dev=None))
+        return self.stages[-1]
+
+    def using(self, model: MeteredLM) -> Program:
+        """Reranking by this scorer. Its name also serves as any other method's `scorer`."""
+        program = BestOfN(self.task, self._solver.lm, drafter=self._solver.drafter.deepcopy(), feedback="self")
+        program.settings = program.settings.but(scorer=model.name)
+        program.scorer = StepScorer(program.assignment, model)
+        return program
+
+    def test(self, trained: MeteredLM, limit: int | None, calls: float) -> list[Report]:
+        """How often each names the first wrong step of a held-out solution, or rightly names none."""
+        if self.options.steps:
+            solutions = self._test[:limit]
+            solutions = solutions[: int(min(len(solutions), calls / 2))]
+        else:
+            with metering(self.budget and self.budget.share(1 / 2)):
+                labelled = self.each("Labelling test rows", self.task.splits.test[:limit], self._label)
+            solutions = [solution for found in labelled for solution in found or ()]
+        commonest = Counter(map(_first_wrong, self.stages[0].collected.rows)).most_common(1)[0][0]
+        constant = Report(name=CONSTANT, rows=tuple(_result(solution, commonest) for solution in solutions))
+        return [self._accuracy("base", self.base, solutions), self._accuracy("trained", trained, solutions), constant]
+
+    def why_none(self, stage: str) -> str:
+        return "the model wrote no usable solution. Raise reply_tokens, or name a stronger --teacher."
+
+    def _label(self, row: Row) -> list[Solution]:
+        writer = Writer(self._solver, self.grade, None, self.options.drafts, self.options.seed)
+        texts = dict.fromkeys(attempt.text for attempt in writer.sampled(row, greedy_too=True))
+        return [label_by_completions(self._solver, row, text, self.grade, self.options.completions) for text in texts]
+
+    def _split_file(self) -> tuple[list[Solution], list[Solution]]:
+        """A third of the problems is held out, and so is any that is a dev or test row of the task."""
+        definition = self.task.definition
+        solutions = read_solutions(self.options.steps, definition, self.options.columns)
+        random.Random(definition.split_seed).shuffle(solutions)
+        held_out = split([solution.inputs for solution in solutions], definition.inputs, definition.split_seed).test
+        held_out += [*self.task.splits.dev, *self.task.splits.test] if definition.data else []
+        keys = {input_key(row, definition.inputs) for row in held_out}
+        train = [solution for solution in solutions if input_key(solution.inputs, definition.inputs) not in keys]
+        test = [solution for solution in solutions if input_key(solution.inputs, definition.inputs) in keys]
+        if not train or not test:
+            raise InputError(f"{self.options.steps} has too few problems to train on some and hold out others.")
+        return train[: self.options.train_rows], test
+
+    def _row(self, solution: Solution, origin: str) -> TrainingRow:
+        scorer = StepScorer(self.program.assignment, self.base)
+        prompt = prompt_of(
+            scorer, task_input=scorer.assignment.describe(solution.inputs), solution=numbered(solution.steps)
+        )
+        verdicts = {
+            key: "yes" if solution.first_wrong == NONE_WRONG or index < solution.first_wrong else "no"
+            for index, key in enumerate(verdict_keys(len(solution.steps)))
+        }
+        return TrainingRow(prompt=prompt, chosen=json.dumps(verdicts), origin=origin)
+
+    def _accuracy(self, name: str, model: MeteredLM, solutions: list[Solution]) -> Report:
+        scorer = StepScorer(self.program.assignment, model)
+
+        def judge(solution: Solution) -> list[RowResult]:
+            try:
+                with metering() as meter:
+                    first_bad = scorer.score_steps(solution.inputs, solution.steps).first_bad
+            except BadReplyError as error:
+                return [_result(solution, None).but(status="error", error=str(error), error_kind="bad_reply")]
+            return [_result(solution, NONE_WRONG if first_bad is None else first_bad).but(usage=meter.usage)]
+
+        found = self.each(f"Scoring {name} on held-out solutions", solutions, judge)
+        return Report(name=name, rows=tuple(result for results in found for result in results or ()))
+
+
+def _first_wrong(row: TrainingRow) -> int:
+    verdicts = list(json.loads(row.chosen).values())
+    return verdicts.index("no") if "no" in verdicts else NONE_WRONG
+
+
+def _result(solution: Solution, guess: int | None) -> RowResult:
+    return RowResult(
+        key=digest(solution)[:16], inputs=solution.inputs, output=str(guess), score=float(guess == solution.first_wrong)
+    )

@@ -1,0 +1,83 @@
+"""Training rows: how they are kept, and how TRL and OpenAI want them."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from dspy.adapters.base import prompt_to_openai_messages
+from pydantic import ValidationError
+
+from redraft.core.errors import InputError
+from redraft.core.value import Row, Value, explain
+from redraft.models.adapter import ADAPTER
+from redraft.programs.steps import Step
+from redraft.tasks.decode import read_text
+
+SUFFIX = ".rows.json"
+
+
+class TrainingRow(Value):
+    """With `rejected`, it is a preference pair. The scores are the metric's."""
+
+    prompt: list[dict[str, str]]
+    chosen: str
+    rejected: str | None = None
+    origin: str
+    score: float | None = None
+    rejected_score: float | None = None
+
+    def for_trl(self) -> Row:
+        if self.rejected is None:
+            return {"prompt": self.prompt, "completion": _reply(self.chosen)}
+        return {"prompt": self.prompt, "chosen": _reply(self.chosen), "rejected": _reply(self.rejected)}
+
+    def for_openai(self) -> Row:
+        if self.rejected is None:
+            return {"messages": [*self.prompt, *_reply(self.chosen)]}
+        outputs = {"preferred_output": _reply(self.chosen), "non_preferred_output": _reply(self.rejected)}
+        return {"input": {"messages": self.prompt}, **outputs}
+
+
+FORMATS: dict[str, Callable[[TrainingRow], Row]] = {"trl": TrainingRow.for_trl, "openai": TrainingRow.for_openai}
+
+
+class Collected(Value):
+    """`recipe` is a hash of all that decided the rows. `unfinished` of the `tried` met a cap or an outage."""
+
+    format: Literal[1] = 1
+    stage: str
+    recipe: str
+    tried: int
+    unfinished: int
+    rows: tuple[TrainingRow, ...]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """`path` is a rows file, or a folder that holds only one."""
+        if path.is_dir():
+            files = sorted(path.glob(f"*{SUFFIX}"))
+            if len(files) != 1:
+                advice = f"Name one: {', '.join(map(str, files))}" if files else "`redraft train` collects them."
+                raise InputError(f"{path} holds {len(files) or 'no'} files of training rows. {advice}")
+            path = files[0]
+        try:
+            return cls.model_validate_json(read_text(path))
+        except ValidationError as error:
+            fault = explain(error).partition("\n")[0]
+            raise InputError(f"{path} is not training rows that this redraft can read ({fault}).") from None
+
+    def as_jsonl(self, format: str) -> str:
+        return "".join(json.dumps(FORMATS[format](row)) + "\n" for row in self.rows)
+
+
+def prompt_of(step: Step, **fields: Any) -> list[dict[str, str]]:
+    """The very messages that the step sends, so that a model is trained on what it will be asked."""
+    messages: list[dict[str, str]] = prompt_to_openai_messages(
+        ADAPTER.format(step.predict.signature, step.predict.demos, fields)
+    )
+    return messages
+
+
+def _reply(text: str) -> list[dict[str, str]]:
+    return [{"role": "assistant", "content": text}]

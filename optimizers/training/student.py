@@ -1,0 +1,109 @@
+"""The model in training: its checkpoint, its adapters, and their way to the embedded engine."""
+
+import importlib.util
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from redraft.core.errors import InputError
+from redraft.core.files import digest, file_digest, home, write_text
+from redraft.models import weights
+from redraft.models.connect import connect
+from redraft.models.convert import convert
+from redraft.models.metered import MeteredLM
+from redraft.optimizers.training.rows import TrainingRow
+
+EXTRA = ("torch", "trl", "peft")
+# Against the checkpoint's size: a merged copy, and a converted one for each of up to three stages.
+DISK_NEEDED = 3
+ELSEWHERE = "Or pass --collect-only, and `redraft export` the rows to train elsewhere."
+
+
+class Lora(NamedTuple):
+    epochs: int
+    learning_rate: float
+    seed: int
+
+
+class Learned(NamedTuple):
+    """The base with `adapters` merged into it, in order, is the file `weights`."""
+
+    model: MeteredLM
+    weights: Path
+    adapters: tuple[Path, ...]
+    losses: list[float]
+
+
+class Student:
+    """Everything is checked when this is made, so nothing is collected for a training that can't run."""
+
+    def __init__(self, base: MeteredLM, kind: str, folder: Path) -> None:
+        if not all(map(importlib.util.find_spec, EXTRA)):
+            raise InputError(
+                f'training needs the train extra. In redraft\'s folder, run: pip install ".[train]"\n{ELSEWHERE}'
+            )
+        name = base.name.removeprefix("local:")
+        if name == base.name or name.endswith(".gguf"):
+            raise InputError(
+                f"{base.name} can't be trained here. Pass --model local:<hub repo or checkpoint folder>, "
+                f"and this one as --teacher. {ELSEWHERE}"
+            )
+        self._checkpoint = weights.checkpoint(name, advice=ELSEWHERE)
+        self._kind, self._folder, self._cache = kind, folder, base.journal is not None
+        needed = DISK_NEEDED * sum(file.stat().st_size for file in self._checkpoint.glob("*.safetensors"))
+        for place in (folder if folder.exists() else folder.parent, home()):
+            if (free := shutil.disk_usage(place).free) < needed:
+                raise InputError(
+                    f"training needs {needed / 1e9:.1f} GB of disk, and {place} has {free / 1e9:.1f} GB free. "
+                    "Free some, or move --out and REDRAFT_HOME."
+                )
+
+    def learn(
+        self, rows: Sequence[TrainingRow], lora: Lora, start: Learned | None, on_step: Callable[[int, int], None]
+    ) -> Learned:
+        """The work is kept under a hash of all that decides it: the same training resumes, and no other does."""
+        examples, earlier = [row.for_trl() for row in rows], start.adapters if start else ()
+        work = home("training", digest([weights.version(str(self._checkpoint)), earlier, examples, lora])[:16])
+        adapters, losses, note = (*earlier, work / "adapter"), work / "losses.json", work / "sha256"
+        with FileLock(work / "lock"):
+            if not losses.exists():
+                from redraft.optimizers.training import lora as trainer
+
+                write_text(losses, json.dumps(trainer.fit(self._checkpoint, earlier, examples, lora, work, on_step)))
+                shutil.rmtree(work / trainer.CHECKPOINTS, ignore_errors=True)
+            if not (note.exists() and self._file(note.read_text("utf-8")).exists()):
+                write_text(note, self._write_weights(adapters, work))
+        path = self._file(note.read_text("utf-8"))
+        weights.adopt(path)
+        model = connect(f"local:{path.name}", cache=self._cache)
+        return Learned(model, path, adapters, json.loads(losses.read_text("utf-8")))
+
+    def keep(self, kept: Learned, others: Sequence[Learned]) -> None:
+        """Leaves the kept weights in the folder, with their adapters for use with PEFT."""
+        for other in others:
+            if other.weights != kept.weights:
+                other.weights.unlink(missing_ok=True)
+        for number, adapter in enumerate(kept.adapters, 1):
+            shutil.copytree(adapter, self._folder / f"{kept.weights.stem}-adapter-{number}", dirs_exist_ok=True)
+
+    def _write_weights(self, adapters: Sequence[Path], work: Path) -> str:
+        from redraft.optimizers.training.lora import merge
+
+        merged = work / "merged"
+        try:
+            merge(self._checkpoint, adapters, merged)
+            with tempfile.TemporaryDirectory(dir=self._folder, prefix=".") as scratch:
+                convert(merged, file := Path(scratch) / "model.gguf")
+                sha256 = file_digest(file)
+                file.replace(self._file(sha256))
+        finally:
+            shutil.rmtree(merged, ignore_errors=True)
+        return sha256
+
+    def _file(self, sha256: str) -> Path:
+        return self._folder / weights.trained_name(self._kind, sha256)

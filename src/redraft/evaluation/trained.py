@@ -1,0 +1,42 @@
+"""A trained model against its base on held-out rows, and the plain verdict. Data only."""
+
+from typing import Any
+
+from redraft.core.value import Value
+from redraft.evaluation.heldout import beats, points
+from redraft.evaluation.report import Report
+from redraft.evaluation.stats import Difference
+
+
+class TrainedReport(Value):
+    base: Report
+    trained: Report
+    others: tuple[Report, ...] = ()
+
+    @property
+    def reports(self) -> list[Report]:
+        return [self.base, self.trained, *self.others]
+
+    @property
+    def gain(self) -> Difference:
+        return self.trained.against(self.base)
+
+    @property
+    def verdict(self) -> str:
+        gain = self.gain
+        if gain.n == 0:
+            return "The budget ran out before any test row was scored, so the model is untested."
+        if not (self.base.sound and self.trained.sound):
+            return "No verdict: a model's server failed on many test rows. Run the same command again."
+        size = f"{points(gain)} points against its base on {gain.n} held-out rows"
+        if not gain.clear:
+            return f"The gain is not clear: {size}, which may be noise."
+        if gain.mean < 0:
+            return f"Training hurts: {size}. Keep the base."
+        if level := [other.name for other in self.others if not beats(self.trained, other)]:
+            return f"Training gains {size}, but is not clearly ahead of a {level[0]}. Don't rely on it yet."
+        return f"Training pays: {size}. Read some outputs, since a model learns whatever the metric lets through."
+
+    def summary(self) -> dict[str, Any]:
+        gain = {**self.gain.model_dump(), "clear": self.gain.clear}
+        return {"verdict": self.verdict, "gain": gain, "reports": [report.summary() for report in self.reports]}
