@@ -10,7 +10,7 @@ from statistics import fmean
 import pytest
 from support.engine import Scripted
 from support.files import COVERAGE, write_rows, write_task
-from support.writer import rows, sentence
+from support.writer import rows
 
 import redraft
 from redraft import Task
@@ -66,10 +66,10 @@ def test_star_resumes_from_its_checkpoint_and_the_folder_runs_anywhere(task, cli
 
 
 def test_dpo_after_a_warm_up(cli, serve):
-    # The warm-up is too short to teach this order, so the student's own drafts are left to reject.
-    task = write_task('label = "reversed"\nmetric = "exact_match"\nreply_tokens = 32\n')
-    write_rows("task/rows.jsonl", [{**row, "reversed": sentence(row["concepts"][::-1])} for row in rows(12)])
-    server = serve(lambda messages: sentence(re.search("Concepts: (.*)", messages[-1]["content"])[1].split(", ")[::-1]))
+    # The warm-up is too short to teach which word to name, so the student's own drafts are left to reject.
+    task = write_task('label = "word"\nmetric = "exact_match"\nreply_tokens = 200\n')
+    write_rows("task/rows.jsonl", [{**row, "word": row["concepts"][2]} for row in rows(12)])
+    server = serve(lambda messages: re.search("Concepts: (.*)", messages[-1]["content"])[1].split(", ")[2])
     command = ["train", "dpo", task, "--model", MODEL, "--teacher", *server.flags[1:], "--warm-up", "--rounds", 0]
     result = cli(*command, "--epochs", 3, "--learning-rate", 2e-4, "--no-track", "--json")
     assert result.status == 0, result.err
@@ -79,7 +79,9 @@ def test_dpo_after_a_warm_up(cli, serve):
     assert pairs["losses"][0] == pytest.approx(0.693, abs=0.01)
     assert pairs["losses"][-1] < 0.8 * pairs["losses"][0]
     assert [file.name for file in Path("trained").glob("*.gguf")] == [result.json["model"].removeprefix("local:")]
-    assert cli("eval", "trained/variant.json", "--json").json["score"] == result.json["test"]["reports"][1]["score"]
+    report = cli("eval", "trained/variant.json", "--json").json
+    assert report["n"] > report["errors"]
+    assert (report["score"], report["usage"]["paid"]["calls"]) == (result.json["test"]["reports"][1]["score"], 0)
 
 
 def test_a_step_scorer_that_magicore_can_use():
