@@ -67,7 +67,8 @@ def test_star_resumes_from_its_checkpoint_and_the_folder_runs_anywhere(task, cli
 
 def test_dpo_after_a_warm_up(cli, serve):
     # The warm-up is too short to teach which word to name, so the student's own drafts are left to reject.
-    task = write_task('label = "word"\nmetric = "exact_match"\nreply_tokens = 200\n')
+    task = write_task('label = "word"\nmetric = "exact_match"\nreply_tokens = 12\n[draft]\nexamples = "short.jsonl"')
+    write_rows("task/short.jsonl", [{"concepts": [word, "moon"], "output": word} for word in ("sun", "sea", "sky")])
     write_rows("task/rows.jsonl", [{**row, "word": row["concepts"][2]} for row in rows(12)])
     server = serve(lambda messages: re.search("Concepts: (.*)", messages[-1]["content"])[1].split(", ")[2])
     command = ["train", "dpo", task, "--model", MODEL, "--teacher", *server.flags[1:], "--warm-up", "--rounds", 0]
