@@ -19,7 +19,11 @@ from redraft.programs.steps import Refiner
 HINTED_TRIES = 2
 # "The answer is 18" gives no reasons, and after a hint it is no achievement.
 FEWEST_WORDS_OF_A_RATIONALE = 7
-_TALK_OF_A_HINT = re.compile(r"\b(?:hint|feedback|draft|given answer|provided answer)", re.I)
+_TALK_OF_HELP = re.compile(
+    r"\b(?:hint|feedback|critique|draft|result will be|(?:given|provided|expected|known) (?:answer|result)"
+    r"|you (?:told|said|say|gave|mention|suggest|point)|(?:am|are|was|were|been) told)",
+    re.I,
+)
 
 
 class Written(NamedTuple):
@@ -63,7 +67,8 @@ class Writer(NamedTuple):
             if trajectory.stop_reason == "budget":
                 raise BudgetSpentError("the budget ran out")
             for attempt in trajectory.attempts:
-                yield from self._scored(row, attempt.text, "draft" if attempt.parent is None else "refined")
+                if attempt.parent is None or not self._speaks_of_help(row, attempt.text):
+                    yield from self._scored(row, attempt.text, "draft" if attempt.parent is None else "refined")
 
     def sampled(self, row: Row, *, greedy_too: bool = False) -> Iterator[Written]:
         inputs = self.program.assignment.inputs_of(row)
@@ -74,7 +79,7 @@ class Writer(NamedTuple):
     def hinted(self, row: Row, failure: Written | None) -> Iterator[Written]:
         """The hint is the answer where the task has one, and else what the metric said of the best attempt."""
         assignment = self.program.assignment
-        inputs, asked = assignment.inputs_of(row), f"{assignment.brief} {assignment.describe(row)}".lower()
+        inputs = assignment.inputs_of(row)
         refiner = self.program.refiner or Refiner(assignment, self.program.lm)
         for sample in range(HINTED_TRIES):
             with suppress(BadReplyError):
@@ -90,11 +95,16 @@ class Writer(NamedTuple):
                     text = refiner(inputs, [Attempt(text=failure.text, critique=critique)], 0, sample)
                 else:
                     return
-                if "result will be" in text or any(w.lower() not in asked for w in _TALK_OF_A_HINT.findall(text)):
+                if self._speaks_of_help(row, text):
                     continue
                 for attempt in self._scored(row, text, "hinted"):
                     failure = best(filter(None, [failure, attempt]))
                     yield attempt
+
+    def _speaks_of_help(self, row: Row, text: str) -> bool:
+        """The trained model will get no hint and no feedback, and must not learn to answer them."""
+        asked = f"{self.program.assignment.brief} {self.program.assignment.describe(row)}".lower()
+        return any(talk.lower() not in asked for talk in _TALK_OF_HELP.findall(text))
 
     def _scored(self, row: Row, text: str, origin: str) -> Iterator[Written]:
         """Nothing for a text that is not of the task's output type."""

@@ -57,7 +57,9 @@ class Dpo(Star):
         return self.prepare_rows()
 
     def collect_first(self) -> Collected:
-        return self._warm_up_rows() if self.options.warm_up else self._pairs(None)
+        if self.options.warm_up:
+            raise InputError("pairs after a --warm-up need the warmed model. `train star --collect-only` has its rows.")
+        return self._pairs(None)
 
     def train(self, student: Student) -> Stage:
         warm = None

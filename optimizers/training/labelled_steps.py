@@ -11,7 +11,7 @@ from redraft.evaluation.runner import Metric
 from redraft.programs.program import Program
 from redraft.programs.step_scores import MOST_STEPS, capped, split_steps
 from redraft.programs.steps import Drafter
-from redraft.tasks.rows import Shape, read_rows
+from redraft.tasks.rows import Shape, listed, read_rows
 from redraft.tasks.schema import TaskFile
 
 NONE_WRONG = -1
@@ -27,12 +27,17 @@ class Solution(NamedTuple):
 
 def read_solutions(path: Path, task: TaskFile, columns: Mapping[str, str]) -> list[Solution]:
     solutions = []
-    for number, row in enumerate(read_rows(path, Shape([*task.inputs, "steps", "label"], ["steps"], columns)), 1):
-        steps, label = [as_text(step).strip() for step in row["steps"]], as_text(row["label"]).strip()
+    for number, row in enumerate(read_rows(path, Shape([*task.inputs, "steps", "label"], task.lists, columns)), 1):
+        place, cell, label = f"{path}, row {number}", row["steps"], as_text(row["label"]).strip().removesuffix(".0")
+        # Never at commas, as other lists are: a step has its own.
+        is_text = isinstance(cell, str) and not cell.lstrip().startswith("[")
+        given = cell.splitlines() if is_text else listed(f"{place}: 'steps'", cell)
+        steps = [text for step in given if (text := as_text(step).strip()) or not is_text]
         if label not in map(str, range(NONE_WRONG, len(steps))):
             raise InputError(
-                f"{path}, row {number}: the label {label[:40]!r} is no step of its {len(steps)}. "
-                "Write the first wrong step's number, from 0, or -1 if none is wrong."
+                f"{place}: the label {label[:40]!r} is no step of its {len(steps)}. "
+                "Write the first wrong step's number, from 0, or -1 if none is wrong. "
+                "Steps are a JSON list, or one to a line."
             )
         inputs = {name: row[name] for name in task.inputs}
         solutions.append(Solution(inputs, capped(steps), min(int(label), MOST_STEPS - 1)))

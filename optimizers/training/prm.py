@@ -105,6 +105,8 @@ class Prm(Training):
         test = [solution for solution in solutions if input_key(solution.inputs, definition.inputs) in keys]
         if not train or not test:
             raise InputError(f"{self.options.steps} has too few problems to train on some and hold out others.")
+        wrong = sum(solution.first_wrong != NONE_WRONG for solution in solutions)
+        logger.info("Of %d solutions, %d have a wrong step, and %d are held out.", len(solutions), wrong, len(test))
         return train[: self.options.train_rows], test
 
     def _row(self, solution: Solution, origin: str) -> TrainingRow:

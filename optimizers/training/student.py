@@ -89,7 +89,12 @@ class Student:
             if other.weights != kept.weights:
                 other.weights.unlink(missing_ok=True)
         for number, adapter in enumerate(kept.adapters, 1):
-            shutil.copytree(adapter, self._folder / f"{kept.weights.stem}-adapter-{number}", dirs_exist_ok=True)
+            shutil.copytree(
+                adapter,
+                self._folder / f"{kept.weights.stem}-adapter-{number}",
+                copy_function=shutil.copyfile,
+                dirs_exist_ok=True,
+            )
 
     def _write_weights(self, adapters: Sequence[Path], work: Path) -> str:
         from redraft.optimizers.training.lora import merge

@@ -1,5 +1,6 @@
 """What every kind of training shares: collecting a stage's rows once, learning them, and scoring the result."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import Field
 
 from redraft.core.errors import BadReplyError, BudgetSpentError, InputError, ModelError, RedraftError
-from redraft.core.files import digest, write_text
+from redraft.core.files import digest, file_digest, write_text
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import in_order
 from redraft.core.usage import Budget
@@ -28,6 +29,7 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
+logger = logging.getLogger(__name__)
 
 
 class NoRowsError(RedraftError):
@@ -132,7 +134,8 @@ class Training:
         """The stage's file, if it was made in the same way and to the end. Else the rows that `make` gives."""
         options = self.options.model_dump(exclude={"epochs", "learning_rate", "iterations"})
         recipe, path = digest([self.recipe, stage, writer.name, options, items]), self.file_of(stage)
-        if path.exists() and (known := Collected.load(path)).recipe == recipe and not known.unfinished:
+        known = Collected.load(path) if path.exists() else None
+        if known and known.recipe == recipe and not known.unfinished:
             return known
         with metering(self.budget):
             found = self.each(f"Collecting {stage}", items, make)
@@ -143,6 +146,11 @@ class Training:
                 raise InputError("the cap left no room to collect a training row. Raise it; finished calls are reused.")
             raise NoRowsError(f"nothing to train on from {len(items)} train rows: {self.why_none(stage)}")
         self.folder.mkdir(exist_ok=True)
+        if known and any(row not in rows for row in known.rows):
+            earlier = path.with_name(f"{path.name}.{file_digest(path)[:8]}")
+            path.replace(earlier)
+            why = "unfinished" if known.recipe == recipe else "from another model, target or setting"
+            logger.warning("%s was %s, so it was collected again. The earlier rows are in %s.", path, why, earlier)
         write_text(path, collected.model_dump_json(indent=2))
         return collected
 

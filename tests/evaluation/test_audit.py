@@ -44,6 +44,10 @@ def test_a_cap_leaves_a_smaller_audit():
     assert (found.usage.paid.calls <= 60, found.reliance.mean) == (True, 1)
 
 
+def test_a_cap_too_small_to_audit_gives_no_verdict():
+    assert audit(writer, budget=redraft.Budget(max_calls=6), threads=1).verdict.startswith("No verdict")
+
+
 @pytest.mark.parametrize(("reads_its_steps", "area"), [(True, 1), (False, 0)])
 def test_the_curves_show_whether_an_answer_rests_on_its_steps(reads_its_steps, area):
     def script(messages):

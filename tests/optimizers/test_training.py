@@ -16,7 +16,7 @@ import redraft
 import redraft.jobs.train
 import redraft.optimizers.training.student
 from redraft import Budget, InputError, RedraftError, Task
-from redraft.optimizers.training.labelled_steps import label_by_completions
+from redraft.optimizers.training.labelled_steps import label_by_completions, read_solutions
 from redraft.optimizers.training.student import Learned
 
 
@@ -81,10 +81,11 @@ def test_a_hint_leaves_no_trace_and_an_attempt_that_leans_on_it_is_dropped():
         if not hint:
             return "First we look.\nThen we guess 7."
         leaning = {"100": "As the hint says, it all comes to exactly 100.", "101": "The answer is 101."}
+        leaning["102"] = "You told me the result is 102, so I will go with 102."
         return leaning.get(hint[1], f"We add a hundred to it.\nThat makes {hint[1]}.")
 
     rows = collect("star", sums(), Scripted(script), rounds=0).rows
-    assert [row.prompt[-1]["content"] for row in rows] == [f"Question: What is {n} + 100?" for n in range(2, 12)]
+    assert [row.prompt[-1]["content"] for row in rows] == [f"Question: What is {n} + 100?" for n in range(3, 12)]
     assert {row.origin for row in rows} == {"hinted"}
 
 
@@ -243,7 +244,23 @@ def test_rows_are_collected_once_and_exported_in_both_formats_without_torch(cli,
         "non_preferred_output": dpo["trl"]["rejected"],
     }
     assert "--format trl" in cli("export", "star").err
-    assert cli("export", "star", "--format", "trl", "--out", "star/round-1.rows.json").status == 2
+    outs = ("star/round-1.rows.json", "task/rows.jsonl", "new.jsonl", "new.jsonl")
+    assert [cli("export", "dpo", "--format", "openai", "--out", out).status for out in outs] == [2, 2, 0, 0]
+
+
+def test_edited_rows_are_used_and_are_kept_aside_when_a_setting_changes():
+    task, file = concepts_task(), Path("trained/round-1.rows.json")
+    collect("star", task, Scripted())
+    file.write_text(file.read_text().replace("We saw", "I saw"))
+    assert collect("star", task, Scripted(), epochs=9).rows[0].chosen.startswith("I saw")
+    assert collect("star", task, Scripted(), min_score=0.9).rows[0].chosen.startswith("We saw")
+    assert ["I saw" in kept.read_text() for kept in file.parent.glob(f"{file.name}.*")] == [True]
+
+
+def test_steps_in_a_spreadsheet_cell_are_split_at_lines_and_never_at_commas():
+    Path("steps.csv").write_text('question,steps,label\nQ,"First, take 1,038.",-1.0\nR,"One, two.\n\nThree.",1\n')
+    solutions = read_solutions(Path("steps.csv"), sums().definition, {})
+    assert [solution[1:] for solution in solutions] == [(["First, take 1,038."], -1), (["One, two.", "Three."], 1)]
 
 
 def test_rows_cut_short_by_a_cap_or_an_outage_are_finished_by_the_next_run(serve):
@@ -281,6 +298,7 @@ def test_a_missing_extra_is_named_before_any_call(cli, server, monkeypatch):
         ("star constrained --min-gap 0.2", "--min-gap goes with `train dpo`"),
         ("star constrained --min-score 80", "min_score"),
         ("dpo constrained --warm-up", "Name one with --teacher"),
+        ("dpo constrained --warm-up --teacher big --collect-only", "need the warmed model"),
         ("dpo constrained --step critique --method debate", "plain critic"),
         ("star readability", "none is trained"),
         ("star constrained --out steps.jsonl", "is a file"),

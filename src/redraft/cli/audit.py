@@ -72,6 +72,8 @@ def show_audit(found: "Audit") -> None:
                 if e.changed.n
             ],
         )
+        if lacking := [name for name, effect in found.effects.items() if not effect.changed.n]:
+            say(f"Not measured, as no different critique could be made or the cap ran out: {', '.join(lacking)}.")
     for name, curve in found.curves.items():
         say(f"\n{name.capitalize()}: the area over the curve is {curve.area:.2f}", "bold")
         table(

@@ -36,7 +36,7 @@ def export(
 ) -> None:
     """Write each step's messages as JSON with {placeholders}, or training rows as JSON lines."""
     from redraft.jobs.targets import open_target
-    from redraft.optimizers.training.rows import SUFFIX, Collected
+    from redraft.optimizers.training.rows import SUFFIX, Collected, is_export
 
     if not format and (target.endswith(SUFFIX) or any(Path(target).glob(f"*{SUFFIX}"))):
         raise InputError(f"{target} holds training rows. Add --format trl or --format openai.")
@@ -46,8 +46,8 @@ def export(
         return
     if not format:
         open_target(target).require_free(out)
-    elif out.name.endswith(SUFFIX) or out.resolve() == Path(target).resolve():
-        raise InputError(f"--out {out}: that name is for collected rows. Name a .jsonl file.")
+    elif out.is_file() and out.stat().st_size and not is_export(out):
+        raise InputError(f"{out} exists, and is no earlier export. Name another file.")
     require_writable(out)
     write_text(out, text)
 

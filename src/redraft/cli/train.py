@@ -109,9 +109,11 @@ def _show(trained: "Trained", kind: str) -> None:
 
     collected, held_out = trained.collected, trained.held_out
     origins = ", ".join(f"{n} {origin}" for origin, n in Counter(row.origin for row in collected.rows).items())
-    say(f"{len(collected.rows)} training rows from {collected.tried} train rows ({origins}): {trained.rows_file}")
+    say(f"Training rows: {len(collected.rows)} ({origins}), from {collected.tried} tried, in {trained.rows_file}")
     if collected.unfinished:
-        say(f"{collected.unfinished} train rows met the cap or an outage. Another run goes on with them.")
+        say(
+            f"{collected.unfinished} train rows met the cap or an outage. Run it again, with a higher cap if it has one."
+        )
     if trained.stages:
         say()
         table(

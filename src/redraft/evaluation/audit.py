@@ -36,10 +36,14 @@ class Curve(Value):
 
 
 class Audit(Value):
-    """`reliance` is the share of rewrites that change when the critique is taken away, less the rerun's own."""
+    """`reliance` is the share of rewrites that change when the critique is taken away, less the rerun's own.
+
+    `unfinished` rows met a cap or a failed call before that was known for them.
+    """
 
     variant: str
     rows: int
+    unfinished: int = 0
     reliance: Share
     effects: dict[str, Effect]
     curves: dict[str, Curve] = {}
@@ -47,6 +51,8 @@ class Audit(Value):
 
     @property
     def verdict(self) -> str:
+        if self.unfinished and self.reliance.n < FEWEST_CHANGES:
+            return f"No verdict: {self.unfinished} rows met the cap or a failed call. Raise the cap, or run it again."
         if self.reliance.n == 0:
             return "No row was rewritten after a critique, so there is nothing to audit. The draft does all the work."
         if self.reliance.n < FEWEST_CHANGES:

@@ -44,7 +44,7 @@ def audit(
     opened = open_target(target, trust_code=trust_code).with_task(task)
     task, program = opened.task, frozen(opened.program(model, **settings))
     if program.refiner is None:
-        raise InputError(f"{program.name} has no critic, so there is nothing to audit.")
+        raise InputError(f"the method {program.name!r} has no critic, so there is nothing to audit.")
     rows = first_rows(task.splits.test if data is None else task.read(data, columns), limit)
     try_scoring(task, rows, with_checks=bool(program.assignment.checks))
     variant, expected = opened.as_run(program), len(rows) * (program.most_calls + CALLS_PER_REWRITE)
@@ -57,14 +57,25 @@ def audit(
         # Under a cap, most of it is kept for the reruns.
         with metering(budget and budget.share(1 / 3)):
             report = run_rows(program, rows, None, threads=threads)
-        done = [(row, result.trajectory) for row, result in zip(rows, report.rows, strict=True) if result.trajectory]
-        if not done:
+        done = [
+            (row, result.trajectory)
+            for row, result in zip(rows, report.rows, strict=True)
+            if result.trajectory and (result.status != "skipped" or first_rewrite(row, result.trajectory))
+        ]
+        if not done and not report.skipped:
             raise ModelError(f"no row produced an output: {report.rows[0].error}")
         interventions = Interventions(program, Grader(task.metric), threads)
-        reliance, effects = interventions.on_critiques([found for pair in done if (found := first_rewrite(*pair))])
+        rewrites = [found for pair in done if (found := first_rewrite(*pair))]
+        reliance, effects = interventions.on_critiques(rewrites)
         curves = interventions.on_steps([(row, trajectory.output) for row, trajectory in done])
     found_out = Audit(
-        variant=variant.id, rows=len(done), reliance=reliance, effects=effects, curves=curves, usage=meter.usage
+        variant=variant.id,
+        rows=len(done),
+        unfinished=len(rows) - len(done) + len(rewrites) - reliance.n,
+        reliance=reliance,
+        effects=effects,
+        curves=curves,
+        usage=meter.usage,
     )
     if track:
         log_audit(variant, found_out)

@@ -72,7 +72,7 @@ def _checked(place: str, record: Any, shape: Shape) -> Row:
             raise InputError(f"{place}: {field!r} is over the limit of {MAX_FIELD_CHARACTERS} characters.")
         if re.search("[\ud800-\udfff]", text):
             raise InputError(f"{place}: {field!r} holds half of a Unicode character. Type it again.")
-        row[field] = _listed(f"{place}: {field!r}", value) if field in shape.lists else value
+        row[field] = listed(f"{place}: {field!r}", value) if field in shape.lists else value
         if not text.strip() or row[field] == []:
             raise InputError(f"{place}: {field!r} is empty. Fill it in, or remove the row.")
     return row
@@ -87,7 +87,7 @@ def _find(place: str, record: Row, column: str) -> str:
     return alike[0]
 
 
-def _listed(place: str, value: Any) -> list[Any]:
+def listed(place: str, value: Any) -> list[Any]:
     """As JSON, as Python prints a list, or with an item to a line, or between commas or semicolons."""
     if isinstance(value, list | tuple):
         return list(value)
