@@ -111,9 +111,7 @@ def _show(trained: "Trained", kind: str) -> None:
     origins = ", ".join(f"{n} {origin}" for origin, n in Counter(row.origin for row in collected.rows).items())
     say(f"Training rows: {len(collected.rows)} ({origins}), from {collected.tried} tried, in {trained.rows_file}")
     if collected.unfinished:
-        say(
-            f"{collected.unfinished} train rows met the cap or an outage. Run it again, with a higher cap if it has one."
-        )
+        say(f"{collected.unfinished} rows met the cap or an outage. Run it again, or raise the cap.")
     if trained.stages:
         say()
         table(
