@@ -30,11 +30,12 @@ def drafter(datasets: Path, out: Path, on_progress: Any) -> None:
     """The teacher refines on the check's messages. The student then has one call, and no check."""
     task, reports = hard8(datasets), {}
     teaching = {"teacher": DEFAULT_MODEL, "feedback": "checks", "ask_critic": False, "rounds": 2, "min_score": 0.875}
-    kinds = {"STaR": ("star", {"iterations": 1}), "DPO": ("dpo", {})}
-    for name, (kind, options) in kinds.items():
+    kinds = {"STaR": ("star", {"iterations": 1}), "warm-up, then DPO": ("dpo", {"warm_up": True}), "DPO": ("dpo", {})}
+    for number, (name, (kind, options)) in enumerate(kinds.items(), 1):
         trained = redraft.train(
-            kind, task, STUDENT, out=out / name.lower(), drafts=1, on_progress=on_progress, **teaching, **options
+            kind, task, STUDENT, out=out / f"{number}-{kind}", drafts=1, on_progress=on_progress, **teaching, **options
         )
+        print(f"{name} kept {trained.collected.stage}; on dev:", [f"{s.dev.score:.1%}" for s in trained.stages])
         reports |= {"base": trained.held_out.base, name: trained.held_out.trained}
     tuning = {"method": "draft", "search_calls": EXAMPLE_SEARCH_CALLS, "baselines": False}
     reports["base with tuned examples"] = redraft.compile(

@@ -98,7 +98,9 @@ class Step(Role):
         except ContextOverflowError as error:
             raise ContextOverflowError(f"the {self.name} step does not fit the model's context: {error}") from None
         except BadReplyError as error:
-            raise BadReplyError(f"{self.name}: {error}") from None
+            named = BadReplyError(f"{self.name}: {error}")
+            named.cut_off_text = error.cut_off_text
+            raise named from None
 
     def write(self, sample: int, lm: MeteredLM | None = None, **fields: Any) -> str:
         """An output of the task. Where that has a type, a model that can be held to its schema is."""

@@ -17,6 +17,7 @@ from redraft.programs.step_scores import split_steps
 from redraft.programs.steps import Refiner
 
 HINTED_TRIES = 2
+CUT_OFF = "cut off"
 # "The answer is 18" gives no reasons, and after a hint it is no achievement.
 FEWEST_WORDS_OF_A_RATIONALE = 7
 _TALK_OF_HELP = re.compile(
@@ -59,7 +60,7 @@ class Writer(NamedTuple):
             for attempt in source:
                 seen.append(attempt)
                 yield attempt
-        yield from self.hinted(row, best(seen))
+        yield from self.hinted(row, best(attempt for attempt in seen if attempt.origin != CUT_OFF))
 
     def run(self, row: Row) -> Iterator[Written]:
         with suppress(BadReplyError):
@@ -71,10 +72,14 @@ class Writer(NamedTuple):
                     yield from self._scored(row, attempt.text, "draft" if attempt.parent is None else "refined")
 
     def sampled(self, row: Row, *, greedy_too: bool = False) -> Iterator[Written]:
+        """A draft that was cut off scores 0, as it would in use. Small models loop, and DPO must see that."""
         inputs = self.program.assignment.inputs_of(row)
         for n in range(not greedy_too, self.drafts):
-            with suppress(BadReplyError):
+            try:
                 yield from self._scored(row, self.program.drafter(inputs, n and n + self.seed * self.drafts), "draft")
+            except BadReplyError as error:
+                if text := error.cut_off_text.strip():
+                    yield Written(text, Score(0.0), CUT_OFF)
 
     def hinted(self, row: Row, failure: Written | None) -> Iterator[Written]:
         """The hint is the answer where the task has one, and else what the metric said of the best attempt."""

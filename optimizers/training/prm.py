@@ -15,7 +15,7 @@ from redraft.core.value import Row
 from redraft.evaluation.report import Report, RowResult
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.training.attempts import Writer
+from redraft.optimizers.training.attempts import CUT_OFF, Writer
 from redraft.optimizers.training.labelled_steps import NONE_WRONG, Solution, label_by_completions, read_solutions
 from redraft.optimizers.training.rows import Collected, TrainingRow, prompt_of
 from redraft.optimizers.training.student import Student
@@ -90,7 +90,7 @@ class Prm(Training):
 
     def _label(self, row: Row) -> list[Solution]:
         writer = Writer(self._solver, self.grade, None, self.options.drafts, self.options.seed)
-        texts = dict.fromkeys(attempt.text for attempt in writer.sampled(row, greedy_too=True))
+        texts = dict.fromkeys(draft.text for draft in writer.sampled(row, greedy_too=True) if draft.origin != CUT_OFF)
         return [label_by_completions(self._solver, row, text, self.grade, self.options.completions) for text in texts]
 
     def _split_file(self) -> tuple[list[Solution], list[Solution]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.engine import Scripted
+from support.engine import CutOff, Scripted
 from support.files import write_rows, write_task
 from support.server import Fault
 from support.writer import concepts_task, sentence, step_of, writer
@@ -140,6 +140,14 @@ def test_draft_pairs_share_a_prompt_and_differ_by_the_gap():
         scores = [(task.metric(r, p.chosen), task.metric(r, p.rejected)) for r, p in zip(rows, pairs, strict=True)]
         assert {chosen.value - rejected.value for chosen, rejected in scores} == gaps
         assert len({(pair.chosen, pair.rejected) for pair in pairs}) == len(pairs)
+
+
+def test_a_draft_that_was_cut_off_is_rejected_and_never_learned():
+    rambler = Scripted(lambda messages: CutOff(using(4)(messages) + " And then"))
+    pairs = collect("dpo", concepts_task(), rambler, teacher=Scripted(using(3), "teacher").lm).rows
+    assert {(pair.rejected[-8:], pair.rejected_score) for pair in pairs} == {("And then", 0)}
+    with pytest.raises(RedraftError, match="nothing to train on"):
+        collect("star", concepts_task(), rambler)
 
 
 def test_critique_pairs_prefer_what_helped_and_an_approval_over_harm():

@@ -27,6 +27,8 @@ class ContextOverflowError(ModelError):
 class BadReplyError(RedraftError):
     """The model answered, but the reply is empty, cut off or unreadable."""
 
+    cut_off_text = ""
+
 
 class BudgetSpentError(RedraftError):
     """One more call would pass a cap."""

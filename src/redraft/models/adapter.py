@@ -57,7 +57,9 @@ class LeanAdapter(dspy.Adapter):
     def _call_postprocess(self, signature: Signature, _: Signature, responses: list[Any]) -> list[dict[str, Any]]:
         for response in responses:
             if response.finish_reason == "length":
-                raise LeanParseError("cut-off reply (raise reply_tokens)", signature, response_text(response) or "")
+                error = LeanParseError("cut-off reply (raise reply_tokens)", signature, response_text(response) or "")
+                error.cut_off_text = error.lm_response
+                raise error
         return [
             self.parse(signature, response_text(response) or "")
             | ({"logprobs": response.logprobs} if response.logprobs else {})
