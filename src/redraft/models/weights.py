@@ -49,13 +49,15 @@ def find(name: str) -> Path:
 
 def checkpoint(name: str, advice: str) -> Path:
     """The safetensors folder to train from. `advice` is for one that could not be converted afterwards."""
-    folder = Path(name).expanduser()
+    config = _known(f"{name}/config.json")
+    folder = config.parent if config and not Path(name).exists() else Path(name).expanduser()
     if folder.is_dir():
         require_convertible(folder, advice)
     else:
         with _asking_the_hub(name):
             require_convertible(Path(hub.snapshot_download(_hub_name(name)[0], allow_patterns=SMALL_FILES)), advice)
             folder = Path(hub.snapshot_download(name, allow_patterns=CHECKPOINT_FILES))
+        write_text(_note(f"{name}/config.json"), str(folder / "config.json"))
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"local:{name} has no .safetensors weights to train. {advice}")
     return folder.resolve()
