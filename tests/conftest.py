@@ -2,6 +2,7 @@ import functools
 import json
 import logging
 import shutil
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -19,6 +20,8 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 # For a model that it doesn't know, DSPy scans its whole price list twice a call, which is half of a test's time.
 dspy.clients.costs.model_info = functools.cache(dspy.clients.costs.model_info)
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
