@@ -4,6 +4,7 @@
 
 `tasks` is the seven built-in tasks, and `methods` every method on four tasks.
 A finished arm is skipped, and an unfinished one resumes from the journal, so stop it whenever you like.
+Each arm leaves ARM.outputs.json, to read, and ARM.json, with no text of the data or the model, to publish.
 """
 
 import argparse
@@ -57,7 +58,8 @@ def run(benchmark: str, options: argparse.Namespace) -> None:
             with progress("calls") as show, redirect_stdout(sys.stderr):
                 result = arms[name](task, model, show)
             result |= {counter: getattr(model.inner.engine, counter) - before[counter] for counter in counters}
-            write_text(folder / f"{name}.json", json.dumps({"model": model.name, **result}))
+            write_text(folder / f"{name}.outputs.json", json.dumps(result))
+            write_text(folder / f"{name}.json", json.dumps({"model": model.name, **tables.scores_of(result)}) + "\n")
     files = [folder / f"{name}.json" for name in arms]
     results = {file.stem: json.loads(file.read_text("utf-8")) for file in files if file.exists()}
     print(tables.table(results))

@@ -8,6 +8,20 @@ from redraft import Report
 from redraft.evaluation.heldout import points, score
 
 OURS = "critique"
+NUMBERS = ("dev_score", "prefix_tokens", "prefix_tokens_cached")
+
+
+def scores_of(result: Result) -> Result:
+    """What the tables need. It holds no text, so it can be committed and paired with arms from another machine."""
+
+    def bare(row: Result) -> Result:
+        usage = {name: row["usage"][name] for name in ("calls", "input_tokens", "output_tokens")}
+        return {"key": row["key"], "inputs": {}, "status": row["status"], "score": row["score"], "usage": usage}
+
+    kept = {name: result[name] for name in NUMBERS if name in result}
+    if "search" in result:
+        kept["search"] = {"spent": result["search"]["spent"]}
+    return kept | {"reports": [{"name": r["name"], "rows": list(map(bare, r["rows"]))} for r in result["reports"]]}
 
 
 def table(results: dict[str, Result]) -> str:

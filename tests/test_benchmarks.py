@@ -39,6 +39,8 @@ def test_arms_are_paired_in_one_table_and_a_finished_arm_is_not_run_again(benchm
         ["| dspy.Refine", "20"]
     ]
     assert any(messages[-1]["content"].endswith("Hint: Use them all.") for messages in server.requests)
+    assert "moss" in Path("runs/hard8/critique.outputs.json").read_text()
+    assert "moss" not in Path("runs/hard8/critique.json").read_text()
     server.bodies.clear()
     assert (benchmark("critique"), server.bodies) == (table, [])
 
