@@ -6,6 +6,7 @@ from pathlib import Path
 from redraft.cli.start import command
 from redraft.cli.terminal import duration, say, table
 from redraft.core.critique import Critique
+from redraft.core.text import counted
 from redraft.core.usage import Usage
 from redraft.evaluation.heldout import HeldOut, points, score
 from redraft.evaluation.report import Report
@@ -43,7 +44,10 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
             say("For a firmer answer, compile again with a higher cap or none; the calls already made are reused.")
         elif held_out.test_rows < ENOUGH_TEST_ROWS:
             say(f"For a firmer answer, test on {ENOUGH_TEST_ROWS} rows or more.")
-    say(f"\nSearch: {search.spent.calls} calls. Report: {held_out.spent.calls} calls. {paid(result.usage)}")
+    say(
+        f"\nSearch: {counted(search.spent.calls, 'call')}. Report: {counted(held_out.spent.calls, 'call')}. "
+        f"{paid(result.usage)}"
+    )
     say(f"Variant {result.variant.id} is in {out}. Its prompts: {command()} show {shlex.quote(str(out))}")
     if result.run_id:
         say(f"MLflow run {result.run_id}. Open MLflow with: {command()} ui")
@@ -51,12 +55,12 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
 
 def evaluation(report: Report) -> None:
     if report.n:
-        say(f"Score {score(report)} on {report.n} rows (95% interval).", "bold")
+        say(f"Score {score(report)} on {counted(report.n, 'row')} (95% interval).", "bold")
     for name, value in report.parts.items():
         say(f"  {name}: {100 * value:.1f}")
     faults(report)
     if report.skipped:
-        say(f"The budget ran out: {report.skipped} rows were not finished, and are left out of the score.")
+        say(f"The budget ran out: the score leaves out {counted(report.skipped, 'unfinished row')}.")
     say(usage_line(report.usage))
 
 
@@ -96,12 +100,12 @@ def rankings(found: list[Ranking]) -> None:
 
 
 def usage_line(usage: Usage) -> str:
-    return f"Needs {usage.calls} calls and {usage.tokens:,} tokens. {paid(usage)}"
+    return f"Needs {counted(usage.calls, 'call')} and {usage.tokens:,} tokens. {paid(usage)}"
 
 
 def paid(usage: Usage) -> str:
     cost = f" (${usage.paid.cost:.4f})" if usage.paid.cost else ""
-    return f"This run paid for {usage.paid.calls} calls and {usage.paid.tokens:,} tokens{cost}."
+    return f"This run paid for {counted(usage.paid.calls, 'call')} and {usage.paid.tokens:,} tokens{cost}."
 
 
 def _search(search: Search) -> None:
@@ -194,6 +198,6 @@ def _held_out(held_out: HeldOut) -> None:
 def faults(report: Report, lead: str = "") -> None:
     if report.errors:
         first = next(row.error for row in report.rows if row.status == "error")
-        say(f"{lead}{report.errors} rows failed and count as 0. The first: {first}")
+        say(f"{lead}{counted(report.errors, 'row')} failed and scored 0. The first: {first}")
     if report.bad_replies:
         say(f"{lead}{report.bad_replies} replies were empty, cut off or unreadable; the last good attempt was kept.")

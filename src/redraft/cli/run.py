@@ -8,6 +8,7 @@ from typer import Option
 from redraft.cli import attempts, options
 from redraft.cli.terminal import json_output, progress, say
 from redraft.core.errors import InputError, unknown_name
+from redraft.core.text import counted
 
 if TYPE_CHECKING:
     from redraft.tasks.task import Task
@@ -68,7 +69,10 @@ def run(
                 )
             if as_json:
                 return emit(batch.model_dump())
-            say(f"Wrote {batch.n} rows to {batch.out}: {batch.errors} failed, {batch.skipped} cut short by the budget.")
+            say(
+                f"Wrote {counted(batch.n, 'row')} to {batch.out}: "
+                f"{batch.errors} failed, {batch.skipped} cut short by the budget."
+            )
             return say(usage_line(batch.usage))
         inputs = _inputs(pairs, opened.task)
         watch = attempts.as_they_come() if program.is_chain and not as_json else None

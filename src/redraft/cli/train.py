@@ -11,6 +11,7 @@ from typer import Argument, Option
 from redraft.cli import options
 from redraft.cli.start import command
 from redraft.cli.terminal import json_output, progress, say, table
+from redraft.core.text import counted
 
 if TYPE_CHECKING:
     from redraft.jobs.train import Trained
@@ -111,7 +112,7 @@ def _show(trained: "Trained", kind: str) -> None:
     origins = ", ".join(f"{n} {origin}" for origin, n in Counter(row.origin for row in collected.rows).items())
     say(f"Training rows: {len(collected.rows)} ({origins}), from {collected.tried} tried, in {trained.rows_file}")
     if collected.unfinished:
-        say(f"{collected.unfinished} rows met the cap or an outage. Run it again, or raise the cap.")
+        say(f"{counted(collected.unfinished, 'row')} met the cap or an outage. Run it again, or raise the cap.")
     if trained.stages:
         say()
         table(

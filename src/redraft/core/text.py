@@ -16,6 +16,10 @@ def visible(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def estimate_tokens(text: str) -> int:
     """For allowances, where the model's tokenizer may be out of reach. Errs high for English."""
     return len(text.encode()) * 2 // 7 + 1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from redraft.core.text import counted
 from redraft.core.value import Value
 
 
@@ -91,7 +92,7 @@ class Budget(Value):
     def passed_by(self, amount: Amount) -> str | None:
         """The cap that `amount` is over, in words."""
         if self.max_calls is not None and amount.calls > self.max_calls:
-            return f"{self.max_calls} calls"
+            return counted(self.max_calls, "call")
         if self.max_tokens is not None and amount.tokens > self.max_tokens:
             return f"{self.max_tokens} tokens"
         if self.max_cost is not None and amount.cost > self.max_cost:

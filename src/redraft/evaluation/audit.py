@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from redraft.core.text import counted
 from redraft.core.usage import Usage
 from redraft.core.value import Value
 from redraft.evaluation.heldout import points
@@ -52,7 +53,10 @@ class Audit(Value):
     @property
     def verdict(self) -> str:
         if self.unfinished and self.reliance.n < FEWEST_CHANGES:
-            return f"No verdict: {self.unfinished} rows met the cap or a failed call. Raise the cap, or run it again."
+            return (
+                f"No verdict: {counted(self.unfinished, 'row')} met the cap or a failed call. "
+                "Raise the cap, or run it again."
+            )
         if self.reliance.n == 0:
             return "No row was rewritten after a critique, so there is nothing to audit. The draft does all the work."
         if self.reliance.n < FEWEST_CHANGES:

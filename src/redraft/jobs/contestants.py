@@ -3,6 +3,7 @@
 from typing import Any
 
 from redraft.core.errors import InputError, unknown_name
+from redraft.core.text import counted
 from redraft.jobs.evaluate import frozen
 from redraft.jobs.targets import Opened
 from redraft.optimizers.auto import CALLS_PER_INPUT
@@ -36,5 +37,6 @@ def contestants(
         built = [build(name, own[name], calls_per_input) for name in METHODS if name not in ("self-refine", "draft")]
         rivals, method, settings = [rival for rival in built if rival], "self-refine", own["self-refine"]
     if (program := build(method, settings, calls_per_input)) is None:
-        raise InputError(f"{method or 'self-refine'} can't run on {calls_per_input} calls an input. Allow more.")
+        allowed = counted(calls_per_input or 0, "call")
+        raise InputError(f"{method or 'self-refine'} can't run on {allowed} an input. Allow more.")
     return program, rivals

@@ -6,6 +6,7 @@ from filelock import FileLock
 
 from redraft.core.errors import InputError
 from redraft.core.files import home
+from redraft.core.text import counted
 from redraft.core.value import Value
 from redraft.evaluation.heldout import points, score
 from redraft.evaluation.report import Report
@@ -55,11 +56,13 @@ def promote(target: Target, to: str | None = None, *, margin: float = 0.0) -> Pr
                 raise InputError(f"{reference} is a model that redraft did not register. Name another.")
             difference = _difference(ours, stored(theirs.id), reference)
         promoted = difference is None or difference.mean >= -margin - ROUNDING
-        version = alias.register(variant, fullest, f"Scores {score(fullest.report)} on {fullest.report.n} rows.")
+        version = alias.register(
+            variant, fullest, f"Scores {score(fullest.report)} on {counted(fullest.report.n, 'row')}."
+        )
         if promoted and not already:
             alias.move_to(version)
     against = (
-        f" It scores {points(difference)} points against version {current.version}, on {difference.n} rows."
+        f" It scores {points(difference)} points against version {current.version}, on {counted(difference.n, 'row')}."
         if difference
         else ""
     )
