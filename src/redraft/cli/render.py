@@ -157,7 +157,7 @@ def _chosen(variant: Variant, search: Search) -> None:
         say(f"\nChosen: {variant.method}", "bold")
         return
     examples = variant.steps["critique"].examples
-    say(f"\nChosen: {variant.method}, up to {settings.rounds} round{'s' * (settings.rounds > 1)}", "bold")
+    say(f"\nChosen: {variant.method}, up to {counted(settings.rounds, 'round')}", "bold")
     if any(c.instructions and c.outcome == "chosen" for c in search.candidates) or search.optimizer != "critique":
         say(f"  The critic's instructions: {variant.steps['critique'].instructions}".replace("\n", "\n    "))
     if not getattr(settings, "ask_critic", True):
