@@ -6,6 +6,7 @@ already made, so the program itself replays it for free, and replay can't drift 
 
 from typing import Any
 
+from redraft.core.text import counted
 from redraft.optimizers.race import Entrant, crown
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
@@ -26,13 +27,13 @@ def tune_policy(trials: Trials, program: Program, limits: Program) -> Program:
     rows = int(min(CALIBRATION_ROWS, trials.calls_left / 8))
     program = program.calibrated([program.assignment.inputs_of(row) for row in trials.train[:rows]])
     policies, most = program.policies(), limits.settings.rounds
-    trials.announce(f"Recording {most} rounds on dev")
+    trials.announce(f"Recording {counted(most, 'round')} on dev")
     depth, rows = _record(trials, program.with_settings(rounds=most, **policies[0]))
     if depth == 0:
         trials.notes.append("The budget left no room to try other depths; the method runs one round.")
         return program
     if depth < most:
-        trials.notes.append(f"The budget left room to try {depth} of the {most} rounds.")
+        trials.notes.append(f"The budget left room to try {depth} of the {counted(most, 'round')}.")
     entrants = [Entrant("don't refine", program.with_settings(rounds=0))]
     for rounds in range(1, depth + 1):
         entrants += [Entrant(_name(rounds, p), program.with_settings(rounds=rounds, **p)) for p in policies]

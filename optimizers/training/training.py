@@ -11,6 +11,7 @@ from pydantic import Field
 from redraft.core.errors import BadReplyError, BudgetSpentError, InputError, ModelError, RedraftError
 from redraft.core.files import digest, file_digest, write_text
 from redraft.core.progress import OnProgress, Progress
+from redraft.core.text import counted
 from redraft.core.threads import in_order
 from redraft.core.usage import Budget
 from redraft.core.value import Row, Value
@@ -144,7 +145,7 @@ class Training:
         if not rows:
             if collected.unfinished:
                 raise InputError("the cap left no room to collect a training row. Raise it; finished calls are reused.")
-            raise NoRowsError(f"nothing to train on from {len(items)} train rows: {self.why_none(stage)}")
+            raise NoRowsError(f"nothing to train on from {counted(len(items), 'train row')}: {self.why_none(stage)}")
         self.folder.mkdir(exist_ok=True)
         if known and any(row not in rows for row in known.rows):
             earlier = path.with_name(f"{path.name}.{file_digest(path)[:8]}")

@@ -34,7 +34,7 @@ def test_label_metrics_never_give_the_label_away():
     ("use", "good", "bad", "message"),
     [
         ({"use": "max_words", "limit": 2}, "a - b", "a b c", "Too long: 3 words. Use at most 2."),
-        ({"use": "min_words", "limit": 2}, "a b", "a", "Too short: 1 words. Use at least 2."),
+        ({"use": "min_words", "limit": 2}, "a b", "a", "Too short: 1 word. Use at least 2."),
         ({"use": "required_words", "words": ["C++"]}, "in c++.", "in C", "Missing: C++."),
         ({"use": "forbidden_words", "words": ["very"]}, "every", "Very", "Do not use: very."),
         ({"use": "regex", "pattern": r"\d$"}, "a1", "1a", r"The text must match the pattern \d$"),

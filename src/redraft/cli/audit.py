@@ -7,6 +7,7 @@ from typer import Option
 
 from redraft.cli import options
 from redraft.cli.terminal import json_output, progress, say, table
+from redraft.core.text import counted
 
 if TYPE_CHECKING:
     from redraft.evaluation.audit import Audit, Share
@@ -60,10 +61,8 @@ def show_audit(found: "Audit") -> None:
     from redraft.evaluation.heldout import points
 
     if found.reliance.n:
-        say(
-            f"Reliance {_share(found.reliance)}, on the first rewrites of {found.reliance.n} of {found.rows} rows",
-            "bold",
-        )
+        rows = f"{found.reliance.n} of {counted(found.rows, 'row')}"
+        say(f"Reliance {_share(found.reliance)}, on the first rewrite in {rows}", "bold")
         table(
             ["The critique is", ">Rows", ">Outputs changed", ">Score against the rerun"],
             [

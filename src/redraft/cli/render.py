@@ -68,7 +68,7 @@ def rankings(found: list[Ranking]) -> None:
     if not found:
         say("There are no results yet. `redraft compile` and `redraft eval` store them.")
     for ranking in found:
-        say(f"{ranking.task}, on the {ranking.entries[0].report.n} rows that all share", "bold")
+        say(f"{ranking.task}, on the {counted(ranking.entries[0].report.n, 'row')} that all share", "bold")
         models = len({entry.model for entry in ranking.entries}) > 1
         table(
             [
@@ -171,7 +171,7 @@ def _chosen(variant: Variant, search: Search) -> None:
 
 
 def _held_out(held_out: HeldOut) -> None:
-    say(f"\nHeld out: {held_out.tuned.n} test rows, with 95% intervals", "bold")
+    say(f"\nHeld out: {counted(held_out.tuned.n, 'test row')}, with 95% intervals", "bold")
     rows = []
     for report in held_out.reports:
         gain = report.against(held_out.draft)
@@ -200,4 +200,5 @@ def faults(report: Report, lead: str = "") -> None:
         first = next(row.error for row in report.rows if row.status == "error")
         say(f"{lead}{counted(report.errors, 'row')} failed and scored 0. The first: {first}")
     if report.bad_replies:
-        say(f"{lead}{report.bad_replies} replies were empty, cut off or unreadable; the last good attempt was kept.")
+        replies = "1 reply was" if report.bad_replies == 1 else f"{report.bad_replies} replies were"
+        say(f"{lead}{replies} empty, cut off or unreadable; the last good attempt was kept.")

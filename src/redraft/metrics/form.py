@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from redraft.core.score import Score
-from redraft.core.text import fenced
+from redraft.core.text import counted, fenced
 from redraft.core.text import words as split_words
 from redraft.core.value import Row
 
@@ -26,7 +26,7 @@ def min_words(row: Row, output: str, *, limit: NonNegativeInt) -> Score:
     count = len(split_words(output))
     if count >= limit:
         return Score(1)
-    return Score(0.5 * count / limit, f"Too short: {count} words. Use at least {limit}.")
+    return Score(0.5 * count / limit, f"Too short: {counted(count, 'word')}. Use at least {limit}.")
 
 
 def required_words(row: Row, output: str, *, words: list[str]) -> Score:

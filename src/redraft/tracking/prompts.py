@@ -6,6 +6,7 @@ from typing import Any
 from filelock import FileLock
 
 from redraft.core.files import digest, home
+from redraft.core.text import counted
 from redraft.tracking.store import found, safe_name
 from redraft.variants.prompts import describe
 from redraft.variants.variant import Variant
@@ -19,7 +20,8 @@ def register_prompts(mlflow: Any, variant: Variant, experiment: str, run_id: str
     """MLflow would make a new version of the same text, so a known one is looked for first."""
     for step, prompt in describe(variant, "{{%s}}")["steps"].items():
         name, messages = f"{safe_name(variant.task.name)}.{step}", prompt["messages"]
-        text_hash, note = digest(messages)[:16], f"{len(prompt['examples'])} examples, first used by {variant.name}"
+        text_hash = digest(messages)[:16]
+        note = f"{counted(len(prompt['examples']), 'example')}, first used by {variant.name}"
         # Not `register_prompt`, which tags the prompt from a thread of its own that races with any other write.
         with FileLock(home() / "mlflow.lock"):
             if found(partial(mlflow.get_prompt, name)) is None:
