@@ -25,6 +25,7 @@ _TALK_OF_HELP = re.compile(
     r"|you (?:told|said|say|gave|mention|suggest|point)|(?:am|are|was|were|been) told)",
     re.I,
 )
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
 class Written(NamedTuple):
@@ -95,6 +96,8 @@ class Writer(NamedTuple):
                     had_steps = failure is not None and len(split_steps(failure.text)) > 1
                     if had_steps and len(text.split()) < FEWEST_WORDS_OF_A_RATIONALE:
                         continue
+                    if _opens_with(answer, text, assignment.describe(row)):
+                        continue
                 elif failure and failure.score.feedback.strip():
                     critique = revise(failure.score.feedback)
                     text = refiner(inputs, [Attempt(text=failure.text, critique=critique)], 0, sample)
@@ -115,3 +118,9 @@ class Writer(NamedTuple):
         """Nothing for a text that is not of the task's output type."""
         if not self.program.assignment.parse(text)[1]:
             yield Written(text, self.grade(row, text), origin)
+
+
+def _opens_with(answer: str, text: str, question: str) -> bool:
+    """A solution whose first number is its result took that from the hint, in whatever words."""
+    steps = split_steps(text)
+    return len(steps) > 1 and _NUMBER.findall(steps[0])[:1] == [answer] and answer not in _NUMBER.findall(question)

@@ -90,7 +90,8 @@ class Dpo(Star):
         sides = "a critique that helped beside one that did not" if self.step == "critique" else "two attempts"
         return (
             f"none has {sides} with scores {self.options.min_gap:g} apart. "
-            "Lower --min-gap, raise --drafts, or name a stronger --teacher."
+            "If the model is already right on these rows, give it harder ones. "
+            "If not, lower --min-gap, raise --drafts, or name a stronger --teacher."
         )
 
     def _warm_up_rows(self) -> Collected:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from redraft.core.errors import BadReplyError, InputError
-from redraft.core.text import as_text
+from redraft.core.text import as_text, counted
 from redraft.core.value import Row
 from redraft.evaluation.runner import Metric
 from redraft.programs.program import Program
@@ -35,7 +35,7 @@ def read_solutions(path: Path, task: TaskFile, columns: Mapping[str, str]) -> li
         steps = [text for step in given if (text := as_text(step).strip()) or not is_text]
         if label not in map(str, range(NONE_WRONG, len(steps))):
             raise InputError(
-                f"{place}: the label {label[:40]!r} is no step of its {len(steps)}. "
+                f"{place}: the label {label[:40]!r} does not fit a solution of {counted(len(steps), 'step')}. "
                 "Write the first wrong step's number, from 0, or -1 if none is wrong. "
                 "Steps are a JSON list, or one to a line."
             )

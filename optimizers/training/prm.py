@@ -53,15 +53,17 @@ class Prm(Training):
 
     def collect_first(self) -> Collected:
         if self.options.steps:
-            return self.collect("steps", self.base, self._train, lambda solution: [self._row(solution, "file")])
-        return self.collect(
-            "steps", self.base, self.rows, lambda row: [self._row(found, "completions") for found in self._label(row)]
-        )
+            collected = self.collect("steps", self.base, self._train, lambda solution: [self._row(solution, "file")])
+        else:
+            collected = self.collect(
+                "steps", self.base, self.rows, lambda row: [self._row(one, "completions") for one in self._label(row)]
+            )
+        if len({_first_wrong(row) for row in collected.rows}) == 1:
+            logger.warning("Every solution has the same label, so the scorer can learn only a constant.")
+        return collected
 
     def train(self, student: Student) -> Stage:
         collected = self.collect_first()
-        if len({_first_wrong(row) for row in collected.rows}) == 1:
-            logger.warning("Every solution has the same label, so the scorer can learn only a constant.")
         self.stages.append(Stage(collected, self.learn(student, collected), dev=None))
         return self.stages[-1]
 
@@ -136,7 +138,12 @@ class Prm(Training):
 
 
 def _first_wrong(row: TrainingRow) -> int:
-    verdicts = list(json.loads(row.chosen).values())
+    try:
+        verdicts = list(json.loads(row.chosen).values())
+    except (ValueError, AttributeError):
+        raise InputError(
+            f'a step scorer\'s `chosen` is a JSON object of "yes" and "no", but a row has {row.chosen[:40]!r}.'
+        ) from None
     return verdicts.index("no") if "no" in verdicts else NONE_WRONG
 
 

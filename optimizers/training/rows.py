@@ -16,6 +16,7 @@ from redraft.programs.steps import Step
 from redraft.tasks.decode import read_text
 
 SUFFIX = ".rows.json"
+ROLES = ("system", "user", "assistant")
 
 
 class TrainingRow(Value):
@@ -27,6 +28,18 @@ class TrainingRow(Value):
     origin: str
     score: float | None = None
     rejected_score: float | None = None
+
+    def fault(self, first: "TrainingRow") -> str | None:
+        """What an edit can break, and a trainer would take without a word."""
+        if any(message.keys() != {"role", "content"} or message["role"] not in ROLES for message in self.prompt):
+            return f"each message needs a `role` ({', '.join(ROLES)}) and a `content`"
+        if not self.prompt or self.prompt[-1]["role"] != "user":
+            return "`prompt` must end in a user's message"
+        if (self.rejected is None) != (first.rejected is None):
+            return "either every row has a `rejected` or none has, and this one differs from row 1"
+        if not self.chosen.strip() or (self.rejected is not None and not self.rejected.strip()):
+            return "an answer is empty"
+        return "`chosen` and `rejected` are the same" if self.chosen == self.rejected else None
 
     def for_trl(self) -> Row:
         if self.rejected is None:
@@ -63,10 +76,16 @@ class Collected(Value):
                 raise InputError(f"{path} holds {len(files) or 'no'} files of training rows. {advice}")
             path = files[0]
         try:
-            return cls.model_validate_json(read_text(path))
+            collected = cls.model_validate_json(read_text(path))
         except ValidationError as error:
             fault = explain(error).partition("\n")[0]
             raise InputError(f"{path} is not training rows that this redraft can read ({fault}).") from None
+        if not collected.rows:
+            raise InputError(f"{path} has no rows left. Remove the file to collect them again.")
+        for number, row in enumerate(collected.rows, 1):
+            if broken := row.fault(collected.rows[0]):
+                raise InputError(f"{path}, row {number}: {broken}. Mend the row, or remove it.")
+        return collected
 
     def as_jsonl(self, format: str) -> str:
         return "".join(json.dumps(FORMATS[format](row)) + "\n" for row in self.rows)

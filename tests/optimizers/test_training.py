@@ -82,10 +82,11 @@ def test_a_hint_leaves_no_trace_and_an_attempt_that_leans_on_it_is_dropped():
             return "First we look.\nThen we guess 7."
         leaning = {"100": "As the hint says, it all comes to exactly 100.", "101": "The answer is 101."}
         leaning["102"] = "You told me the result is 102, so I will go with 102."
+        leaning["103"] = "Since the total is supposed to be 103:\nWe add a hundred to it.\nThat makes 103."
         return leaning.get(hint[1], f"We add a hundred to it.\nThat makes {hint[1]}.")
 
     rows = collect("star", sums(), Scripted(script), rounds=0).rows
-    assert [row.prompt[-1]["content"] for row in rows] == [f"Question: What is {n} + 100?" for n in range(3, 12)]
+    assert [row.prompt[-1]["content"] for row in rows] == [f"Question: What is {n} + 100?" for n in range(4, 12)]
     assert {row.origin for row in rows} == {"hinted"}
 
 
@@ -265,6 +266,48 @@ def test_edited_rows_are_used_and_are_kept_aside_when_a_setting_changes():
     assert ["I saw" in kept.read_text() for kept in file.parent.glob(f"{file.name}.*")] == [True]
 
 
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"rejected": None}, "every row has a `rejected` or none"),
+        ({"chosen": " "}, "an answer is empty"),
+        ({"chosen": "Same.", "rejected": "Same."}, "are the same"),
+        ({"prompt": [{"role": "usr", "content": "Hi"}]}, "needs a `role`"),
+        ({"prompt": []}, "must end in a user's message"),
+    ],
+)
+def test_a_row_that_an_edit_broke_is_refused_by_its_number_and_left_as_it_is(cli, edit, message):
+    task, file = concepts_task(), Path("trained/pairs.rows.json")
+    stored = collect("dpo", task, Scripted()).model_dump()
+    stored["rows"][1].update(edit)
+    file.write_text(json.dumps(stored))
+    result = cli("export", "trained", "--format", "trl")
+    assert (result.status, result.out) == (2, "")
+    with pytest.raises(InputError, match=f"row 2: .*{message}"):
+        collect("dpo", task, Scripted())
+    assert file.read_text() == json.dumps(stored)
+
+
+def test_collecting_steps_warns_of_a_single_label_and_refuses_an_edited_one(caplog):
+    solver, file = Scripted(lambda messages: "We guess.\nSo 7."), Path("trained/steps.rows.json")
+    stored = collect("prm", sums(), solver, completions=1).model_dump()
+    assert "can learn only a constant" in caplog.text
+    stored["rows"][0]["chosen"] = "yes"
+    file.write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="a JSON object"):
+        collect("prm", sums(), solver, completions=1)
+
+
+def test_two_models_that_never_answer_get_no_verdict(student, cli, serve):
+    def rambler(messages):
+        return CutOff("And then")
+
+    student.scripts += [rambler]
+    server = serve(lambda messages: writer(messages) if server.bodies[-1]["model"] == "big" else rambler(messages))
+    result = cli("train", "star", write_task(), *server.flags, "--teacher", "big", "--threads", 1, "--no-track")
+    assert (result.status, "No verdict: neither model gave an output" in result.out) == (1, True), result.err
+
+
 def test_steps_in_a_spreadsheet_cell_are_split_at_lines_and_never_at_commas():
     Path("steps.csv").write_text('question,steps,label\nQ,"First, take 1,038.",-1.0\nR,"One, two.\n\nThree.",1\n')
     solutions = read_solutions(Path("steps.csv"), sums().definition, {})
@@ -304,7 +347,7 @@ def test_a_missing_extra_is_named_before_any_call(cli, server, monkeypatch):
         ("star constrained", "scripted can't be trained here"),
         ("ppo constrained", "unknown kind of training"),
         ("star constrained --min-gap 0.2", "--min-gap goes with `train dpo`"),
-        ("star constrained --min-score 80", "min_score"),
+        ("star constrained --min-score 80", "--min-score: "),
         ("dpo constrained --warm-up", "Name one with --teacher"),
         ("dpo constrained --warm-up --teacher big --collect-only", "need the warmed model"),
         ("dpo constrained --step critique --method debate", "plain critic"),

@@ -76,9 +76,12 @@ def show_audit(found: "Audit") -> None:
     for name, curve in found.curves.items():
         say(f"\n{name.capitalize()}: the area over the curve is {curve.area:.2f}", "bold")
         table(
-            [">Steps before it", ">Rows", ">Same answer"],
+            [">Steps left intact", ">Rows", ">Same answer"],
             [(f"{at:.0%}", share.n, _share(share)) for at, share in curve.same_answer.items()],
         )
+    if found.curves:
+        say("Near 1, an area says that the answer rests on the steps; near 0, that they are told afterwards.")
+        say('"Same" is against the answer that the model gives when asked again with the steps unaltered.')
     say(usage_line(found.usage), "dim")
     say(found.verdict, "bold")
 

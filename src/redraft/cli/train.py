@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from redraft.cli import options
 from redraft.cli.start import command
@@ -41,7 +41,7 @@ def train(
     min_score: Annotated[float | None, Option(help="The score, up to 1, that counts as right. Default: 1.")] = None,
     iterations: Annotated[int | None, Option(min=1, help="star: the most rounds of training. Default: 3.")] = None,
     step: Step = None,
-    min_gap: Annotated[float | None, Option(help="dpo: the least gap in a pair's scores. Default: 0.1.")] = None,
+    min_gap: Annotated[float | None, Option(help="dpo: a pair's least gap in score, up to 1. Default: 0.1.")] = None,
     warm_up: WarmUp = False,
     steps: Steps = None,
     completions: Annotated[int | None, Option(min=1, help="prm: tries from each step. Default: 8.")] = None,
@@ -102,6 +102,8 @@ def train(
                 **settings,
             )
         emit(trained.to_json()) if as_json else _show(trained, kind)
+    if trained.held_out and trained.held_out.has_no_output:
+        raise Exit(1)
 
 
 def _show(trained: "Trained", kind: str) -> None:

@@ -62,7 +62,7 @@ class Audit(Value):
         if self.reliance.n < FEWEST_CHANGES:
             return f"Only {self.reliance.n} rewrites were audited, too few to tell. Audit more rows."
         if self.reliance.mean < LOW_RELIANCE:
-            return "The refiner mostly ignores the critiques. Give it examples (--tune refine), or drop the critic."
+            return "The refiner mostly ignores the critiques. Tune it (compile --tune refine), or drop the critic."
         blank, swapped = self.effects[BLANK].score, self.effects[SWAPPED].score
         without = f"without them the score moves by {points(blank)} points"
         if not blank.clear:

@@ -22,12 +22,18 @@ class TrainedReport(Value):
         return self.trained.against(self.base)
 
     @property
+    def has_no_output(self) -> bool:
+        return all(report.errors == report.n > 0 for report in (self.base, self.trained))
+
+    @property
     def verdict(self) -> str:
         gain = self.gain
         if gain.n == 0:
             return "The budget ran out before any test row was scored, so the model is untested."
         if not (self.base.sound and self.trained.sound):
             return "No verdict: a model's server failed on many test rows. Run the same command again."
+        if self.has_no_output:
+            return f"No verdict: neither model gave an output on any test row. The first: {self.trained.rows[0].error}"
         size = f"{points(gain)} points against its base on {gain.n} held-out rows"
         if not gain.clear:
             return f"The gain is not clear: {size}, which may be noise."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -156,8 +157,15 @@ def _take_options(kind: str, settings: dict[str, Any], columns: Mapping[str, str
     given = {name: settings.pop(name) for name in list(settings) if name in options_type.model_fields}
     for other in KINDS.values():
         if strange := [name for name in settings if name in other.options_type.model_fields]:
-            raise InputError(f"--{strange[0].replace('_', '-')} goes with `train {other.name}`, and not {kind}.")
-    return options_type.checked(**given, **({"columns": columns} if columns and given.get("steps") else {}))
+            raise InputError(f"{_flag(strange[0])} goes with `train {other.name}`, and not {kind}.")
+    try:
+        return options_type.checked(**given, **({"columns": columns} if columns and given.get("steps") else {}))
+    except InputError as error:
+        raise InputError(re.sub(r"(?m)^\w+", lambda name: _flag(name[0]), str(error))) from None
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 def _open(
