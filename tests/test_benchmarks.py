@@ -1,5 +1,7 @@
 """The benchmark's mechanics, on made-up rows and a scripted model."""
 
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -49,3 +51,11 @@ def test_methods_are_held_to_one_cost_and_plotted(benchmark):
     table = benchmark("draft", "magicore", of="hard8-methods")
     assert [line.split(" | ")[:2] for line in table.splitlines()[2:4]] == [["| draft", "40"], ["| magicore", "40"]]
     assert "magicore" in Path("runs/hard8-methods/costs.svg").read_text()
+
+
+def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
+    shutil.copytree(ROOT / "benchmarks/results", "runs")
+    intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark())
+    page = (ROOT / "docs/benchmarks.md").read_text()
+    assert len(intervals) >= 7
+    assert [figure for figure in intervals if figure not in page] == []
