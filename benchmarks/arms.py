@@ -12,6 +12,7 @@ from redraft.core.files import home
 from redraft.core.threads import in_order
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_rows
+from redraft.jobs.examination import with_generic_feedback
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
@@ -43,6 +44,20 @@ def compiled(task: Task, model: MeteredLM, on_progress: Any, **options: Any) -> 
         # Apart from the search, so that every optimizer has a score on the same dev rows.
         "dev_score": run_rows(result.program, task.splits.dev, task.metric, threads=THREADS).score,
     }
+
+
+def our_compile(task: Task, model: MeteredLM, on_progress: Any) -> redraft.Compiled:
+    """That of the `critique` arm, whose calls the journal has if that has run."""
+    options = {"search_calls": SEARCH_CALLS, "rounds": ROUNDS, "baselines": False, "limit": 1, "track": False}
+    return redraft.compile(task, model, threads=THREADS, on_progress=on_progress, **options)
+
+
+def generic_feedback(task: Task, model: MeteredLM, on_progress: Any) -> Result:
+    """The quickest of the `baselines` arm's three, alone."""
+    tuned = our_compile(task, model, on_progress).program
+    program = with_generic_feedback(task, tuned)
+    report = run_rows(program, task.splits.test, task.metric, threads=THREADS, name="generic feedback")
+    return {"reports": [report.model_dump(mode="json")]}
 
 
 def best_of_four(task: Task, model: MeteredLM, on_progress: Any) -> Result:
@@ -83,11 +98,7 @@ def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
 def method(
     task: Task, model: MeteredLM, on_progress: Any, *, name: str, rows: int, tuned: bool, **settings: Any
 ) -> Result:
-    """If `tuned`, with the prompts of the `critique` arm, whose calls the journal has."""
-    source: Any = task
-    if tuned:
-        options = {"search_calls": SEARCH_CALLS, "rounds": ROUNDS, "baselines": False, "limit": 1, "track": False}
-        source = redraft.compile(task, model, threads=THREADS, on_progress=on_progress, **options).variant
+    source = our_compile(task, model, on_progress).variant if tuned else task
     if "documents" in settings:
         settings["documents"] = str(home(settings["documents"]))
     program = redraft.load(source, model, method=name, task=task, **settings).within(CALLS_PER_ROW)
@@ -111,6 +122,7 @@ ARMS: dict[str, dict[str, Arm]] = {
         "critique-seed-1": partial(compiled, seed=1),
         "critique-seed-2": partial(compiled, seed=2),
         "critique-checks": partial(compiled, feedback="checks", rounds=GENERATIONS - 1),
+        "generic-feedback": generic_feedback,
         "best-of-4": best_of_four,
         "dspy-refine": dspy_refine,
     },

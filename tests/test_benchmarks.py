@@ -35,11 +35,10 @@ def benchmark(monkeypatch, capsys, server):
 
 
 def test_arms_are_paired_in_one_table_and_a_finished_arm_is_not_run_again(benchmark, server):
-    table = benchmark("critique", "best-of-4", "dspy-refine")
+    table = benchmark("critique", "generic-feedback", "best-of-4", "dspy-refine")
     rows = [line.split(" | ")[:2] for line in table.splitlines()[2:] if line.startswith("|")]
-    assert rows == [[f"| {name}", "100"] for name in ("draft", "untuned", "tuned", "best of 4")] + [
-        ["| dspy.Refine", "20"]
-    ]
+    on_all_rows = ("draft", "untuned", "tuned", "generic feedback", "best of 4")
+    assert rows == [[f"| {name}", "100"] for name in on_all_rows] + [["| dspy.Refine", "20"]]
     assert any(messages[-1]["content"].endswith("Hint: Use them all.") for messages in server.requests)
     assert "moss" in Path("runs/hard8/critique.outputs.json").read_text()
     assert "moss" not in Path("runs/hard8/critique.json").read_text()

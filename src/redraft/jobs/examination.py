@@ -23,6 +23,12 @@ from redraft.tasks.task import Task
 DrafterTuner = Callable[[Budget], Program]
 
 
+def with_generic_feedback(task: Task, tuned: Program) -> Program:
+    """The tuned drafter and refiner, around a critic that always says the same."""
+    steps = {"drafter": tuned.drafter, "critic": FixedCritic(), "refiner": tuned.refiner}
+    return SelfRefine(task, feedback="self", rounds=max(1, tuned.settings.rounds), **steps)
+
+
 @dataclass
 class Examination:
     task: Task
@@ -74,11 +80,10 @@ class Examination:
     ) -> list[Report]:
         self.announce("Testing the fair baselines")
         reports, left_out = [], []
-        rounds = max(1, self.tuned.settings.rounds)
         arms: list[tuple[str, Program, int]] = []
         if self.tuned.refiner:
-            steps = {"drafter": self.tuned.drafter, "critic": FixedCritic(), "refiner": self.tuned.refiner}
-            arms.append(("generic feedback", SelfRefine(self.task, feedback="self", rounds=rounds, **steps), rounds))
+            generic = with_generic_feedback(self.task, self.tuned)
+            arms.append(("generic feedback", generic, generic.settings.rounds))
         samples = max(2, math.ceil(tuned.calls_per_row))
         if (sampler := self._sampler(samples)) and sampler[1].name != self.tuned.name:
             arms.append((*sampler, sampler[1].most_calls - 1))
