@@ -12,6 +12,7 @@ from redraft.core.files import home
 from redraft.core.threads import in_order
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_rows
+from redraft.jobs.compile import Compiled
 from redraft.jobs.examination import with_generic_feedback
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
@@ -46,7 +47,7 @@ def compiled(task: Task, model: MeteredLM, on_progress: Any, **options: Any) -> 
     }
 
 
-def our_compile(task: Task, model: MeteredLM, on_progress: Any) -> redraft.Compiled:
+def our_compile(task: Task, model: MeteredLM, on_progress: Any) -> Compiled:
     """That of the `critique` arm, whose calls the journal has if that has run."""
     options = {"search_calls": SEARCH_CALLS, "rounds": ROUNDS, "baselines": False, "limit": 1, "track": False}
     return redraft.compile(task, model, threads=THREADS, on_progress=on_progress, **options)
