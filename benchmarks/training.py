@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from arms import ROUNDS, SEARCH_CALLS
+from arms import our_compile
 from public_tasks import hard8
 
 import redraft
@@ -53,8 +53,8 @@ def scorer(datasets: Path, out: Path, on_progress: Any) -> None:
 
 def audit(datasets: Path, out: Path, on_progress: Any) -> None:
     """Of the variant of `run.py hard8`, whose calls the journal has if that has run."""
-    task, search = hard8(datasets), {"search_calls": SEARCH_CALLS, "rounds": ROUNDS, "baselines": False}
-    variant = redraft.compile(task, limit=1, track=False, on_progress=on_progress, **search).variant
+    task = hard8(datasets)
+    variant = our_compile(task, redraft.connect(), on_progress).variant
     show_audit(redraft.audit(variant, task=task, limit=AUDIT_ROWS, rounds=1, on_progress=on_progress))
 
 
