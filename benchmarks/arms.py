@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import dspy
+from ideas import IDEAS
 
 import redraft
 from redraft import Report, Task
@@ -58,6 +59,12 @@ def generic_feedback(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     tuned = our_compile(task, model, on_progress).program
     program = with_generic_feedback(task, tuned)
     report = run_rows(program, task.splits.test, task.metric, threads=THREADS, name="generic feedback")
+    return {"reports": [report.model_dump(mode="json")]}
+
+
+def idea(task: Task, model: MeteredLM, on_progress: Any, *, name: str) -> Result:
+    program = IDEAS[name](task, our_compile(task, model, on_progress).program)
+    report = run_rows(program, task.splits.dev, task.metric, threads=THREADS, name="tuned")
     return {"reports": [report.model_dump(mode="json")]}
 
 
@@ -127,6 +134,7 @@ ARMS: dict[str, dict[str, Arm]] = {
         "best-of-4": best_of_four,
         "dspy-refine": dspy_refine,
     },
+    "hard8-ideas": {name: partial(idea, name=name) for name in IDEAS},
     "svamp": _OPTIMIZERS,
     **{name: {"critique": partial(compiled, search_calls=200, rounds=1, limit=32)} for name in SEVEN_TASKS},
     "hard8-methods": {

@@ -52,6 +52,15 @@ def test_methods_are_held_to_one_cost_and_plotted(benchmark):
     assert "magicore" in Path("runs/hard8-methods/costs.svg").read_text()
 
 
+def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark):
+    from ideas import IDEAS
+
+    table = benchmark(*IDEAS, of="hard8-ideas")
+    rows = [line.split(" | ")[:2] for line in table.splitlines()[2:] if line.startswith("|")]
+    assert rows == [[f"| {name.replace('critique', 'tuned')}", "50"] for name in IDEAS]
+    assert not any('"error"' in file.read_text() for file in Path("runs/hard8-ideas").glob("*[!s].json"))
+
+
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
     shutil.copytree(ROOT / "benchmarks/results", "runs")
     intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark())
