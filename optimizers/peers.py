@@ -16,6 +16,7 @@ import dspy
 from redraft.core.errors import BudgetSpentError, InputError, RedraftError
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
+from redraft.evaluation.runner import run_row
 from redraft.models.adapter import ADAPTER
 from redraft.models.connect import connect
 from redraft.models.meter import metering
@@ -94,16 +95,23 @@ class Peer(Optimizer):
             ours.demos = [Example(fields=fields, origin=self.name).as_demo() for fields in plain]
         return program
 
-    def _record(self, scores: list[float], rows: int) -> None:
-        if len(scores) < 2:
+    def _record(self, tried: list[tuple[Program, float]]) -> None:
+        """A loser that the cap cut short is left out, since its score says nothing about its prompt."""
+        best = max(range(len(tried)), key=lambda index: tried[index][1], default=None)
+        kept = [index for index, (program, _) in enumerate(tried) if index == best or self._ran_all_of_dev(program)]
+        if len(kept) < 2:
             self._trials.notes.append(f"{self.name} found no candidate to run on dev beside the untuned prompt.")
-        for index, score in enumerate(scores):
-            outcome = "chosen" if index == scores.index(max(scores)) else "scored lower"
+        for index in kept:
+            name, outcome = f"{self.name} {index + 1}", "chosen" if index == best else "scored lower"
+            rows, score = len(self._trials.dev), tried[index][1]
             self._trials.candidates.append(
-                Candidate.checked(
-                    name=f"{self.name} {index + 1}", stage="peer", outcome=outcome, rows=rows, score=score
-                )
+                Candidate.checked(name=name, stage="peer", outcome=outcome, rows=rows, score=score)
             )
+
+    def _ran_all_of_dev(self, program: Program) -> bool:
+        with metering() as meter:
+            meter.closed = True  # Only a request that was made already gets an answer.
+            return all(run_row(program, row, None).status != "skipped" for row in self._trials.dev)
 
 
 class Bootstrap(Peer):
@@ -133,7 +141,7 @@ class RandomSearch(Peer):
             num_threads=self.threads,
             max_errors=NO_ERROR_LIMIT,
         ).compile(program, trainset=train, valset=dev)
-        self._record([candidate["score"] / 100 for candidate in found.candidate_programs], len(dev))
+        self._record([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
         return found
 
 
@@ -167,7 +175,7 @@ class Mipro(Peer):
             # It would show the model redraft's source code, which says nothing about the task.
             program_aware_proposer=False,
         )
-        self._record([candidate["score"] / 100 for candidate in found.candidate_programs], len(dev))
+        self._record([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
         return found
 
 
@@ -206,7 +214,8 @@ class Gepa(Peer):
             track_stats=True,
             seed=self.seed,
         ).compile(program, trainset=train, valset=dev)
-        self._record(list(found.detailed_results.val_aggregate_scores), len(dev))
+        results = found.detailed_results
+        self._record(list(zip(results.candidates, results.val_aggregate_scores, strict=True)))
         return found
 
 
