@@ -1,5 +1,6 @@
 """The benchmark's mechanics, on made-up rows and a scripted model."""
 
+import json
 import re
 import shutil
 import sys
@@ -22,6 +23,8 @@ def benchmark(monkeypatch, capsys, server):
         "commongen_hard.jsonl",
         [{"concepts": [WORDS[n % 8], WORDS[8 + n // 8 % 5], WORDS[13 + n // 40], "moss"]} for n in range(200)],
     )
+    sums = [{"Body": f"Ann has {n} hats and buys one.", "Question": "How many?", "Answer": n + 1} for n in range(160)]
+    Path("svamp.json").write_text(json.dumps(sums))
     server.script = lambda messages: ADVICE if "JSON object" in messages[0]["content"] else writer(messages)
     monkeypatch.setattr(arms, "SEARCH_CALLS", 80)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
@@ -61,9 +64,10 @@ def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark):
     assert not any('"error"' in file.read_text() for file in Path("runs/hard8-ideas").glob("*[!s].json"))
 
 
-def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
+@pytest.mark.parametrize("name", sorted(folder.name for folder in (ROOT / "benchmarks/results").iterdir()))
+def test_the_published_figures_are_those_of_the_stored_scores(benchmark, name):
     shutil.copytree(ROOT / "benchmarks/results", "runs")
-    intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark())
+    intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark(of=name))
     page = (ROOT / "docs/benchmarks.md").read_text()
     assert len(intervals) >= 7
     assert [figure for figure in intervals if figure not in page] == []
