@@ -25,6 +25,8 @@ class OwnDrafter(Role):
         module = module() if isinstance(module, type) else module
         if not isinstance(module, dspy.Module):
             raise InputError(f"the drafter must be a dspy.Module, and is {module!r}.")
+        if isinstance(module, dspy.Predict | dspy.ChainOfThought):
+            _require_inputs(module.predictors()[0].signature, assignment)
         self.module = module.deepcopy()
         for predictor in self.module.predictors():
             predictor.lm = predictor.lm and connect(predictor.lm)
@@ -40,8 +42,9 @@ class OwnDrafter(Role):
         try:
             with dspy.context(lm=lm, redraft_step=self.name):
                 result = module(**inputs)
-        except dspy.AdapterParseError:
-            raise BadReplyError("draft: unreadable reply") from None
+        except dspy.AdapterParseError as error:
+            fields = ", ".join(error.signature.output_fields)
+            raise BadReplyError(f"draft: unreadable reply, which your module needs to hold {fields}") from None
         except RedraftError:
             raise
         except Exception as error:
@@ -62,6 +65,13 @@ class OwnDrafter(Role):
         if typed and not isinstance(result, str):
             return json.dumps(pydantic_core.to_jsonable_python(result, fallback=str), ensure_ascii=False)
         return "" if result is None else as_text(result)
+
+
+def _require_inputs(signature: Any, assignment: Assignment) -> None:
+    """DSPy would only log a warning, and draft without the input."""
+    for name, field in signature.input_fields.items():
+        if field.is_required() and name not in assignment.inputs:
+            raise InputError(f"the drafter takes {name!r}, and the task's inputs are {', '.join(assignment.inputs)}.")
 
 
 def _sampling(lm: MeteredLM, sample: int) -> dspy.BaseLM:

@@ -9,7 +9,7 @@ from typing import Any
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError
 from redraft.core.trajectory import Attempt, StopReason
-from redraft.models.judge import wins
+from redraft.models.judge import NoVerdictError, wins
 from redraft.programs import rules
 from redraft.programs.program import Program
 from redraft.programs.settings import LoopSettings
@@ -102,7 +102,10 @@ class SelfRefine(Program):
         if len(best) == 2 and tree[-1].text != tree[-2].text:
             lm = self.critic.lm if isinstance(self.critic, Critic) else self.lm
             task_input = self.assignment.describe(tree.inputs)
-            kept = wins(lm, requirements(self.assignment), task_input, tree[-1].text, tree[-2].text) == 2
+            try:
+                kept = wins(lm, requirements(self.assignment), task_input, tree[-1].text, tree[-2].text) == 2
+            except NoVerdictError as error:
+                raise BadReplyError(str(error)) from None  # The text before stands.
         else:
             kept = best == [tree.last]
         tree.standing = [] if kept else tree.standing

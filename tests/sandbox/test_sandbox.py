@@ -27,6 +27,7 @@ thread.start(); thread.join(); exit()
         ("import time; time.sleep(99)", "did not finish"),
         ("hog = [bytes(10**8) for _ in range(99)]", "ran out of memory"),
         ("while True: print('x' * 999)", "printed more than"),
+        ("import sys\nwhile True: sys.stderr.write('x' * 999)", "printed more than"),
         ("exit(0)", "called exit()"),
         ("import os; os._exit(0)", "exited early"),
         ("import ctypes; ctypes.string_at(0)", "crashed"),

@@ -130,6 +130,17 @@ def test_a_pairwise_judge_must_prefer_the_text_in_both_orders(verdicts, kept):
     assert report.score == {"AB": 1, "BA": 0}.get(verdicts, 0.5)
 
 
+def test_an_unreadable_preference_keeps_the_text_before():
+    model = Scripted(["old", "Redo.", "new", *["Hmm."] * 4])
+    result = redraft.SelfRefine(Task("t", "Write.", ["x"], pick="pairwise"), model.lm, rounds=1)(x="?")
+    assert (result.output, result.stop_reason) == ("old", "bad_reply")
+
+
+def test_a_drafter_that_would_miss_its_input_is_refused():
+    with pytest.raises(InputError, match="takes 'question', and the task's inputs are topic"):
+        redraft.SelfRefine(Task("t", "Write.", ["topic"], drafter=dspy.Predict("question -> text")), Scripted().lm)
+
+
 @pytest.mark.parametrize(
     ("table", "inputs", "metric"),
     [
@@ -148,6 +159,7 @@ def test_a_pairwise_judge_must_prefer_the_text_in_both_orders(verdicts, kept):
             ("question",),
             "numeric_match",
         ),
+        ("sum,equation,answer\n" + "".join(f"Add {n},{n}+1,{n + 1}\n" for n in range(9)), ("sum",), "numeric_match"),
         ("page,summary\n" + "".join(f"Page {n},It is about {n} things\n" for n in range(9)), ("page",), "token_f1"),
         (
             "review,target_sentiment,notes\n" + "".join(f'"Bad, {n}",good,\n' for n in range(9)),
@@ -173,6 +185,12 @@ def test_init_proposes_a_task_that_is_ready_to_compile(cli, server, table, input
         ('[metric]\nuse = "judge"', r"task.toml:6: judge needs a \[rubric\]"),
         ('[[metric]]\nuse = "max_words"\nlimit = 1\n[[metric]]\nweight = 2', r"task.toml:8: metric.1.use is missing"),
         ("[metric]\nweight = 2", r"task.toml:5: metric.use is missing"),
+        ('[rubric]\nclear = "Clear."\npick = "pairwise"', "move it above the first"),
+        ('[rubric]\nclear = "Clear."\nreply_tokens = 99', "task.toml:7: `reply_tokens` .* move it above the first"),
+        ('[[checks]]\nuse = "concept_coverage"\npick = "best"', "move it above the first"),
+        ('[critique]\nlabel = "answer"', "move it above the first"),
+        ('[[checks]]\nuse = "json_schema"\nschema = {type = "objekt"}', "task.toml:6: .*no JSON schema"),
+        ('[draft]\nmodule = "rules.py:x"\nexamples = "a.csv"', "keeps its own prompts"),
         ('[draft]\nstart = "code"', "not one of the inputs"),
         ('[output]\ntype = "thing"\n[[checks]]\nuse = "concept_coverage"', "no valid JSON schema"),
     ],

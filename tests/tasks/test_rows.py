@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft import InputError
+from redraft.tasks.records import read_records
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.splits import split
 
@@ -113,3 +114,46 @@ def test_what_is_unclear_in_a_workbook_is_named(sheets, message):
 def test_a_list_may_be_typed_in_any_usual_way(cell):
     Path("rows.csv").write_text(f'words\n"{cell}"\n')
     assert read_rows(Path("rows.csv"), Shape(["words"], ["words"])) == [{"words": ["a", "b c"]}]
+
+
+@pytest.mark.parametrize(
+    ("value", "style", "text"),
+    [(0.15, "0%", "15%"), (1234, r"00000\-0000", "00000-1234"), (1234, "00", "1234"), (19.9, "$0.00", "19.9")],
+)
+def test_a_number_in_a_workbook_keeps_its_meaning(value, style, text):
+    book = workbook([["code"], [value]])
+    book.active["A2"].number_format = style
+    book.save("rows.xlsx")
+    assert read_rows(Path("rows.xlsx"), Shape(["code"])) == [{"code": text}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"words": "1,000 mAh; red, blue"}', "both commas and semicolons"),
+        ('{"words": NaN}', "'words' is empty"),
+        ('{"data": [{"words": "a"}]}', "inside 'data'"),
+    ],
+)
+def test_what_is_unclear_in_json_is_named(content, message):
+    Path("rows.json").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_rows(Path("rows.json"), Shape(["words"], ["words"]))
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+@pytest.mark.parametrize("title", [[], [["Our goods"]], [["Saved", "today"], []]])
+@pytest.mark.parametrize(
+    ("header", "tail"),
+    [(["id", "product", "facts", "notes"], []), (["", "product", "facts"], []), (["id", "product", "facts"], ["sic"])],
+)
+def test_a_header_is_found_unasked_where_a_row_is_fuller_or_shorter_than_it(kind, title, header, tail):
+    if tail and kind == "csv":
+        header = [*header, ""]
+    cells = [*title, header, ["0", "Mug", "blue", *tail], *([str(n), "Cup", "red"] for n in range(1, 6))]
+    if kind == "csv":
+        Path("rows.csv").write_text("".join(",".join(row + [""] * (len(header) - len(row))) + "\n" for row in cells))
+    else:
+        workbook(cells).save("rows.xlsx")
+    records = [record for _, record in read_records(Path(f"rows.{kind}"), ())]
+    assert [record["product"] for record in records] == ["Mug", *["Cup"] * 5]

@@ -58,3 +58,8 @@ def python_in(text: str) -> str:
     """A reply's program: the first code block that defines something, else its first block, else all of it."""
     blocks = fenced(text, ("python", "python3", "py")) or [text]
     return next((block for block in blocks if re.search(r"^(def|class) ", block, re.M)), blocks[0])
+
+
+def straight(text: str) -> str:
+    """Curly quotes and apostrophes as typed ones."""
+    return text.translate(str.maketrans("\u2018\u2019\u201c\u201d", "''\"\""))

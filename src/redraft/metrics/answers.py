@@ -8,18 +8,22 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from redraft.core.errors import InputError
 from redraft.core.score import Score
-from redraft.core.text import as_text, python_in
+from redraft.core.text import as_text, python_in, straight
 from redraft.core.value import Row
 from redraft.metrics.form import json_in
 from redraft.sandbox.run import run_python
 
 _NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?")
+# With no digit after it: 3/4, 1 3/4 or \frac{3}{4}, but not the end of the date 1/3/4.
+_LAST_FRACTION = re.compile(r"(?<![\w.,/)])(-?)(?:(\d{1,9}) )?(\d{1,9})/([1-9]\d{0,8})\D*\Z")
 
 
 def exact_match(row: Row, output: str, *, label: str) -> Score:
-    """Equal but for case, spacing, enclosing quotes and a closing full stop."""
-    if normal_text(output) == normal_text(as_text(row[label])):
+    """Equal but for case, spacing, enclosing quotes and a closing full stop. Of a list of labels, any will do."""
+    answers = [row[label], *(row[label] if isinstance(row[label], list) else ())]
+    if normal_text(output) in (normal_text(as_text(answer)) for answer in answers):
         return Score(1)
     return Score(0, "The answer is not right. Think again, and give the answer alone.")
 
@@ -28,7 +32,7 @@ def numeric_match(row: Row, output: str, *, label: str) -> Score:
     """The last number in the output against the last in the label."""
     expected, given = last_number(as_text(row[label])), last_number(output)
     if expected is None:
-        raise ValueError(f"the label {row[label]!r} holds no number")
+        raise _bad_label(row, label, "holds no number")
     if given is None:
         return Score(0, "There is no final number. End with the answer as a number.")
     if math.isclose(given, expected, rel_tol=1e-9, abs_tol=1e-3):
@@ -64,13 +68,10 @@ def token_f1(row: Row, output: str, *, label: str) -> Score:
 
 def field_match(row: Row, output: str, *, label: str) -> Score:
     """The share of a JSON label's fields that the output has right."""
-    expected = json_in(row[label]) if isinstance(row[label], str) else row[label]
+    expected = _json_or_none(row[label]) if isinstance(row[label], str) else row[label]
     if not isinstance(expected, dict) or not expected:
-        raise ValueError(f"the label {row[label]!r} is no JSON object")
-    try:
-        given = json_in(output)
-    except ValueError:
-        given = None
+        raise _bad_label(row, label, "is no JSON object")
+    given = _json_or_none(output)
     if not isinstance(given, dict):
         return Score(0, "Reply with a JSON object.")
     parts = {name: float(name in given and _normal(given[name]) == _normal(expected[name])) for name in expected}
@@ -80,7 +81,7 @@ def field_match(row: Row, output: str, *, label: str) -> Score:
 
 
 def normal_text(text: str) -> str:
-    return " ".join(text.casefold().split()).rstrip(".!").strip("\"'`*").rstrip(".!")
+    return " ".join(straight(text).casefold().split()).rstrip(".!").strip("\"'`*").rstrip(".!")
 
 
 def numbers_in(text: str) -> list[float]:
@@ -88,6 +89,10 @@ def numbers_in(text: str) -> list[float]:
 
 
 def last_number(text: str) -> float | None:
+    plain = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text.replace("\N{MINUS SIGN}", "-"))
+    if fraction := _LAST_FRACTION.search(plain):
+        sign, whole, above, below = fraction.groups("0")
+        return float(f"{sign}1") * (int(whole) + int(above) / int(below))
     return next(reversed(numbers_in(text)), None)
 
 
@@ -103,6 +108,18 @@ def normal_json(output: str) -> str | None:
         return None
 
 
+def _bad_label(row: Row, label: str, fault: str) -> InputError:
+    known_by = next((f" where {name} is {as_text(value)[:60]!r}" for name, value in row.items() if name != label), "")
+    return InputError(f"the label {as_text(row[label])[:60]!r} {fault}. Mend {label!r} in the row{known_by}.")
+
+
+def _json_or_none(text: str) -> Any:
+    try:
+        return json_in(text)
+    except ValueError:
+        return None
+
+
 def _normal(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _normal(part) for name, part in value.items()}
@@ -114,7 +131,7 @@ def _normal(value: Any) -> Any:
 
 
 def _tokens(text: str) -> Counter[str]:
-    words = text.casefold().translate(str.maketrans("", "", string.punctuation)).split()
+    words = straight(text).casefold().translate(str.maketrans("", "", string.punctuation)).split()
     return Counter([word for word in words if word not in ("a", "an", "the")] or words)
 
 

@@ -2,16 +2,17 @@
 
 import json
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt
+from pydantic import AfterValidator, NonNegativeInt
 
 from redraft.core.score import Score
-from redraft.core.text import counted, fenced
+from redraft.core.text import counted, fenced, straight
 from redraft.core.text import words as split_words
 from redraft.core.value import Row
 
 MOST_FAULTS = 5
+Schema = Annotated[dict[str, Any], AfterValidator(lambda schema: _usable(schema))]
 
 
 def max_words(row: Row, output: str, *, limit: NonNegativeInt) -> Score:
@@ -45,7 +46,7 @@ def regex(row: Row, output: str, *, pattern: re.Pattern[str], message: str = "")
     return Score(0, message or f"The text must match the pattern {re.compile(pattern).pattern}")
 
 
-def json_schema(row: Row, output: str, *, schema: dict[str, Any]) -> Score:
+def json_schema(row: Row, output: str, *, schema: Schema) -> Score:
     try:
         faults = schema_faults(json_in(output), schema)
     except ValueError as error:
@@ -73,9 +74,19 @@ def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
     return sorted(faults)[:MOST_FAULTS]
 
 
+def _usable(schema: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import SchemaError
+
+    try:
+        schema_faults(None, schema)
+    except SchemaError as error:
+        raise ValueError(f"this is no JSON schema: {error.message}") from None
+    return schema
+
+
 def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is no JSON value")
 
 
 def _contains(text: str, phrase: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.I) is not None
+    return re.search(rf"(?<!\w){re.escape(straight(phrase))}(?!\w)", straight(text), re.I) is not None

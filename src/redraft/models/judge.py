@@ -21,6 +21,10 @@ Mark = Annotated[Literal[1, 2, 3, 4, 5], BeforeValidator(lambda mark: _whole_num
 WEAKEST_NAMED = 3
 
 
+class NoVerdictError(ModelError):
+    pass
+
+
 class Prefer(dspy.Signature):
     task_input: str = dspy.InputField()
     text_a: str = dspy.InputField()
@@ -89,7 +93,7 @@ def _ask(lm: MeteredLM, signature: type[dspy.Signature], **fields: str) -> dspy.
         with dspy.context(adapter=ADAPTER, redraft_step="judge"):
             return dspy.Predict(signature)(lm=lm, config={} if lm.reasons else {"temperature": 0.0}, **fields)
     except BadReplyError as error:
-        raise ModelError(f"the judge gave no verdict: {error}") from None
+        raise NoVerdictError(f"the judge gave no verdict: {error}") from None
 
 
 def _whole_number(mark: Any) -> Any:

@@ -44,13 +44,17 @@ def run_python(code: str, *, stdin: str = "", asserts: Sequence[str] = (), secon
         (folder / "stdin").write_bytes(stdin.encode(errors="replace"))
         # Python can't start on Windows without this one variable.
         environment = {**ENVIRONMENT, **{key: os.environ[key] for key in ("SYSTEMROOT",) if key in os.environ}}
-        with (folder / "stdin").open("rb") as given, (folder / "stdout").open("wb+") as printed:
+        with (
+            (folder / "stdin").open("rb") as given,
+            (folder / "stdout").open("wb+") as printed,
+            (folder / "stderr").open("wb") as complaints,
+        ):
             try:
                 status: int | None = subprocess.run(
                     [sys.executable, "-s", "-P", "-B", GUEST, job, report],
                     stdin=given,
                     stdout=printed,
-                    stderr=subprocess.DEVNULL,
+                    stderr=complaints,
                     cwd=scratch,
                     env=environment,
                     timeout=limits["wall"],
@@ -59,8 +63,11 @@ def run_python(code: str, *, stdin: str = "", asserts: Sequence[str] = (), secon
             except subprocess.TimeoutExpired:
                 status = None
             printed.seek(0)
-            stdout = printed.read(OUTPUT_BYTES)
-        return _outcome(stdout, _read(report), status, seconds)
+            text = printed.read(OUTPUT_BYTES).decode(errors="replace")
+            if any(os.fstat(stream.fileno()).st_size >= OUTPUT_BYTES for stream in (printed, complaints)):
+                most = OUTPUT_BYTES // 2**20
+                return Run(text, f"The program printed more than {most} MB. Print only what is asked for.")
+        return _outcome(text, _read(report), status, seconds)
 
 
 def _read(report: Path) -> dict[str, Any]:
@@ -70,10 +77,7 @@ def _read(report: Path) -> dict[str, Any]:
         return {}
 
 
-def _outcome(stdout: bytes, report: dict[str, Any], status: int | None, seconds: int) -> Run:
-    text = stdout.decode(errors="replace")
-    if len(stdout) >= OUTPUT_BYTES:
-        return Run(text, f"The program printed more than {OUTPUT_BYTES // 2**20} MB. Print only what is asked for.")
+def _outcome(text: str, report: dict[str, Any], status: int | None, seconds: int) -> Run:
     if not report:
         if status is None or -status in _time_signals():
             return Run(text, f"The program did not finish within {seconds} seconds. Look for an endless loop.")

@@ -11,9 +11,11 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import as_text
 from redraft.metrics.form import json_in
 from redraft.tasks.records import plain, read_records
+from redraft.tasks.rows import refuse_nested
 
 ROWS_READ = 500
 LABEL_NAMES = ("label", "answer", "target", "expected", "reference", "gold", "output", "solution", "summary", "reply")
+WORKING_NAMES = ("equation", "rationale", "reasoning", "explanation")
 FILLED = 0.5
 MOST_CLASSES = 12
 _BOOKKEEPING = re.compile(r"(?:.*[\s_-])?(?:id|uuid|index)|#|no\.?|row|split|self|unnamed.*", re.I)
@@ -28,8 +30,9 @@ def propose(data: Path, *, name: str, data_path: str, brief: str | None, label: 
         raise InputError(f"--label: {unknown_name('column, or a nearly empty one,', label, columns)}")
     wanted = [plain(label)] if label else LABEL_NAMES if len(columns) > 1 else []
     label = next((column for word in wanted for column in columns if _is_named(column, word)), None)
-    # A second column that is named like an answer would give the first away.
-    answers = [column for column in columns if label and any(_is_named(column, word) for word in LABEL_NAMES)]
+    # A second column that is named like an answer, or like its working, would give the first away.
+    telling = (*LABEL_NAMES, *WORKING_NAMES) if label else ()
+    answers = [column for column in columns if any(_is_named(column, word) for word in telling)]
     inputs = [column for column in columns if column not in (label, *answers) and not _BOOKKEEPING.fullmatch(column)]
     left_out = [column for column in every if column not in (label, *inputs)]
     gappy = [column for column in (*inputs, label) if column and len(every[column]) < rows]
@@ -37,6 +40,7 @@ def propose(data: Path, *, name: str, data_path: str, brief: str | None, label: 
         raise InputError(f"{data} has no column for the model to read.")
     metric, ending = _metric(columns[label]) if label else (None, "")
     sentence = brief or f"Write the {label or 'best response'} for the {' and '.join(inputs)}."
+    sentence = sentence.rstrip() + "." * bool(ending and sentence.rstrip()[-1:].isalnum())
     lists = [column for column in inputs if all(isinstance(value, list) for value in columns[column])]
     lines = [
         f"name = {_toml(name)}",
@@ -77,6 +81,8 @@ def _columns(data: Path) -> dict[str, list[Any]]:
     records = [record for _, record in itertools.islice(read_records(data, ()), ROWS_READ)]
     if not any(records) or not all(isinstance(record, dict) for record in records):
         raise InputError(f"{data} has no rows with named columns. Add a header, and rows under it.")
+    if len(records) == 1:
+        refuse_nested(str(data), records[0])
     return {
         name: [value for record in records if (value := record.get(name)) is not None and as_text(value).strip()]
         for name in next(filter(None, records))

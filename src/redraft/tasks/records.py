@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from redraft.core.errors import InputError
@@ -22,9 +23,17 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str = ","
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
+    @property
+    def reach(self) -> int:
+        return max(position for position, name in enumerate(self.names) if name)
+
 
 def read_records(path: Path, wanted: Sequence[str], *, limited: bool = True) -> Iterator[Placed]:
-    """A table's header is the line that names the `wanted` columns. With none wanted, it is the widest line."""
+    """A table's header is the line that names the `wanted` columns, or with none, the first full line."""
     kind = path.suffix.lower()
     if kind not in (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm"):
         raise InputError(f"{path}: can't read {kind or 'such'} files. Save it as .csv, .tsv, .xlsx, .json or .jsonl.")
@@ -118,15 +127,17 @@ def _workbook(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
     for name, rows in sheets(path):
         top = list(itertools.islice(rows, HEADER_WITHIN_LINES))
         try:
-            readings = [Header(number, [cell.strip() for cell in cells]) for number, cells in enumerate(top, 1)]
+            # A sheet's row ends at its last filled cell.
+            width = max(map(len, top), default=0)
+            readings = [Header(n, [*map(str.strip, row), *[""] * (width - len(row))]) for n, row in enumerate(top, 1)]
             header = _header(f"{path} [{name}]", readings, wanted)
             fitting.append((name, header, itertools.chain(top[header.line :], rows)))
         except InputError as error:
             faults.append(error)
     if not fitting:
         raise faults[0] if faults else InputError(f"{path} has no visible sheet.")
-    widest = max(sum(map(bool, header.names)) for _, header, _ in fitting)
-    fitting = [sheet for sheet in fitting if wanted or sum(map(bool, sheet[1].names)) == widest]
+    widest = max(header.filled for _, header, _ in fitting)
+    fitting = [sheet for sheet in fitting if wanted or sheet[1].filled == widest]
     if len(fitting) > 1:
         raise InputError(
             f"{path}: the sheets {fitting[0][0]!r} and {fitting[1][0]!r} both hold rows. Hide all but one."
@@ -147,18 +158,28 @@ def _header(place: str, readings: Sequence[Header], wanted: Sequence[str]) -> He
             return len(set(map(plain, wanted)) & set(map(plain, reading.names)))
         # A line of data may split into more pieces under the wrong delimiter, but then no other line agrees.
         alike = [r for r in readings if (r.delimiter, len(r.names)) == (reading.delimiter, len(reading.names))]
-        return sum(map(bool, reading.names)) if 2 * len(alike) > max(r.line for r in readings) - reading.line else 0
+        return reading.filled if 2 * len(alike) > max(r.line for r in readings) - reading.line else 0
 
     readings = [reading for reading in readings if any(reading.names)]
     if not readings:
         raise InputError(f"{place} is empty. It needs a header with {', '.join(wanted) or 'the columns'}, then rows.")
     header = max(readings, key=fit)
+    if not wanted:
+        header = _first_full([reading for reading in readings if reading.delimiter == header.delimiter], header)
     named = [plain(name) for name in header.names]
     if missing := [column for column in wanted if plain(column) not in named]:
         raise InputError(no_column(f"{place}:{header.line}", missing[0], header.names))
     if twice := [name for name in header.names if name and named.count(plain(name)) > 1]:
         raise InputError(f"{place}:{header.line}: the column {twice[0]!r} is there twice. Rename one.")
     return header
+
+
+def _first_full(readings: Sequence[Header], fullest: Header) -> Header:
+    """A header may be above the fullest line: an index column has no name, and neither has a note beside a row."""
+    rows = [reading for reading in readings if reading.line >= fullest.line]
+    filled, reach = median_low(row.filled for row in rows), median_low(row.reach for row in rows)
+    full = (r for r in readings if r.line < fullest.line and r.filled >= max(2, filled - 1) and r.reach >= reach)
+    return next(full, fullest)
 
 
 def _record(place: str, header: Header, cells: Sequence[str]) -> Iterator[Placed]:

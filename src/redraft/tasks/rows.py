@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
@@ -14,6 +15,7 @@ from redraft.core.value import Row
 from redraft.tasks.records import Placed, no_column, plain, read_records
 
 MAX_FIELD_CHARACTERS = 100_000
+_WRAPPERS = ("data", "rows", "items", "records", "results", "examples")
 
 
 class Shape(NamedTuple):
@@ -66,8 +68,8 @@ def _checked(place: str, record: Any, shape: Shape) -> Row:
     row = {name: value for name, value in given.items() if not any(name in found for found in names.values())}
     for field, found in names.items():
         values = [given[name] for name in found]
-        value = values[0] if len(values) == 1 else " ".join(as_text(v).strip() for v in values if v is not None)
-        text = "" if value is None else as_text(value)
+        value = values[0] if len(values) == 1 else " ".join(as_text(v).strip() for v in values if not _blank(v))
+        text = "" if _blank(value) else as_text(value)
         if len(text) > MAX_FIELD_CHARACTERS:
             raise InputError(f"{place}: {field!r} is over the limit of {MAX_FIELD_CHARACTERS} characters.")
         if re.search("[\ud800-\udfff]", text):
@@ -78,13 +80,25 @@ def _checked(place: str, record: Any, shape: Shape) -> Row:
     return row
 
 
+def _blank(value: Any) -> bool:
+    """pandas writes an empty cell as NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def _find(place: str, record: Row, column: str) -> str:
     if column in record:
         return column
     alike = [name for name in record if plain(name) == plain(column)]
     if len(alike) != 1:
+        refuse_nested(place, record)
         raise InputError(no_column(place, column, record))
     return alike[0]
+
+
+def refuse_nested(place: str, record: Row) -> None:
+    for key, value in record.items():
+        if plain(key) in _WRAPPERS and isinstance(value, list) and value and isinstance(value[0], dict):
+            raise InputError(f"{place}: the rows seem to be inside {key!r}. Save that list alone as the file.")
 
 
 def listed(place: str, value: Any) -> list[Any]:
@@ -93,6 +107,10 @@ def listed(place: str, value: Any) -> list[Any]:
         return list(value)
     text = as_text(value).strip()
     if not text.startswith("["):
+        if "\n" not in text and "," in text and ";" in text:
+            raise InputError(
+                f'{place} has both commas and semicolons. Write it as ["a, b", "c"], or an item to a line.'
+            )
         separator = next((mark for mark in "\n,;" if mark in text), ",")
         return [item.strip() for item in text.split(separator) if item.strip()]
     for read in (json.loads, ast.literal_eval):

@@ -1,6 +1,6 @@
 """The task file's keys. A variant stores its task in the same shape."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
 
@@ -17,6 +17,11 @@ EXAMPLE_FIELDS = {"draft": ("output",), "critique": ("draft", "critique"), "refi
 SPLITS = ("train", "dev", "test")
 # Stands in for a function or rows that were given in Python, and so are in no file.
 IN_PYTHON = "python:"
+
+
+def misplaced(key: str) -> str:
+    """In TOML, a key that is added at the end of a file joins the last table."""
+    return f"`{key}` is a key of the task itself; move it above the first [table]"
 
 
 class Use(Value):
@@ -57,6 +62,8 @@ class DraftPrompt(StepPrompt):
     def _one_source(self) -> "DraftPrompt":
         if self.start and self.module:
             raise ValueError("give `start` or `module`, not both")
+        if self.examples and self.module:
+            raise ValueError("a `module` keeps its own prompts, so put the `examples` in its demos")
         return self
 
 
@@ -102,6 +109,14 @@ class TaskFile(Value):
         if label and label.casefold() in map(str.casefold, known.data.get("inputs", ())):
             raise ValueError(f"{label!r} is also an input, so the model would see the answer; take it out of inputs")
         return label
+
+    @field_validator("rubric")
+    @classmethod
+    def _holds_no_setting(cls, rubric: dict[str, str]) -> dict[str, str]:
+        for key, values in (("pick", Pick), ("feedback", Feedback)):
+            if rubric.get(key) in get_args(values):
+                raise ValueError(misplaced(key))
+        return rubric
 
     @field_validator("draft")
     @classmethod

@@ -16,7 +16,7 @@ from redraft.metrics import BUILT_IN, MODEL_CALLS
 from redraft.metrics.judged import Subject
 from redraft.tasks.code import defined_in, describe_error, line_in
 from redraft.tasks.output import InvalidOutputError, OutputType
-from redraft.tasks.schema import TaskFile, Use
+from redraft.tasks.schema import TaskFile, Use, misplaced
 
 ScoreFunction = Callable[..., bool | float | Score]
 
@@ -124,6 +124,8 @@ def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any]
         signature.bind_partial({}, "", **options)
         signature.bind({}, "", **options)
     except TypeError as error:
+        if keys := [key for key in options if key in TaskFile.model_fields and key not in signature.parameters]:
+            raise InputError(f"{misplaced(keys[0])}.") from None
         given = ("label", "subject") if typed else ()
         takes = ", ".join(name for name in list(signature.parameters)[2:] if name not in given) or "none"
         raise InputError(f"{name}: {error}. It is called with (row, output); its options are: {takes}.") from None
@@ -132,5 +134,6 @@ def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any]
         try:
             checked[option] = TypeAdapter(signature.parameters[option].annotation).validate_python(value)
         except ValidationError as error:
-            raise InputError(f"{name}: {option} = {value!r}: {error.errors()[0]['msg']}.") from None
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise InputError(f"{name}: {option} = {value!r}: {reason}.") from None
     return checked

@@ -287,7 +287,7 @@ class Task:
     def _from_python(self, held: Mapping[str, Any], name: str) -> Any:
         if name not in held:
             raise InputError(
-                f"{name.rpartition(':')[2]} of the task {self.name!r} was given in Python and is in no file. "
+                f"`{name.rpartition(':')[2]}` of the task {self.name!r} was given in Python and is in no file. "
                 "Pass the task again: redraft.load(variant, task=task)."
             )
         return held[name]

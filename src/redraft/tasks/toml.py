@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.tasks.decode import read_text
-from redraft.tasks.schema import DataFiles, DraftPrompt, StepPrompt, TaskFile
+from redraft.tasks.schema import DataFiles, DraftPrompt, StepPrompt, TaskFile, misplaced
 
 Key = tuple[int | str, ...]
 
@@ -59,6 +59,8 @@ def _explain(path: Path, key: Key, kind: str, message: str, given: object) -> st
             return None
         key = (key[0], *key[2:])
     place, name = place_of(path, key), ".".join(map(str, key))
+    if len(key) == 2 and key[1] in TaskFile.model_fields and kind in ("extra_forbidden", "string_type"):
+        return f"{place}: {misplaced(str(key[1]))}."
     if kind == "extra_forbidden":
         table: Any = (
             TaskFile if len(key) == 1 else {"data": DataFiles, "draft": DraftPrompt}.get(str(key[0]), StepPrompt)

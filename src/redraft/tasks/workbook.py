@@ -58,9 +58,19 @@ def _text(place: str, cell: Any, formula: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        # A cell formatted "000" shows 7 as 007.
-        width = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
-        return str(int(value)).zfill(width) if value == int(value) else f"{value:.15g}"
+        return _number(value, (cell.number_format or "").replace("\\", ""))
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return "" if value is None else re.sub("(_x000D_|\r)\n?", "\n", str(value))
+
+
+def _number(value: float, style: str) -> str:
+    """Only a style that changes what the number means is applied: 0.15 as 15%, and 7 as 007 or 00-07."""
+    if style.endswith("%"):
+        return f"{100 * value:.15g}%"
+    if value != int(value):
+        return f"{value:.15g}"
+    digits = str(int(value))
+    if value < 0 or not re.fullmatch("0[0 -]*", style) or len(digits) > style.count("0"):
+        return digits
+    return style.replace("0", "{}").format(*digits.zfill(style.count("0")))
