@@ -100,10 +100,14 @@ class Peer(Optimizer):
         best = max(range(len(tried)), key=lambda index: tried[index][1], default=None)
         kept = [index for index, (program, _) in enumerate(tried) if index == best or self._ran_all_of_dev(program)]
         if len(kept) < 2:
-            self._trials.notes.append(f"{self.name} found no candidate to run on dev beside the untuned prompt.")
+            self._trials.notes.append(
+                f"{self.name} found no candidate to run on dev beside the untuned prompt. Either its budget was "
+                "too small, or its proposals were unreadable or no better, which a stronger --teacher may mend."
+            )
         for index in kept:
-            name, outcome = f"{self.name} {index + 1}", "chosen" if index == best else "scored lower"
-            rows, score = len(self._trials.dev), tried[index][1]
+            name, rows, score = f"{self.name} {index + 1}", len(self._trials.dev), tried[index][1]
+            tied = score == max(other for _, other in tried)
+            outcome = "chosen" if index == best else "no better" if tied else "scored lower"
             self._trials.candidates.append(
                 Candidate.checked(name=name, stage="peer", outcome=outcome, rows=rows, score=score)
             )

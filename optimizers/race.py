@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from redraft.core.errors import ModelError
+from redraft.core.text import counted
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import standard_error
 from redraft.optimizers.plan import challengers_for, rungs
@@ -45,7 +46,7 @@ def race(
         for entrant, report in zip(finalists, reports, strict=False):
             if entrant is not incumbent and not any(entrant is other for other in running):
                 record(trials, stage, entrant, report, "dropped early")
-        trials.announce(f"Racing {len(running) + 1} prompts for the {stage} step on {size} dev rows")
+        trials.announce(f"Racing {counted(len(running) + 1, 'prompt')} for the {stage} step on {size} dev rows")
         finalists, done = [incumbent, *running], size
         reports = trials.run([entrant.program for entrant in finalists], trials.dev[:size])
         on_lead(finalists[choose(finalists, reports)].program)

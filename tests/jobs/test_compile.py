@@ -8,7 +8,7 @@ import pytest
 from dspy import lm15
 from support.engine import Scripted
 from support.files import REDRAFT, write_task
-from support.writer import concepts_task, rows, step_of, writer
+from support.writer import concepts_task, rows, sentence, step_of, writer
 
 import redraft
 from redraft import Budget, InputError
@@ -35,6 +35,26 @@ def test_it_says_plainly_when_nothing_beat_the_draft():
     result = compile_with(Scripted(), concepts_task(metric=lambda row, output: 0))
     assert result.held_out.verdict.startswith("Refining did not pay")
     assert result.held_out.tuned.calls_per_row == 1
+
+
+def test_what_a_tuned_drafter_gains_is_not_credited_to_refining():
+    def learns_to_draft(messages):
+        concepts = messages[-1]["content"].removeprefix("Concepts: ").split(", ")
+        if step_of(messages) == "draft":
+            return sentence(concepts[: 3 if len(messages) > 2 else 1])
+        return writer(messages)
+
+    result = compile_with(Scripted(learns_to_draft), tune=["draft", "critique"], rounds=1, baselines=False)
+    assert result.held_out.verdict.startswith(
+        "Refining pays: +25.0 [+25.0, +25.0] over the tuned drafter. Together they gain +75.0"
+    )
+
+
+def test_where_the_variant_only_drafts_the_untuned_loop_is_diagnosed(cli, serve):
+    server = serve(lambda messages: {"critique": "Redo.", "refine": "No."}.get(step_of(messages)) or writer(messages))
+    said = cli("compile", write_task(), "--feedback", "self", "--no-track", "--no-baselines", *server.flags).out
+    assert "lines below are of the untuned loop.\nThe critic's precision" in said
+    assert " 0 better (0 fixed)" in said
 
 
 def test_a_gain_on_few_rows_is_not_called_clear():

@@ -44,6 +44,8 @@ def test_a_candidate_that_the_cap_cut_short_is_not_reported_as_a_bad_one():
     tried = [candidate.score for candidate in candidates if candidate.stage == "peer"]
     assert len(tried) > 3
     assert min(tried) >= draft - 0.001  # This refiner breaks nothing.
+    peers = [candidate for candidate in candidates if candidate.stage == "peer"]
+    assert all((candidate.outcome == "scored lower") == (candidate.score < max(tried)) for candidate in peers)
 
 
 def test_a_metric_that_raises_is_not_swallowed():

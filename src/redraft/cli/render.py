@@ -8,6 +8,7 @@ from redraft.cli.terminal import duration, say, table
 from redraft.core.critique import Critique
 from redraft.core.text import counted
 from redraft.core.usage import Usage
+from redraft.evaluation.diagnosis import diagnose
 from redraft.evaluation.heldout import HeldOut, points, score
 from redraft.evaluation.report import Report
 from redraft.jobs.compare import Ranking
@@ -144,13 +145,20 @@ def _funnel(funnel: Funnel) -> None:
         "did no more than a rewrite without feedback": funnel.useless,
     }
     if any(lost.values()):
-        say(f"  Of {funnel.asked} asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + ".")
+        say(
+            f"  Of {funnel.asked} critiques asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + "."
+        )
     if funnel.faulty_drafts and not funnel.helped:
         say("  No critique helped. A metric that explains its score, or a stronger --teacher, gives better ones.")
+        if 2 * funnel.harmful > funnel.proposed:
+            say("  Most rewrites did harm, so the fault may be the refiner's: see [refine] in the task file.")
 
 
 def _chosen(variant: Variant, search: Search) -> None:
     settings = variant.settings
+    for winner in (c for c in search.candidates if c.outcome == "chosen" and c.stage in ("draft", "refine")):
+        if winner.examples:
+            say(f"\nChosen for the {winner.stage} step: {counted(len(winner.examples), 'example')}", "bold")
     if settings.rounds == 0:
         return
     if "critique" not in variant.steps:
@@ -163,7 +171,8 @@ def _chosen(variant: Variant, search: Search) -> None:
     if not getattr(settings, "ask_critic", True):
         say("  The checks' messages alone: a critic added nothing that paid for its calls.")
     elif not examples:
-        say("  The critic has no examples: no set of them beat the critic without.")
+        why = ": no set of them beat the critic without" if search.optimizer == "critique" else ""
+        say(f"  The critic has no examples{why}.")
     for number, example in enumerate(examples, 1):
         say(f"{number}. {example.fields['task_input']}\nDraft: {example.fields['draft']}".replace("\n", "\n   "))
         say(f"   Critique: {Critique(**example.fields['critique'])}".replace("\n", "\n   "), "cyan")
@@ -181,6 +190,8 @@ def _held_out(held_out: HeldOut) -> None:
         )
     table(["", ">Score", ">Over the draft", ">Fixed/ broken", ">Calls /row", ">Tokens /row"], rows)
     diagnosis = held_out.diagnosis
+    if held_out.rounds == 0 and (diagnosis := diagnose(held_out.untuned)).critiques:
+        say("The variant only drafts, so the lines below are of the untuned loop.")
     if diagnosis.critiques:
         precision, recall = ("none" if v is None else f"{v:.2f}" for v in (diagnosis.precision, diagnosis.recall))
         say(f"The critic's precision is {precision} and its recall {recall}, over {diagnosis.critiques} verdicts.")

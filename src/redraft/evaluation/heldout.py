@@ -6,7 +6,7 @@ from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.report import Report
-from redraft.evaluation.stats import Difference
+from redraft.evaluation.stats import Difference, paired
 
 
 class HeldOut(Value):
@@ -17,6 +17,7 @@ class HeldOut(Value):
     tuned: Report
     baselines: tuple[Report, ...] = ()
     rounds: int
+    drafter_tuned: bool = False
     test_rows: int
     notes: tuple[str, ...] = ()
     spent: Spend = Spend()
@@ -29,6 +30,12 @@ class HeldOut(Value):
     @property
     def gain(self) -> Difference:
         return self.tuned.against(self.draft)
+
+    @property
+    def gain_from_refining(self) -> Difference:
+        """Over the variant's own drafts, which leaves out what a tuned drafter gained."""
+        drafts = [row.attempt_scores[0] if row.attempt_scores else 0.0 for row in self.tuned.scored]
+        return paired(self.tuned.scores, drafts)
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -48,7 +55,7 @@ class HeldOut(Value):
         rivals = [other.name for other in self.baselines if beats(other, self.tuned)]
         rival = f" But {' and '.join(rivals)} did clearly better." if rivals else ""
         if self.rounds == 0:
-            drafter = f" Its tuned drafter scores {size}." if gain.better or gain.worse else ""
+            drafter = f" Its tuned drafter scores {size}, against the plain draft." if gain.better or gain.worse else ""
             return f"{self._why_no_rounds()}, so the variant only drafts.{drafter}{rival}"
         if not gain.clear and gain.interval[0] * gain.interval[1] > 0:
             return f"The gain is not clear: {size}, but too few rows changed to rule out chance.{rival}"
@@ -61,6 +68,10 @@ class HeldOut(Value):
         ]
         level = [name for name in level if name not in rivals]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
+        if self.drafter_tuned:
+            own = self.gain_from_refining
+            lead = "Refining pays" if own.clear and own.mean > 0 else "Refining does not clearly pay"
+            return f"{lead}: {points(own)} over the tuned drafter. Together they gain {size}.{caveat}{rival}"
         return f"Refining pays: {size}.{caveat}{rival}"
 
     def _why_no_rounds(self) -> str:
@@ -75,7 +86,7 @@ class HeldOut(Value):
                 if row.trajectory and row.trajectory.bad_replies
             )
             return f"Refining got no fair try, as most rows met an unusable reply ({fault})"
-        return "Refining did not pay: nothing beat the draft on dev"
+        return "Refining did not pay: no rewrite beat the draft on dev"
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -29,6 +29,10 @@ def with_generic_feedback(task: Task, tuned: Program) -> Program:
     return SelfRefine(task, feedback="self", rounds=max(1, tuned.settings.rounds), **steps)
 
 
+def _draft_prompt(program: Program) -> list[object]:
+    return [(step.signature.instructions, step.demos) for step in program.drafter.predictors()]
+
+
 @dataclass
 class Examination:
     task: Task
@@ -54,6 +58,7 @@ class Examination:
             tuned=tuned,
             baselines=tuple(baselines),
             rounds=self.tuned.settings.rounds,
+            drafter_tuned=_draft_prompt(self.tuned) != _draft_prompt(self.untuned),
             test_rows=len(rows),
             notes=tuple(self.notes),
             spent=Spend(**meter.spent._asdict()),
