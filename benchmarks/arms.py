@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import dspy
-from ideas import IDEAS
+from ideas import CHECK_IDEAS, IDEAS
 
 import redraft
 from redraft import Report, Task
@@ -64,6 +64,12 @@ def generic_feedback(task: Task, model: MeteredLM, on_progress: Any) -> Result:
 
 def idea(task: Task, model: MeteredLM, on_progress: Any, *, name: str) -> Result:
     program = IDEAS[name](task, our_compile(task, model, on_progress).program)
+    report = run_rows(program, task.splits.dev, task.metric, threads=THREADS, name="tuned")
+    return {"reports": [report.model_dump(mode="json")]}
+
+
+def check_idea(task: Task, model: MeteredLM, on_progress: Any, *, name: str) -> Result:
+    program = CHECK_IDEAS[name](task, model, feedback="checks", ask_critic=False, rounds=GENERATIONS - 1)
     report = run_rows(program, task.splits.dev, task.metric, threads=THREADS, name="tuned")
     return {"reports": [report.model_dump(mode="json")]}
 
@@ -135,6 +141,7 @@ ARMS: dict[str, dict[str, Arm]] = {
         "dspy-refine": dspy_refine,
     },
     "hard8-ideas": {name: partial(idea, name=name) for name in IDEAS},
+    "hard8-check-ideas": {name: partial(check_idea, name=name) for name in CHECK_IDEAS},
     "svamp": _OPTIMIZERS,
     **{name: {"critique": partial(compiled, search_calls=200, rounds=1, limit=32)} for name in SEVEN_TASKS},
     "hard8-methods": {

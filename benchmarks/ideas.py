@@ -1,15 +1,19 @@
 """Changes to Hard-8's tuned loop that might gain more. Each is tried on dev, with examples from train."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import dspy
 
 from redraft import Critique, SelfRefine, Task
 from redraft.core.errors import BadReplyError
 from redraft.core.threads import DEFAULT_THREADS
+from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
 from redraft.evaluation.runner import run_rows
+from redraft.programs.rules import gained_nothing
 from redraft.programs.steps import Critic
+from redraft.programs.tree import Tree
 
 MORE_EXAMPLES = 8
 
@@ -77,6 +81,24 @@ def two_opinions(task: Task, tuned: SelfRefine) -> SelfRefine:
     return _with_critic(task, tuned, TwoOpinions(tuned.critic))
 
 
+class Resampling(SelfRefine):
+    """After a rewrite that checks no better, samples another rewrite of the best text."""
+
+    def grow(self, tree: Tree) -> StopReason:
+        chain, stuck = [tree.add(self.draft(tree))], False
+        for number in range(1, self.settings.rounds + 1):
+            if self.stop_after_writing(tree) == "checks_passed":
+                return "checks_passed"
+            history, sample = (0, number) if stuck else (self.settings.history_tokens, 0)
+            try:
+                tree.add(self.refiner(tree.inputs, [tree[n] for n in chain], history, sample), parent=chain[-1])
+                stuck = gained_nothing(tree.attempts)
+            except BadReplyError:
+                stuck = True
+            chain += [] if stuck else [tree.last]
+        return "round_limit"
+
+
 def _with_critic(task: Task, tuned: SelfRefine, critic: dspy.Module) -> SelfRefine:
     return SelfRefine(task, tuned.lm, critic=critic, rounds=tuned.settings.rounds, pick=tuned.settings.pick)
 
@@ -96,4 +118,11 @@ IDEAS: dict[str, Callable[[Task, SelfRefine], SelfRefine]] = {
     "eight-examples": eight_examples,
     "checklist": checklist,
     "two-opinions": two_opinions,
+}
+# For the loop on the check's messages alone. Each takes the arguments of `SelfRefine`.
+CHECK_IDEAS: dict[str, Callable[..., SelfRefine]] = {
+    "plain": SelfRefine,
+    "no-history": partial(SelfRefine, history_tokens=0),
+    "resample": Resampling,
+    "critique": partial(SelfRefine, start_over=True),
 }

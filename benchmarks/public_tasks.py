@@ -95,6 +95,7 @@ TASKS: dict[str, Callable[[Path], Task]] = {
     },
     "constrained": hard8,
     "hard8-ideas": hard8,
+    "hard8-check-ideas": hard8,
     "acronym": acronyms,
     "math": gsm8k,
     **{f"{task.__name__}{kind}": task for task in (hard8, svamp, mbpp, xquad) for kind in ("", "-methods")},

@@ -4,9 +4,11 @@ The winner runs once on dev at full depth. A shallower or stricter policy asks o
 already made, so the program itself replays it for free, and replay can't drift from the real method.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from redraft.core.text import counted
+from redraft.core.value import Row
 from redraft.optimizers.race import Entrant, crown
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
@@ -28,7 +30,7 @@ def tune_policy(trials: Trials, program: Program, limits: Program) -> Program:
     program = program.calibrated([program.assignment.inputs_of(row) for row in trials.train[:rows]])
     policies, most = program.policies(), limits.settings.rounds
     trials.announce(f"Recording {counted(most, 'round')} on dev")
-    depth, rows = _record(trials, program.with_settings(rounds=most, **policies[0]))
+    depth, rows = _record(trials, program.with_settings(rounds=most, **policies[0]), trials.dev)
     if depth == 0:
         trials.notes.append("The budget left no room to try other depths; the method runs one round.")
         return program
@@ -36,9 +38,21 @@ def tune_policy(trials: Trials, program: Program, limits: Program) -> Program:
         trials.notes.append(f"The budget left room to try {depth} of the {counted(most, 'round')}.")
     entrants = [Entrant("don't refine", program.with_settings(rounds=0))]
     for rounds in range(1, depth + 1):
-        entrants += [Entrant(_name(rounds, p), program.with_settings(rounds=rounds, **p)) for p in policies]
+        entrants += _entrants(program, rounds, policies)
+    for detour in program.detours() if depth > 1 else ():
+        deepest = program.with_settings(rounds=depth, **policies[0], **detour)
+        reached, covered = _record(trials, deepest, trials.dev[:rows])
+        if reached < 2 or covered < rows:
+            trials.notes.append(f"The budget left no room to try {', '.join(detour)}.")
+            continue
+        for rounds in range(2, reached + 1):
+            entrants += _entrants(program, rounds, [policy | detour for policy in policies])
     reports = trials.run([entrant.program for entrant in entrants], trials.dev[:rows])
     return crown(trials, "policy", entrants, reports).program
+
+
+def _entrants(program: Program, rounds: int, policies: list[dict[str, Any]]) -> list[Entrant]:
+    return [Entrant(_name(rounds, policy), program.with_settings(rounds=rounds, **policy)) for policy in policies]
 
 
 def _name(rounds: int, policy: dict[str, Any]) -> str:
@@ -46,18 +60,18 @@ def _name(rounds: int, policy: dict[str, Any]) -> str:
     return ", ".join([f"{rounds} round{'s' * (rounds > 1)}", *chosen]).replace("_", " ")
 
 
-def _record(trials: Trials, deepest: Program) -> tuple[int, int]:
+def _record(trials: Trials, deepest: Program, dev: Sequence[Row]) -> tuple[int, int]:
     """Deepen a round at a time. Returns the depth reached, and on how many rows."""
-    depth, rows = 0, len(trials.dev)
+    depth, rows = 0, len(dev)
     for rounds in range(1, deepest.settings.rounds + 1):
         program = deepest.with_settings(rounds=rounds)
         # The first round is mostly made already; it may still need its last critique.
         most = program.most_calls - (1 if rounds == 1 else deepest.with_settings(rounds=depth).most_calls)
         reached = 0
-        for batch in trials.in_batches(trials.dev[:rows], most, trials.calls_left):
+        for batch in trials.in_batches(dev[:rows], most, trials.calls_left):
             trials.run([program], batch)
             reached += len(batch)
-        if reached < rows and ((depth > 0 and reached < 0.75 * len(trials.dev)) or reached < 2):
+        if reached < rows and ((depth > 0 and reached < 0.75 * len(dev)) or reached < 2):
             break
         depth, rows = rounds, reached
     return depth, rows

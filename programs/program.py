@@ -101,6 +101,10 @@ class Program(dspy.Module):
         """Changes of settings worth trying at each depth. The first makes every call that the others do."""
         return [{}]
 
+    def detours(self) -> list[dict[str, Any]]:
+        """Changes of settings that make other calls after the first round, so that trying one is not free."""
+        return []
+
     def calibrated(self, inputs: Sequence[Row]) -> Self:
         """A copy with whatever settings are measured on train inputs."""
         return self

@@ -8,7 +8,7 @@ from redraft.programs.similarity import Similarity
 
 
 def stop_after_writing(
-    attempts: Sequence[Attempt], settings: LoopSettings, similarity: Similarity
+    attempts: Sequence[Attempt], rounds_spent: int, settings: LoopSettings, similarity: Similarity
 ) -> StopReason | None:
     *earlier, latest = attempts
     if latest.score and latest.score.passed:
@@ -17,12 +17,16 @@ def stop_after_writing(
         return "score_reached"
     if any(attempt.text == latest.text for attempt in earlier):
         return "repeated"
-    if latest.parent is not None:
-        parent = attempts[latest.parent]
-        # A one-word edit that the checks like better is progress, however alike the texts.
-        if _checked(latest) <= _checked(parent) and similarity(parent.text, latest.text) >= settings.stop_similarity:
-            return "unchanged"
-    return "round_limit" if len(earlier) >= settings.rounds else None
+    # A one-word edit that the checks like better is progress, however alike the texts.
+    if gained_nothing(attempts) and similarity(earlier[-1].text, latest.text) >= settings.stop_similarity:
+        return "unchanged"
+    return "round_limit" if rounds_spent >= settings.rounds else None
+
+
+def gained_nothing(attempts: Sequence[Attempt]) -> bool:
+    """Whether the latest attempt is a rewrite that checks no better than the text it came from."""
+    parent = attempts[-1].parent
+    return parent is not None and _checked(attempts[-1]) <= _checked(attempts[parent])
 
 
 def stop_after_critique(attempt: Attempt, settings: LoopSettings) -> StopReason | None:

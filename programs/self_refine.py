@@ -49,18 +49,16 @@ class SelfRefine(Program):
         self.stop_when = stop_when
 
     def grow(self, tree: Tree) -> StopReason:
-        tree.add(self.draft(tree))
-        while not (stop := self.stop_after_writing(tree)):
-            if self._asks_critic:
-                self._criticise(tree)
-            if stop := rules.stop_after_critique(tree[-1], self.settings):
-                return stop
-            tree.add(self.refiner(tree.inputs, tree.attempts, self.settings.history_tokens), parent=tree.last)
-            if self.settings.pick == "pairwise" and not self._preferred(tree):
-                return "not_preferred"
-        if self._rates_last and stop in ("round_limit", "unchanged"):
-            self._criticise(tree)
-        return stop
+        """One chain of rewrites. With `start_over`, a chain that is stuck gives its rounds to a new draft."""
+        while True:
+            try:
+                if stop := self._chain(tree):
+                    return stop
+            except BadReplyError as error:
+                tree.lost_rounds += 1
+                if not self._may_start_over(tree):
+                    raise
+                tree.bad_replies.append(str(error))
 
     def pick(self, tree: Tree) -> int:
         return rules.pick(tree.attempts, self.settings, tree.standing)
@@ -68,7 +66,7 @@ class SelfRefine(Program):
     def stop_after_writing(self, tree: Tree) -> StopReason | None:
         if self.stop_when and self.stop_when(tree.attempts):
             return "own_rule"
-        return rules.stop_after_writing(tree.attempts, self.settings, self.similarity)
+        return rules.stop_after_writing(tree.attempts, tree.rounds_spent, self.settings, self.similarity)
 
     def critique(self, tree: Tree) -> Critique:
         critique: Critique = self.critic(tree.inputs, tree[-1].text)
@@ -77,6 +75,8 @@ class SelfRefine(Program):
     def calls_to_grow(self) -> int:
         critique = getattr(self.critic, "calls", 1) * self._asks_critic
         each_round = critique + 1 + self._calls_to_check + 2 * (self.settings.pick == "pairwise")
+        if self.settings.start_over:
+            each_round = max(each_round, self._calls_to_write)
         return int(self._calls_to_write + self.settings.rounds * each_round + critique * self._rates_last)
 
     def policies(self) -> list[dict[str, Any]]:
@@ -86,6 +86,33 @@ class SelfRefine(Program):
         if rated or self.assignment.checks:
             thresholds += [value for value in THRESHOLDS if value < (self.settings.stop_score or 1)]
         return [{"pick": pick, "stop_score": threshold} for pick in picks for threshold in thresholds]
+
+    def detours(self) -> list[dict[str, Any]]:
+        return [{"start_over": not self.settings.start_over}] if self._sees_progress else []
+
+    def _chain(self, tree: Tree) -> StopReason | None:
+        """A draft and its rewrites. With no reason to stop, the loop starts over."""
+        first = tree.add(self.draft(tree, sample=tree.rounds_spent + 1))
+        while not (stop := self.stop_after_writing(tree)):
+            if self._may_start_over(tree) and rules.gained_nothing(tree.attempts):
+                return None
+            if self._asks_critic:
+                self._criticise(tree)
+            if stop := rules.stop_after_critique(tree[-1], self.settings):
+                return stop
+            tree.add(self.refiner(tree.inputs, tree.attempts[first:], self.settings.history_tokens), parent=tree.last)
+            if self.settings.pick == "pairwise" and not self._preferred(tree):
+                return "not_preferred"
+        if self._may_start_over(tree) and stop in ("repeated", "unchanged"):
+            return None
+        if self._rates_last and stop in ("round_limit", "unchanged"):
+            self._criticise(tree)
+        return stop
+
+    def _may_start_over(self, tree: Tree) -> bool:
+        """Never from a text that the user gave, which is what they want improved."""
+        has_rounds = tree.rounds_spent < self.settings.rounds
+        return self.settings.start_over and self._sees_progress and has_rounds and tree.given is None
 
     def _criticise(self, tree: Tree) -> None:
         try:
@@ -110,6 +137,11 @@ class SelfRefine(Program):
             kept = best == [tree.last]
         tree.standing = [] if kept else tree.standing
         return kept
+
+    @property
+    def _sees_progress(self) -> bool:
+        """Whether the checks alone decide if a rewrite gained."""
+        return bool(self.assignment.checks) and self.settings.pick != "pairwise"
 
     @property
     def _asks_critic(self) -> bool:

@@ -31,3 +31,4 @@ class LoopSettings(Settings):
     stop_similarity: float = Field(default=0.98, gt=0, le=1)
     history_tokens: int = Field(default=600, ge=0)
     ask_critic: bool = True
+    start_over: bool = False

@@ -151,7 +151,7 @@ class ToolCheckedRefine(SelfRefine):
     def stop_after_writing(self, tree: Tree) -> StopReason | None:
         """That Self-Refine has run dry is no reason to skip the facts."""
         stop = super().stop_after_writing(tree)
-        unchecked = not any(attempt.note for attempt in tree.attempts) and tree.last < self.settings.rounds
+        unchecked = not any(attempt.note for attempt in tree.attempts) and tree.rounds_spent < self.settings.rounds
         return None if unchecked and stop in ("repeated", "unchanged") else stop
 
     def calls_to_grow(self) -> int:

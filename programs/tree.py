@@ -35,6 +35,8 @@ class Tree:
     attempts: list[Attempt] = field(default_factory=list)
     standing: list[int] = field(default_factory=list)
     bad_replies: list[str] = field(default_factory=list)
+    # Rounds that gave no attempt, where a method goes on after a bad reply.
+    lost_rounds: int = 0
     # Drafts that are made only to be compared with, and are no attempts.
     second_opinions: list[str] = field(default_factory=list)
 
@@ -44,6 +46,10 @@ class Tree:
     @property
     def last(self) -> int:
         return len(self.attempts) - 1
+
+    @property
+    def rounds_spent(self) -> int:
+        return self.last + self.lost_rounds
 
     def add(self, text: str, parent: int | None = None, **fields: Any) -> int:
         self.attempts.append(attempt_of(self.assignment, self.inputs, text, parent=parent, **fields))

@@ -55,13 +55,14 @@ def test_methods_are_held_to_one_cost_and_plotted(benchmark):
     assert "magicore" in Path("runs/hard8-methods/costs.svg").read_text()
 
 
-def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark):
-    from ideas import IDEAS
+@pytest.mark.parametrize("of", ["hard8-ideas", "hard8-check-ideas"])
+def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark, of):
+    from arms import ARMS
 
-    table = benchmark(*IDEAS, of="hard8-ideas")
+    table = benchmark(*ARMS[of], of=of)
     rows = [line.split(" | ")[:2] for line in table.splitlines()[2:] if line.startswith("|")]
-    assert rows == [[f"| {name.replace('critique', 'tuned')}", "50"] for name in IDEAS]
-    assert not any('"error"' in file.read_text() for file in Path("runs/hard8-ideas").glob("*[!s].json"))
+    assert rows == [[f"| {name.replace('critique', 'tuned')}", "50"] for name in ARMS[of]]
+    assert not any('"error"' in file.read_text() for file in Path("runs", of).glob("*[!s].json"))
 
 
 @pytest.mark.parametrize("name", sorted(folder.name for folder in (ROOT / "benchmarks/results").iterdir()))

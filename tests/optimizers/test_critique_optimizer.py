@@ -230,7 +230,24 @@ def test_the_drafter_and_refiner_are_tuned_when_asked():
 
 def test_with_check_feedback_a_critic_that_adds_nothing_is_not_asked():
     program, _, _ = tune(task=concepts_task(feedback="checks"))
-    assert (program.settings.ask_critic, program.settings.rounds) == (False, 1)
+    assert (program.settings.ask_critic, program.settings.rounds, program.settings.start_over) == (False, 1, False)
+
+
+def test_starting_over_is_chosen_where_rewrites_stall_and_new_drafts_pass():
+    drafted = set()
+
+    def stalls(messages):
+        request = messages[-1]["content"]
+        if step_of(messages) == "refine":
+            return request.partition("Draft: ")[2].partition("\n")[0]
+        if step_of(messages) == "draft" and request in drafted:
+            return sentence(request.removeprefix("Concepts: ").split(", "))
+        drafted.add(request)
+        return writer(messages)
+
+    program, search, _ = tune(stalls, concepts_task(feedback="checks"))
+    assert (program.settings.start_over, program.settings.rounds) == (True, 2)
+    assert [c.score for c in search.candidates if c.stage == "policy" and c.outcome == "chosen"] == [1]
 
 
 def test_under_a_random_metric_a_lucky_critique_is_measured_again():

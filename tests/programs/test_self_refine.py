@@ -84,6 +84,41 @@ def test_an_attempt_that_checks_worse_is_never_the_pick(texts, pick):
     assert has_river({}, trajectory.output).value == max(has_river({}, a.text).value for a in trajectory.attempts)
 
 
+@pytest.mark.parametrize(
+    ("replies", "parents", "stop_reason"),
+    [
+        (["dry", "dry", "water", "river"], [None, 0, None, 2], "checks_passed"),
+        (["water", "dust", "dry", "dusty"], [None, 0, None, 2], "round_limit"),
+        (["dry", "water", "water too", "river"], [None, 0, 1, None], "checks_passed"),
+        (["dry", CutOff("dry dry"), "dust", "water"], [None, None, 1], "round_limit"),
+        (["", "dry", "", "river"], [None, None], "checks_passed"),
+    ],
+)
+def test_a_stuck_loop_may_start_over_from_a_sampled_draft(replies, parents, stop_reason):
+    trajectory, model = run(replies, CHECKED, ask_critic=False, start_over=True)
+    assert ([a.parent for a in trajectory.attempts], trajectory.stop_reason) == (parents, stop_reason)
+    assert len(model.requests) == len(replies)
+    assert has_river({}, trajectory.output).value == max(has_river({}, reply).value for reply in map(str, replies))
+
+
+def test_a_new_draft_is_refined_without_the_old_ones():
+    _, model = run(["dry", "dust", "water", "river"], CHECKED, ask_critic=False, start_over=True)
+    assert model.requests[-1][-1]["content"] == "Topic: rain\nDraft: water\nFeedback: missing word: river"
+
+
+@given(st.lists(st.sampled_from(["dry", "dust", "water", "water too", ""]), min_size=9, max_size=9), st.booleans())
+def test_starting_over_takes_no_more_calls_than_the_rounds_allow(texts, ask_critic):
+    model = Scripted(["dry", *texts])
+    program = SelfRefine(CHECKED, model.lm, ask_critic=ask_critic, start_over=True)
+    assert program(topic="rain").usage.calls <= program.most_calls == 4 + 3 * ask_critic
+
+
+def test_the_loop_never_starts_over_from_the_users_own_draft_or_without_checks():
+    program = SelfRefine(CHECKED, Scripted(["mine"]).lm, ask_critic=False, start_over=True)
+    assert program.run({"topic": "rain"}, draft="mine").stop_reason == "repeated"
+    assert run(["a", "more", "a"], start_over=True)[0].stop_reason == "repeated"
+
+
 def test_under_self_feedback_the_checks_change_nothing():
     replies = ["a river", "more", "dry", "No changes needed"]
     (checked, one), (plain, other) = run(replies, CHECKED, feedback="self"), run(replies, PLAIN)

@@ -32,7 +32,8 @@ def as_they_come() -> Callable[[int, Attempt], None]:
 
     def show(index: int, attempt: Attempt) -> None:
         if index not in shown:
-            say(f"Round {index}" if index else "Draft", "bold")
+            anew = ", a new draft" * (attempt.parent is None)
+            say(f"Round {index}{anew}" if index else "Draft", "bold")
         parts = _parts(attempt, "  ")
         for part in parts:
             if part not in shown.get(index, ()):

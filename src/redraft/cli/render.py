@@ -166,6 +166,8 @@ def _chosen(variant: Variant, search: Search) -> None:
         return
     examples = variant.steps["critique"].examples
     say(f"\nChosen: {variant.method}, up to {counted(settings.rounds, 'round')}", "bold")
+    if getattr(settings, "start_over", False):
+        say("  When a rewrite checks no better, it starts over from a new draft.")
     if any(c.instructions and c.outcome == "chosen" for c in search.candidates) or search.optimizer != "critique":
         say(f"  The critic's instructions: {variant.steps['critique'].instructions}".replace("\n", "\n    "))
     if not getattr(settings, "ask_critic", True):
