@@ -17,6 +17,8 @@ CASES_SHOWN = 3
 CASE_CHARACTERS = 600
 # This many words in a row, shared with a train row, are a quotation.
 QUOTED_WORDS = 5
+# A small model may open with the prompt's own label, or say nothing else.
+_ECHOED_LABEL = re.compile(r"\A\s*(?:current|better)[ _]instruction:\s*", re.I)
 
 
 def propose_instructions(harvest: Harvest, teacher: Model | None) -> list[str]:
@@ -43,7 +45,7 @@ def propose_instructions(harvest: Harvest, teacher: Model | None) -> list[str]:
                     config={**config, "rollout_id": job[0]},
                 )
             )
-        return None if reply is None else str(reply.better_instruction)
+        return None if reply is None else _ECHOED_LABEL.sub("", str(reply.better_instruction))
 
     jobs = [(n, trials.rng.sample(failed, min(len(failed), CASES_SHOWN))) for n in range(PROPOSALS)]
     train_texts = [f"{assignment.describe(c.inputs)} {c.draft.text} {trials.labels(c.row)}" for c in harvest.cases]

@@ -192,6 +192,14 @@ def test_an_instruction_that_quotes_a_train_row_is_left_out():
     assert not any(candidate.instructions for candidate in search.candidates)
 
 
+@pytest.mark.parametrize(
+    ("reply", "raced"), [("Current instruction:", []), ("Current instruction:\nCount.", ["Count."])]
+)
+def test_the_prompts_own_label_is_no_part_of_an_instruction(reply, raced):
+    _, search, _ = tune(lambda messages: reply if step_of(messages) == "reflect" else writer(messages))
+    assert [c.instructions.partition("concept.\n")[2] for c in search.candidates if c.instructions] == raced
+
+
 def never_finds_faults_unaided(messages):
     return "No changes needed" if step_of(messages) == "critique" and len(messages) == 2 else writer(messages)
 
