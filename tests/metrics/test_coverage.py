@@ -33,6 +33,9 @@ def test_feedback_names_what_is_missing_and_part_of_a_word_is_no_use():
         "It rained all day.\nMissing: dog, ball.",
         'I added the words "dog" and "ball" today.',
         "The dog was missed, but the ball is not mentioned either.",
+        "The dog was the dog, the ball was the ball, and the leaf is just a leaf.",
+        "The dog was a dog, not a dog.",
+        "It was the ball of the ball and the throw was the throw",
         "",
     ],
 )
@@ -44,6 +47,11 @@ def test_a_real_sentence_dense_with_concepts_is_no_list():
     row = {"concepts": "boat, lift, bathtub, fill"}
     assert concept_coverage(row, "The boat lifts the bathtub, filling it with water.").value == 1
     assert concept_coverage({"concepts": "dog chase ball"}, "The dog chased a ball.").value == 1
+
+
+def test_a_tautology_costs_only_its_own_word():
+    score = concept_coverage({"concepts": "dog, board, road"}, "The dog's board was a board game. The road is a road.")
+    assert score.feedback == "Missing: road."
 
 
 def test_a_text_one_word_over_the_limit_scores_under_half():

@@ -31,6 +31,12 @@ _TALK_ABOUT_THE_TASK = re.compile(
     r"|(?:is|are|was|were|been) (?:not |now |also )?(?:missing|missed|mentioned|included|omitted|left out))\b",
     re.I,
 )
+# "The road was the road" fits any word, and a tuned prompt learns that. "The board was a board game" is a use.
+_TAUTOLOGY = re.compile(
+    r"\b(\w+)(?:,? (?:is|was|are|were|of|not) (?:(?:not|just|still|also|only) )?(?:the |an? )?\1)+\b"
+    r"(?= *(?:[^\w '\u2019-]|$)| (?:and|but|while)\b)",
+    re.I,
+)
 
 
 @dataclass
@@ -46,9 +52,9 @@ class _Run:
 
 
 def concept_coverage(row: Row, output: str, *, column: str = "concepts", max_words: PositiveInt = 60) -> Score:
-    """Words that are only listed or talked about don't count. Too long a text gets under half its coverage."""
+    """Words only listed, talked about or equated with themselves don't count. Too long a text gets under half."""
     concepts = read_concepts(row[column])
-    sentences = _SENTENCE_END.split(_TALK_ABOUT_WORDS.sub(" ", output))
+    sentences = _SENTENCE_END.split(_TAUTOLOGY.sub("it", _TALK_ABOUT_WORDS.sub(" ", output)))
     runs = [run for sentence in sentences for run in _prose_runs(concepts, sentence)]
     used = {concept for run in runs if not run.is_list for concept in run.concepts}
     missing = [concept for concept in concepts if concept not in used]
