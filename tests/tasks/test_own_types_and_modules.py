@@ -108,6 +108,13 @@ def test_a_task_with_only_a_rubric_compiles_and_its_judge_counts_against_the_cap
     assert result.usage.paid.calls == len(model.requests) <= 400
     assert result.held_out.draft.calls_per_row == 1
     assert result.held_out.tuned.parts.keys() == RUBRIC.keys()
+    assert "judged its own work" in result.held_out.notes[0]
+
+
+def test_a_judge_with_its_own_model_gets_no_warning(cli, serve):
+    task = write_task('[rubric]\ncomplete = "All are used."\n[metric]\nuse = "judge"\nmodel = "big"')
+    result = cli("compile", task, *serve(writer).flags, "--json", "--no-track", "--no-baselines", "--limit", "2").json
+    assert "judged its own work" not in str(result["test"]["notes"])
 
 
 def test_a_judge_has_its_own_model_and_its_failure_is_an_error_row(cli, serve):

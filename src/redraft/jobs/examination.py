@@ -10,6 +10,7 @@ from redraft.core.value import Row
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report, RowResult
 from redraft.evaluation.runner import Grader, run_rows
+from redraft.metrics import MODEL_CALLS
 from redraft.models.meter import Meter, metering
 from redraft.optimizers.optimizer import can_tune_drafter
 from redraft.optimizers.plan import FEWEST_CALLS
@@ -21,6 +22,10 @@ from redraft.programs.steps import FixedCritic
 from redraft.tasks.task import Task
 
 DrafterTuner = Callable[[Budget], Program]
+SELF_JUDGED = (
+    "The model judged its own work, which a small one may do no better than chance. "
+    "Read the outputs, or give the judge a stronger model."
+)
 
 
 def with_generic_feedback(task: Task, tuned: Program) -> Program:
@@ -46,6 +51,8 @@ class Examination:
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
         """With no `tune_drafter`, no baselines are run."""
         self._grade = Grader(self.task.metric)
+        if any(use.use in MODEL_CALLS and not getattr(use, "model", None) for use in self.task.definition.metrics):
+            self.notes.append(SELF_JUDGED)
         with metering() as meter:
             draft, untuned, tuned = self._main(rows, meter)
             done = rows[: draft.n]
