@@ -65,10 +65,15 @@ def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark, of):
     assert not any('"error"' in file.read_text() for file in Path("runs", of).glob("*[!s].json"))
 
 
-@pytest.mark.parametrize("name", sorted(folder.name for folder in (ROOT / "benchmarks/results").iterdir()))
+RESULTS = ROOT / "benchmarks/results"
+
+
+@pytest.mark.parametrize(
+    "name", sorted({file.parent.relative_to(RESULTS) for file in RESULTS.rglob("*.json")}), ids=str
+)
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark, name):
-    shutil.copytree(ROOT / "benchmarks/results", "runs")
-    intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark(of=name))
+    shutil.copytree(RESULTS / name, Path("runs", name.name))
+    intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark(of=name.name))
     page = (ROOT / "docs/benchmarks.md").read_text()
     assert len(intervals) >= 7
     assert [figure for figure in intervals if figure not in page] == []
