@@ -44,22 +44,9 @@ def main() -> None:
 def run(benchmark: str, options: argparse.Namespace) -> None:
     arms, folder = ARMS[benchmark], options.out / benchmark
     folder.mkdir(parents=True, exist_ok=True)
-    task = TASKS[benchmark](options.datasets)
-    if benchmark == "xquad-methods":
-        passages = "\n\n".join(passage["context"] for passage in xquad_passages(options.datasets))
-        write_text(home(DOCUMENTS) / "passages.txt", passages)
-    model = redraft.connect(options.model, api_base=options.api_base)
-    counters = [name for name in ("prefix_tokens", "prefix_tokens_cached") if hasattr(model.inner.engine, name)]
     for name in arms if options.arms is None else options.arms:
         if name in arms and not (folder / f"{name}.json").exists():
-            complain(f"== {name}")
-            before = {counter: getattr(model.inner.engine, counter) for counter in counters}
-            # dspy.Refine prints its failures, and standard output is for the table.
-            with progress("calls") as show, redirect_stdout(sys.stderr):
-                result = arms[name](task, model, show)
-            result |= {counter: getattr(model.inner.engine, counter) - before[counter] for counter in counters}
-            write_text(folder / f"{name}.outputs.json", json.dumps(result))
-            write_text(folder / f"{name}.json", json.dumps({"model": model.name, **tables.scores_of(result)}) + "\n")
+            run_arm(benchmark, name, folder, options)
     files = [folder / f"{name}.json" for name in arms]
     results = {file.stem: json.loads(file.read_text("utf-8")) for file in files if file.exists()}
     print(tables.table(results))
@@ -67,6 +54,25 @@ def run(benchmark: str, options: argparse.Namespace) -> None:
         tables.plot_costs(results, folder / "costs.svg")
     elif sum("dev_score" in result for result in results.values()) > 1:
         tables.plot(results, folder / "dev_score.svg")
+
+
+def run_arm(benchmark: str, name: str, folder: Path, options: argparse.Namespace) -> None:
+    complain(f"== {name}")
+    task = TASKS[benchmark](options.datasets)
+    if benchmark == "xquad-methods":
+        passages = "\n\n".join(passage["context"] for passage in xquad_passages(options.datasets))
+        write_text(home(DOCUMENTS) / "passages.txt", passages)
+    model = redraft.connect(options.model, api_base=options.api_base)
+    counters = [
+        counter for counter in ("prefix_tokens", "prefix_tokens_cached") if hasattr(model.inner.engine, counter)
+    ]
+    before = {counter: getattr(model.inner.engine, counter) for counter in counters}
+    # dspy.Refine prints its failures, and standard output is for the table.
+    with progress("calls") as show, redirect_stdout(sys.stderr):
+        result = ARMS[benchmark][name](task, model, show)
+    result |= {counter: getattr(model.inner.engine, counter) - before[counter] for counter in counters}
+    write_text(folder / f"{name}.outputs.json", json.dumps(result))
+    write_text(folder / f"{name}.json", json.dumps({"model": model.name, **tables.scores_of(result)}) + "\n")
 
 
 if __name__ == "__main__":

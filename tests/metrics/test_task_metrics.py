@@ -97,9 +97,14 @@ def test_small_metrics_explain_their_failures():
 
 
 def test_a_schema_is_never_fetched(server):
-    task = Task("t", "b", ["x"], checks=[{"use": "json_schema", "schema": {"$ref": f"{server.url}/schema"}}])
+    def task(schema):
+        return Task("t", "b", ["x"], checks=[{"use": "json_schema", "schema": schema}])
+
+    remote = {"$ref": f"{server.url}/schema"}
+    with pytest.raises(redraft.InputError, match="nothing is fetched"):
+        task(remote).metric({"x": 1}, "{}")
     with pytest.raises(redraft.InputError, match="Unresolvable"):
-        task.metric({"x": 1}, "{}")
+        task({"properties": {"a": remote}}).metric({"x": 1}, '{"a": 1}')
 
 
 PIE = {"problem_id": "p01", "input": "print(int(input()) + 1)", "target": "..."}

@@ -76,11 +76,14 @@ def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
 
 def _usable(schema: dict[str, Any]) -> dict[str, Any]:
     from jsonschema import SchemaError
+    from referencing.exceptions import Unresolvable
 
     try:
         schema_faults(None, schema)
     except SchemaError as error:
         raise ValueError(f"this is no JSON schema: {error.message}") from None
+    except Unresolvable as error:
+        raise ValueError(f"the $ref {error.ref!r} is not within the schema, and nothing is fetched") from None
     return schema
 
 
