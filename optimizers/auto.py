@@ -14,6 +14,7 @@ from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_ROWS
 from redraft.optimizers.race import Entrant, choose, comparable_scores, crown, record
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
+from redraft.programs.registry import METHODS
 
 CALLS_PER_INPUT = 16
 TUNING_SHARE = 1 / 3
@@ -31,6 +32,11 @@ class MethodRace(CritiqueOptimizer):
 
     def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
         freeze_drafts(trials, student, train_rows)
+        racing = {"draft", student.name, *(rival.name for rival in self.rivals)}
+        if too_dear := [name for name in METHODS if name not in racing]:
+            trials.notes.append(
+                f"These need more calls an input than allowed, and did not race: {', '.join(too_dear)}."
+            )
         with metering(Budget(max_calls=int(TUNING_SHARE * trials.calls_left) * trials.typical_call.calls)) as meter:
             part = dataclasses.replace(trials, meter=meter, dev=trials.dev[: max(FEWEST_ROWS, len(trials.dev) // 2)])
             super()._search(part, student, train_rows)

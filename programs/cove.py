@@ -15,13 +15,16 @@ from redraft.core.threads import in_order
 from redraft.core.value import Row
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings, Rounds
+from redraft.programs.step_scores import split_steps
 from redraft.programs.steps import Critic, Models, Step
 from redraft.signatures.verify import Answer, CrossCheck, plan_signature
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.task import Task
 
 REVISE = "Correct whatever these answers contradict, and keep the rest."
-_QUESTION = re.compile(r"^\W*(?:(?:Q(?:uestion)? ?\d*|\d+)[:.)]\s*)?(\w[^?\n]*\?)", re.M)
+SHORTEST_CLAIM = 3
+_AGREES = re.compile(r"\W*consistent(?:\W*$|[.!:](?!.*\b(?:but|except|however|not)\b))", re.I | re.S)
+_QUESTION = re.compile(r"^\W*(?:(?:Q(?:uestion)? ?\d*|\d+)[:.)]\s*)?(\w[^?\uff1f\n]*[?\uff1f])", re.M)
 _YES_OR_NO = re.compile(r"(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should)(?:n't)?\b", re.I)
 
 
@@ -67,7 +70,7 @@ class Verifier(Critic):
         if self.form != "factor-revise":
             return Critique(verdict="revise", feedback=REVISE, evidence="\n".join(facts))
         verdicts = in_order(lambda fact: self.cross_checker.ask(0, draft=draft, checked_fact=fact), facts, len(facts))
-        conflicts = [said.verdict for said in verdicts if not re.fullmatch(r"\W*consistent\W*", said.verdict, re.I)]
+        conflicts = [said.verdict for said in verdicts if not _AGREES.match(said.verdict)]
         verdict: Any = "revise" if conflicts else "approve"
         return Critique(verdict=verdict, feedback="\n".join(conflicts), evidence="\n".join(facts))
 
@@ -97,9 +100,15 @@ class ChainOfVerification(SelfRefine):
 
 def open_questions(plan: str, draft: str, task_input: str) -> list[str]:
     """Less those to be answered yes or no, which restate a claim, and those that quote the draft."""
-    claim = re.compile(rf"(?<!\w){re.escape(draft.strip().rstrip('.'))}(?!\w)", re.I)
+    sentences = [sentence for sentence in split_steps(draft) if len(sentence.split()) >= SHORTEST_CLAIM]
+    for sentence in sentences:
+        plan = re.sub(rf"{re.escape(sentence.rstrip('.'))}\.", "", plan, flags=re.I)
+    claims = [
+        re.compile(rf"(?<![\w.]){re.escape(text.strip().rstrip('.'))}(?!\.?\w)", re.I) for text in (draft, *sentences)
+    ]
+    secrets = [claim for claim in claims if not claim.search(task_input)]
     return [
         question
         for question in dict.fromkeys(_QUESTION.findall(plan))
-        if not _YES_OR_NO.match(question) and (claim.search(task_input) or not claim.search(question))
+        if not _YES_OR_NO.match(question) and not any(claim.search(question) for claim in secrets)
     ]

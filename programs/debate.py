@@ -1,6 +1,6 @@
 """Multi-agent debate (Du et al. 2023, arXiv 2305.14325): agents answer, read each other, answer again, and vote.
 
-`rounds` leaves out the opening one. An unparsable answer has no vote.
+`rounds` leaves out the opening one. An agent votes with its last readable answer, so "I agree" loses none.
 """
 
 from typing import Any
@@ -50,10 +50,13 @@ class Debate(Program):
 
     def grow(self, tree: Tree) -> StopReason:
         latest: dict[int, int] = {}
+        ballots: dict[int, int] = {}
 
         def record(agent: int, text: str) -> None:
             latest[agent] = tree.add(text, latest.get(agent), note=f"agent {agent + 1}")
-            tree.standing = list(latest.values())
+            if agent not in ballots or votes.answer_of(self.assignment, tree[-1]) is not None:
+                ballots[agent] = latest[agent]
+            tree.standing = list(ballots.values())
 
         agents = range(self.settings.agents)
         for agent, text in tree.fan(lambda agent: self.draft(tree, agent, model=self._model(agent)), agents):

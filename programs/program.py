@@ -117,6 +117,8 @@ class Program(dspy.Module):
                 program = program.with_settings(rounds=program.settings.rounds - 1)
             elif (samples := getattr(program.settings, "samples", 0)) > 2:
                 program = program.with_settings(samples=samples - 1)
+            elif (agents := getattr(program.settings, "agents", 0)) > max(2, len(getattr(self.settings, "models", ()))):
+                program = program.with_settings(agents=agents - 1)
             else:
                 return None
         return program

@@ -15,7 +15,7 @@ from redraft.core.trajectory import StopReason
 from redraft.programs import rules
 from redraft.programs.memory import Memory
 from redraft.programs.program import Program
-from redraft.programs.settings import Rounds, Settings
+from redraft.programs.settings import PathText, Rounds, Settings
 from redraft.programs.step_scores import StepScorer
 from redraft.programs.steps import Critic, Models, Refiner
 from redraft.programs.tree import Tree
@@ -30,7 +30,7 @@ class ReflexionSettings(Settings):
 
     rounds: Rounds = 3
     reflections: PositiveInt = 3
-    memory: str | None = None
+    memory: PathText = None
     learn: bool = False
     scorer: str | None = None
 

@@ -1,5 +1,6 @@
 """A method's policy: how deep it goes, when it stops, and which attempt it returns."""
 
+import os
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -12,6 +13,11 @@ def _from_commas(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
+def _from_path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+PathText = Annotated[str | None, BeforeValidator(_from_path)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_from_commas)]
 Rounds = Annotated[int, Field(ge=0, le=100)]
 Samples = Annotated[int, Field(ge=1, le=256)]

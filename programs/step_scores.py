@@ -74,7 +74,8 @@ class StepScorer(Step):
         keys = verdict_keys(len(steps))
         fields: Row = {"task_input": self.assignment.describe(inputs), "solution": numbered(steps)}
         reply = self.ask(0, options=self._options(self.lm, keys), **fields)
-        said = re.findall(r"\b(yes|no)\b", reply.verdicts.lower())
+        in_braces = re.search(r"\{.*\}", reply.verdicts, re.S)  # Prose around the JSON may say "no" too.
+        said = re.findall(r"\b(yes|no)\b", (in_braces[0] if in_braces else reply.verdicts).lower())
         if len(said) != len(keys):
             raise BadReplyError(f"{self.name}: unreadable reply")
         odds = [_yes_share(token) for token in reply.get("logprobs") or () if _word(token.token) in ("yes", "no")]

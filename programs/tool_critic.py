@@ -19,7 +19,7 @@ from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
 from redraft.programs import tools as shipped
 from redraft.programs.self_refine import SelfRefine
-from redraft.programs.settings import LoopSettings, Names
+from redraft.programs.settings import LoopSettings, Names, PathText
 from redraft.programs.steps import Critic, Models, Step
 from redraft.programs.tree import Tree
 from redraft.signatures.draft import lines
@@ -35,7 +35,7 @@ class CriticSettings(LoopSettings):
     """The first `self_refine_rounds` are plain Self-Refine, and the tools then check the facts."""
 
     tools: Names | None = None
-    documents: str | None = None
+    documents: PathText = None
     tool_turns: int = Field(default=2, ge=1, le=20)
     self_refine_rounds: NonNegativeInt = 0
 
@@ -56,6 +56,10 @@ class ToolCritic(Critic):
         self.documents = shipped.Documents(Path(settings.documents)) if settings.documents else None
         known = {tool.name: tool for tool in (dspy.Tool(shipped.python), dspy.Tool(shipped.calculator), *own)}
         if self.documents:
+            if "search" in known:
+                raise InputError("with documents, the name search is taken. Give your own tool another.")
+            if "search" not in (settings.tools or ()):
+                raise InputError("only the search tool reads documents. Add it, as in tools=search,calculator.")
             known["search"] = dspy.Tool(lambda query: None, name="search", desc=SEARCH)
         for name in settings.tools or ():
             if name == "search" and name not in known:
@@ -84,7 +88,7 @@ class ToolCritic(Critic):
             if (choice := self._choose(inputs, draft, "\n".join(found))) is None:
                 break
             result = self._use(choice.tool, choice.input, "".join(found))
-            found.append(f"{choice.tool}({choice.input[:RESULT_CHARACTERS]}): {result}")
+            found.append(f"{choice.tool}({_cut(choice.input)}): {result}")
             if found[-1] in found[:-1]:
                 break
         return "\n".join(dict.fromkeys(found))
@@ -105,11 +109,12 @@ class ToolCritic(Critic):
         try:
             if name == "search" and self.documents:
                 return self.documents.search(given, seen)
-            return str(tool(**_arguments(tool, given)))[:RESULT_CHARACTERS]
+            with dspy.context(allow_tool_async_sync_conversion=True):
+                return _cut(str(tool(**_arguments(tool, given))))
         except RedraftError:
             raise
         except Exception as error:  # A tool may raise anything. Its message is stored, and may hold an address.
-            return f"it failed: {re.sub(r'https?://[^ ]+', 'a server', str(error))[:RESULT_CHARACTERS]}"
+            return f"it failed: {_cut(re.sub(r'https?://[^ ]+', 'a server', str(error))) or type(error).__name__}"
 
     def _shown(self, inputs: Row, draft: str, evidence: str) -> str:
         """The checks' messages are evidence too, and with no tool they are all of it."""
@@ -128,6 +133,7 @@ class ToolCheckedRefine(SelfRefine):
     shaping = {"tools": "choose-tool"}
 
     def __init__(self, task: Task | Assignment, model: Models = None, *, tools: Any = None, **settings: Any) -> None:
+        tools = [tools] if callable(tools) else tools
         own = [] if isinstance(tools, str) else [_tool(tool) for tool in tools or () if not isinstance(tool, str)]
         if own:
             tools = [tool if isinstance(tool, str) else _tool(tool).name for tool in tools]
@@ -165,6 +171,10 @@ class ToolCheckedRefine(SelfRefine):
         if self.settings.documents:
             return ["search"]
         return ["python"] if self.assignment.is_code else [] if self.assignment.checks else ["calculator"]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= RESULT_CHARACTERS else f"{text[:RESULT_CHARACTERS]} [cut]"
 
 
 def _tool(given: Any) -> dspy.Tool:

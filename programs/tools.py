@@ -1,10 +1,12 @@
 """The tools that ship with the `critic` method. Each returns text, or raises with the reason why it can't."""
 
 import ast
+import math
 import operator
 import re
 import textwrap
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +17,7 @@ from redraft.sandbox.run import run_python
 from redraft.tasks.decode import read_text
 
 PASSAGE_CHARACTERS = 400
+EXACT_POWER_BITS = 1000
 _OPERATIONS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -22,7 +25,6 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
@@ -40,19 +42,33 @@ def calculator(expression: str) -> str:
     """Works out arithmetic, such as (12 + 3) * 4."""
     plain = re.sub(r"\$|(?<=\d),(?=\d{3})", "", expression.partition("=")[0]).replace("^", "**")
     plain = plain.replace("\N{MULTIPLICATION SIGN}", "*").replace("\N{DIVISION SIGN}", "/")
-    return f"{_value(ast.parse(plain.strip(), mode='eval').body):.12g}"
+    try:
+        value = _value(ast.parse(plain.strip(), mode="eval").body)
+    except ZeroDivisionError:
+        raise ValueError("it divides by zero") from None
+    return str(value if value.denominator == 1 else float(value))
 
 
-def _value(node: ast.expr) -> float:
-    """In floats, which overflow where whole numbers would fill the memory."""
+def _value(node: ast.expr) -> Fraction:
+    """Exact, since rounded evidence would contradict a right draft."""
     match node:
         case ast.Constant(value=int() | float() as number):
-            return float(number)
+            return Fraction(str(number))
+        case ast.BinOp(left=left, op=ast.Pow(), right=right):
+            return _power(_value(left), _value(right))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATIONS:
-            return float(_OPERATIONS[type(op)](_value(left), _value(right)))
+            return Fraction(_OPERATIONS[type(op)](_value(left), _value(right)))
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATIONS:
-            return float(_OPERATIONS[type(op)](_value(operand)))
+            return Fraction(_OPERATIONS[type(op)](_value(operand)))
     raise ValueError("only numbers, brackets and + - * / ** % can be worked out")
+
+
+def _power(base: Fraction, exponent: Fraction) -> Fraction:
+    """A large one is worked in floats, which overflow where whole numbers would fill the memory."""
+    bits = max(base.numerator.bit_length(), base.denominator.bit_length()) * abs(exponent)
+    if exponent.denominator == 1 and bits <= EXACT_POWER_BITS:
+        return base**exponent.numerator
+    return Fraction(str(math.pow(base, exponent)))
 
 
 class Documents:

@@ -1,9 +1,11 @@
 """Testing a draft against something else: a tool's output, or the answers to questions about its claims."""
 
+import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import dspy
+from pydantic import BeforeValidator
 
 from redraft.signatures.critique import critique_signature
 from redraft.signatures.draft import lines
@@ -12,6 +14,8 @@ from redraft.tasks.assignment import Assignment
 FROM_EVIDENCE = "Compare the draft with the evidence. Say briefly what the evidence shows to be wrong, and the fix."
 PLAN = "Write short questions, one to a line, that test the draft's facts. Ask what, who, when or how many."
 PLAN_AND_ANSWER = f"{PLAN} Put each one's true answer on the line after it."
+# Told that a tool's input is JSON, a model may well leave off the quotes around it.
+ToolInput = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
 
 
 class Answer(dspy.Signature):
@@ -46,7 +50,7 @@ def tool_signature(tools: Mapping[str, str]) -> type[dspy.Signature]:
         "draft": (str, dspy.InputField()),
         "evidence": (str, dspy.InputField(default="")),
         "tool": (names, dspy.OutputField(desc='its name, or "none" if the evidence is enough')),
-        "input": (str, dspy.OutputField(desc="what to give the tool")),
+        "input": (ToolInput, dspy.OutputField(default="", desc="what to give the tool")),
     }
     listed = (f"- {name}: {description}" for name, description in tools.items())
     signature: type[dspy.Signature] = dspy.make_signature(

@@ -15,7 +15,7 @@ import redraft
 from redraft import Task
 from redraft.models.journal import Journal
 from redraft.models.metered import MeteredLM
-from redraft.programs import magicore, mctsr, tools, votes
+from redraft.programs import cove, magicore, mctsr, tools, votes
 from redraft.programs.step_scores import StepScorer, split_steps
 
 SUM = Task("sum", "Add.", ["question"], label="answer", metric="numeric_match")
@@ -141,6 +141,23 @@ def test_a_failed_tool_is_evidence_and_the_verdict_is_still_the_critics():
     assert trajectory.attempts[0].critique.evidence.endswith("it failed: shop 3 at a server is closed")
 
 
+def test_a_tool_may_be_async_and_its_json_input_may_come_unquoted():
+    async def add(a: int, b: int) -> int:
+        return a + b
+
+    script = ["7", choose("add", {"a": 2, "b": 3}), '{"tool": "none"}', "No changes needed"]
+    trajectory, _ = run(SUM, script, "critic", tools=add)
+    assert trajectory.attempts[0].critique.evidence == 'add({"a": 2, "b": 3}): 5'
+    assert run(SUM, ["7", *script[2:]], "critic", tools=add)[0].stop_reason == "approved"
+
+
+def test_documents_that_no_tool_would_read_are_refused():
+    Path("docs").mkdir()
+    Path("docs/a.md").write_text("Cats sleep.")
+    with pytest.raises(redraft.InputError, match="only the search tool reads documents"):
+        run(SUM, [], "critic", documents=Path("docs"), tools="calculator")
+
+
 def test_search_finds_the_best_passage_and_then_the_next():
     Path("docs").mkdir()
     Path("docs/a.md").write_text("Cats sleep a lot.\n\nThe mill bridge was built by Ada.\n\nA bridge spans a river.")
@@ -168,6 +185,36 @@ def test_the_calculator_does_arithmetic_only(expression):
     assert tools.calculator("$1,200 / (2^2 + 4)") == "150"
     with pytest.raises((ValueError, ArithmeticError, TypeError)):
         tools.calculator(expression)
+
+
+def test_the_calculator_does_not_round():
+    sums = ["1234567*7654321", "12345678901.25+0.5", "0.1+0.2", "3**40", "16**0.5", "-7//2"]
+    expected = ["9449772114007", "12345678901.75", "0.3", "12157665459056928801", "4", "-4"]
+    assert list(map(tools.calculator, sums)) == expected
+
+
+def test_coves_questions_hold_no_sentence_of_the_draft():
+    plan = "The tower was built in 1925. When was it built?\nWho says it is in Lyon?\n\u5728\u54ea\u91cc\uff1f"
+    asked = cove.open_questions(plan, "The tower was built in 1925. It is in Lyon.", "")
+    assert asked == ["When was it built?", "\u5728\u54ea\u91cc\uff1f"]
+    assert cove.open_questions("What is 3.4 rounded?\nWhy 4?", "4", "") == ["What is 3.4 rounded?"]
+
+
+@pytest.mark.parametrize(("verdict", "output"), [("Consistent. Both say so.", "Bo"), ("Consistent. But not Bo.", "Al")])
+def test_cove_reads_an_explained_agreement(verdict, output):
+    replies = {"plan": "Who designed it?", "cross-check": verdict, "refine": "Al"}
+    assert run(SUM, lambda m: replies.get(step_of(m), "Bo"), "cove", form="factor-revise")[0].output == output
+
+
+def test_prose_after_the_scorers_json_is_no_verdict():
+    model = Scripted([f"{verdicts('yes', 'yes')} There are no errors."])
+    assert StepScorer(SUM.assignment(with_checks=False), model.lm)({"question": "?"}, "6") == ((1,), 1)
+
+
+def test_a_debater_who_only_agrees_keeps_its_vote_and_a_debate_shrinks_to_a_cap():
+    model = BySample(["5", "So 5", "6"], lambda messages: "7" if messages[-1]["content"].endswith("6") else "I agree.")
+    assert model.run(SUM, "debate").output == "5"
+    assert redraft.load(SUM, model.lm, method="debate").within(4).settings.agents == 2
 
 
 @pytest.mark.parametrize(("form", "calls"), [("joint", 3), ("two-step", 4), ("factored", 5), ("factor-revise", 7)])

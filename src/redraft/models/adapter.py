@@ -78,7 +78,7 @@ class LeanAdapter(dspy.Adapter):
             if not text:
                 raise BadReplyError("empty reply")
             if name is None:
-                return dict(_output_model(signature).model_validate(json_repair.loads(text)))
+                return _read_outputs(signature, text)
             field = signature.output_fields[name]
             if field.annotation is Critique:
                 return {name: Critique.read(text, field.json_schema_extra.get("angles", ()))}
@@ -113,6 +113,14 @@ def _output_model(signature: Signature) -> type[pydantic.BaseModel]:
         for name, field in signature.output_fields.items()
     }
     return pydantic.create_model("Outputs", **fields)
+
+
+def _read_outputs(signature: Signature, text: str) -> dict[str, Any]:
+    """The schema asks for every key, as strict servers need, but a reply may leave out one that has a default."""
+    found = json_repair.loads(text)
+    fields = signature.output_fields.items()
+    defaults = {name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()}
+    return dict(_output_model(signature).model_validate(defaults | found if isinstance(found, dict) else found))
 
 
 def _system(signature: Signature) -> str:
