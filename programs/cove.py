@@ -17,7 +17,7 @@ from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings, Rounds
 from redraft.programs.step_scores import split_steps
 from redraft.programs.steps import Critic, Models, Step
-from redraft.signatures.verify import Answer, CrossCheck, plan_signature
+from redraft.signatures.verify import PLAN_CUE, Answer, CrossCheck, plan_signature
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.task import Task
 
@@ -59,7 +59,7 @@ class Verifier(Critic):
 
     def forward(self, inputs: Row, draft: str, sample: int = 0, hint: str = "") -> Critique:
         task_input = self.assignment.describe(inputs)
-        plan: Critique = super().forward(inputs, draft, sample, hint)
+        plan: Critique = self.review(self._cued(inputs), draft, sample, hint)
         if plan.approves or self.form == "joint":
             return plan if plan.approves else Critique(verdict="revise", feedback=REVISE, evidence=plan.feedback)
         questions = open_questions(plan.feedback, draft, task_input)[: self.most]
@@ -76,7 +76,12 @@ class Verifier(Critic):
 
     def example(self, inputs: Row, draft: str, critique: Critique) -> Row:
         plan = critique.evidence if self.form == "joint" else "\n".join(_QUESTION.findall(critique.evidence))
-        return super().example(inputs, draft, critique.but(feedback=plan or critique.feedback, scores={}))
+        example = super().example(inputs, draft, critique.but(feedback=plan or critique.feedback, scores={}))
+        return {**example, "task_input": self._cued(inputs)}
+
+    def _cued(self, inputs: Row) -> str:
+        answer = " Answer each on the line after it." * (self.form == "joint")
+        return f"{self.assignment.describe(inputs)}\n{PLAN_CUE.format(most=self.most)}{answer}"
 
     def _answer(self, task_input: str, question: str) -> str:
         return f"{question}\nAnswer: {self.answerer.ask(0, task_input=task_input, to_answer=question).answers}"

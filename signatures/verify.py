@@ -14,6 +14,8 @@ from redraft.tasks.assignment import Assignment
 FROM_EVIDENCE = "Compare the draft with the evidence. Say briefly what the evidence shows to be wrong, and the fix."
 PLAN = "Write short questions, one to a line, that test the draft's facts. Ask what, who, when or how many."
 PLAN_AND_ANSWER = f"{PLAN} Put each one's true answer on the line after it."
+# Comes last in the request. With the instructions alone, a small model copies the draft and asks nothing.
+PLAN_CUE = "What would you ask to check the draft? List up to {most} questions, each ending in a question mark."
 # Told that a tool's input is JSON, a model may well leave off the quotes around it.
 ToolInput = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
 

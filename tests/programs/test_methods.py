@@ -229,6 +229,7 @@ def test_cove_makes_the_papers_calls_and_verifies_without_the_draft(form, calls)
     trajectory, model = run(SUM, lambda messages: replies.get(step_of(messages), "Brunel"), "cove", form=form)
     assert (trajectory.output, len(model.requests)) == ("Eiffel", calls)
     assert "Brunel" not in str(model.asked("answer"))
+    assert "List up to 3 questions" in model.asked("plan")[0][-1]["content"].splitlines()[-1]
 
 
 def test_debaters_see_only_the_round_before_and_the_last_round_votes():
