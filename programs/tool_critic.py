@@ -1,7 +1,8 @@
 """CRITIC (Gou et al. 2023, arXiv 2305.11738): the loop, with critiques that rest on real tool output.
 
 The model chooses a tool and its input; the evidence is always the tool's own. A tool's failure is shown as one, and
-the verdict is still the critic's.
+the verdict is still the critic's. Unlike the paper, the first search of the documents is not left to the model: a
+small one often declines to search, or searches for its own wrong answer.
 """
 
 import json
@@ -15,6 +16,7 @@ from pydantic import Field, NonNegativeInt
 
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, InputError, RedraftError, unknown_name
+from redraft.core.text import as_text
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
 from redraft.programs import tools as shipped
@@ -23,7 +25,7 @@ from redraft.programs.settings import LoopSettings, Names, PathText
 from redraft.programs.steps import Critic, Models, Step
 from redraft.programs.tree import Tree
 from redraft.signatures.draft import lines
-from redraft.signatures.verify import FROM_EVIDENCE, tool_signature
+from redraft.signatures.verify import FAILED_CODE_CUE, FROM_EVIDENCE, tool_signature
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.task import Task
 
@@ -71,7 +73,7 @@ class ToolCritic(Critic):
         self.runs_drafts = assignment.is_code and "python" in self.tools
         offered = {n: _described(tool) for n, tool in self.tools.items() if not (n == "python" and self.runs_drafts)}
         self.chooser = ToolChooser(assignment, tool_signature(offered), model) if offered else None
-        self.turns = settings.tool_turns if offered else 0
+        self.turns = settings.tool_turns - bool(self.documents) if offered else 0
         self.calls = 1 + self.turns
 
     def forward(self, inputs: Row, draft: str, sample: int = 0, hint: str = "") -> Critique:
@@ -84,6 +86,9 @@ class ToolCritic(Critic):
 
     def evidence(self, inputs: Row, draft: str) -> str:
         found = [f"Running the draft: {self._use('python', draft, '')}"] if self.runs_drafts else []
+        if self.documents:
+            words = [*(as_text(inputs[name]) for name in self.assignment.inputs), draft]
+            found.append(f"From the documents: {self.documents.search(' '.join(words))}")
         for _ in range(self.turns):
             if (choice := self._choose(inputs, draft, "\n".join(found))) is None:
                 break
@@ -118,8 +123,10 @@ class ToolCritic(Critic):
 
     def _shown(self, inputs: Row, draft: str, evidence: str) -> str:
         """The checks' messages are evidence too, and with no tool they are all of it."""
-        checked = self.assignment.check(inputs, draft).feedback if self.assignment.checks else ""
-        return f"{self.assignment.describe(inputs)}\nEvidence: {lines(evidence, checked) or 'none'}"
+        score = self.assignment.check(inputs, draft) if self.assignment.checks else None
+        shown = lines(evidence, score.feedback if score else "") or "none"
+        cue = FAILED_CODE_CUE if score and not score.passed and self.assignment.is_code else ""
+        return lines(self.assignment.describe(inputs), f"Evidence: {shown}", cue)
 
 
 class ToolCheckedRefine(SelfRefine):

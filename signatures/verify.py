@@ -12,6 +12,8 @@ from redraft.signatures.draft import lines
 from redraft.tasks.assignment import Assignment
 
 FROM_EVIDENCE = "Compare the draft with the evidence. Say briefly what the evidence shows to be wrong, and the fix."
+# Comes last in the request. Without it, a small critic copies the code and makes up a run in which it passed.
+FAILED_CODE_CUE = "In one or two sentences and without code: why does the draft fail, and what must change?"
 PLAN = "Write short questions, one to a line, that test the draft's facts. Ask what, who, when or how many."
 PLAN_AND_ANSWER = f"{PLAN} Put each one's true answer on the line after it."
 # Comes last in the request. With the instructions alone, a small model copies the draft and asks nothing.

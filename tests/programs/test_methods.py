@@ -17,6 +17,7 @@ from redraft.models.journal import Journal
 from redraft.models.metered import MeteredLM
 from redraft.programs import cove, magicore, mctsr, tools, votes
 from redraft.programs.step_scores import StepScorer, split_steps
+from redraft.signatures.verify import FAILED_CODE_CUE
 
 SUM = Task("sum", "Add.", ["question"], label="answer", metric="numeric_match")
 SHORT = Task("short", "Be short.", ["question"], checks=[{"use": "max_words", "limit": 1}])
@@ -161,12 +162,29 @@ def test_documents_that_no_tool_would_read_are_refused():
 def test_search_finds_the_best_passage_and_then_the_next():
     Path("docs").mkdir()
     Path("docs/a.md").write_text("Cats sleep a lot.\n\nThe mill bridge was built by Ada.\n\nA bridge spans a river.")
-    script = ["Bo", choose("search", "mill bridge"), choose("search", "mill bridge"), "It was Ada.", "Ada"]
+    script = ["Bo built the mill bridge.", choose("search", "mill bridge"), "It was Ada.", "Ada"]
     evidence = run(SUM, script, "critic", documents="docs", rounds=1)[0].attempts[0].critique.evidence
     assert [line.partition(": ")[2] for line in evidence.splitlines()] == [
         "The mill bridge was built by Ada.",
         "A bridge spans a river.",
     ]
+
+
+def test_documents_are_searched_even_if_the_model_would_not():
+    Path("docs").mkdir()
+    Path("docs/a.md").write_text("Cats sleep a lot.\n\nThe mill bridge was built by Ada.")
+    model = Scripted(["Bo", choose("none"), "It was Ada.", "Ada"])
+    redraft.load(SUM, model.lm, method="critic", documents="docs", rounds=1)(question="Who built the bridge?")
+    assert all("built by Ada." in messages[-1]["content"] for messages in model.requests[2:])
+
+
+def test_the_critic_of_code_that_failed_its_tests_is_asked_why():
+    checks = [{"use": "python_tests", "column": "question"}]
+    model = Scripted(["def f(): return 1", "It returns 1.", "def f(): return 2"])
+    task = Task("code", "Write f.", ["question"], checks=checks)
+    assert redraft.load(task, model.lm, method="critic")(question="assert f() == 2").output == "def f(): return 2"
+    assert model.requests[1][-1]["content"].endswith(FAILED_CODE_CUE)
+    assert FAILED_CODE_CUE not in model.requests[2][-1]["content"]
 
 
 def test_critic_runs_a_draft_that_is_a_program_and_checks_facts_after_self_refine():
