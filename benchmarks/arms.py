@@ -18,9 +18,16 @@ from redraft.jobs.examination import with_generic_feedback
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
+from redraft.optimizers.optimizer import Optimizer, freeze_drafts
+from redraft.optimizers.policy import tune_policy
+from redraft.optimizers.trials import Trials
+from redraft.programs.program import Program
 from redraft.programs.registry import METHODS
+from redraft.programs.steps import Drafter
+from redraft.programs.tools import Documents
 
 SEARCH_CALLS = 800
+RACE_CALLS = 1200
 ROUNDS = 2
 THREADS = 8
 REFINE_ROWS = 20
@@ -80,6 +87,19 @@ def best_of_four(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     return {"reports": [report.model_dump(mode="json")]}
 
 
+def result_of(task: Task, row: dict[str, Any], write: Callable[[], str | None]) -> RowResult:
+    """The score and cost of a baseline that is not one of our programs."""
+    with metering() as meter:
+        try:
+            output = write()
+        except redraft.RedraftError:
+            output = None
+    result = RowResult.of(row, task.assignment(with_checks=False).inputs).but(usage=meter.usage)
+    if output is None:
+        return result.but(status="error", score=0.0)
+    return result.but(output=output, score=task.metric(row, output).value)
+
+
 def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     """With our draft prompt, our format and the same check. Its feedback request needs a context of 8,192."""
     assignment = task.assignment(with_checks=True)
@@ -95,18 +115,33 @@ def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
 
     def run(pair: tuple[dict[str, Any], dspy.Refine]) -> RowResult:
         row, refine = pair
-        with metering() as meter, dspy.context(lm=model, adapter=ADAPTER):
-            try:
-                output = getattr(refine(task_input=assignment.describe(row)), "output", None)
-            except redraft.RedraftError:
-                output = None
-        result = RowResult.of(row, assignment.inputs).but(usage=meter.usage)
-        if output is None:
-            return result.but(status="error", score=0.0)
-        return result.but(output=output, score=task.metric(row, output).value)
+        with dspy.context(lm=model, adapter=ADAPTER):
+            return result_of(task, row, lambda: getattr(refine(task_input=assignment.describe(row)), "output", None))
 
     report = Report(name="dspy.Refine", rows=tuple(in_order(run, zip(rows, refines, strict=True), THREADS)))
     return {"reports": [report.model_dump(mode="json")]}
+
+
+class Calibration(Optimizer):
+    """The last stage of a compile alone, so that a method keeps the prompts that its rivals have."""
+
+    name = "calibration"
+
+    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
+        freeze_drafts(trials, student, train_rows)
+        self.best = tune_policy(trials, student, student)
+
+
+def calibrated_adaptive(task: Task, model: MeteredLM, on_progress: Any, *, rows: int) -> Result:
+    student = redraft.load(our_compile(task, model, on_progress).variant, model, method="adaptive", task=task)
+    calibration = Calibration(task.metric, threads=THREADS, on_progress=on_progress)
+    program = calibration.compile(student, trainset=task.splits.train, valset=task.splits.dev)
+    report = run_rows(program, task.splits.test[:rows], task.metric, threads=THREADS, name="tuned")
+    return {
+        "settings": program.settings.model_dump(mode="json"),
+        "search": calibration.search.model_dump(mode="json"),
+        "reports": [report.model_dump(mode="json")],
+    }
 
 
 def method(
@@ -117,6 +152,20 @@ def method(
         settings["documents"] = str(home(settings["documents"]))
     program = redraft.load(source, model, method=name, task=task, **settings).within(CALLS_PER_ROW)
     report = run_rows(program, task.splits.test[:rows], task.metric, threads=THREADS, name="tuned")
+    return {"reports": [report.model_dump(mode="json")]}
+
+
+def draft_from_search(task: Task, model: MeteredLM, on_progress: Any, *, rows: int) -> Result:
+    """The fair baseline for `critic`: one call, given the passage that the same search finds for the input."""
+    documents, assignment = Documents(home(DOCUMENTS)), task.assignment(with_checks=False)
+    drafter = Drafter(assignment, model)
+
+    def run(row: dict[str, Any]) -> RowResult:
+        inputs = assignment.inputs_of(row)
+        passage = documents.search(" ".join(inputs.values()))
+        return result_of(task, row, lambda: drafter(inputs, hint=f"Evidence: {passage}"))
+
+    report = Report(name="tuned", rows=tuple(in_order(run, task.splits.test[:rows], THREADS)))
     return {"reports": [report.model_dump(mode="json")]}
 
 
@@ -152,10 +201,15 @@ ARMS: dict[str, dict[str, Arm]] = {
             )
             for rounds in (1, 2, 3, 4)
         },
-        "auto": partial(compiled, method="auto", search_calls=None, rounds=None, feedback="checks", limit=40),
+        "adaptive, calibrated": partial(calibrated_adaptive, rows=40),
+        "auto": partial(compiled, method="auto", search_calls=RACE_CALLS, rounds=None, feedback="checks", limit=40),
     },
     "svamp-methods": methods(["draft", "self-consistency", "best-of-n", "debate", "mctsr", "magicore"], 40),
     "mbpp-methods": methods(["draft", "best-of-n", "critic"], 30),
-    "xquad-methods": methods(["draft", "cove"], 30) | methods(["critic"], 30, documents=DOCUMENTS),
+    "xquad-methods": {
+        **methods(["draft", "cove"], 30),
+        **methods(["critic"], 30, documents=DOCUMENTS),
+        "draft from search": partial(draft_from_search, rows=30),
+    },
 }
 GROUPS = {"tasks": SEVEN_TASKS, "methods": [name for name in ARMS if name.endswith("-methods")]}

@@ -20,7 +20,7 @@ from redraft.evaluation.stats import mean_interval
 from redraft.metrics.answers import last_number
 from redraft.models.judge import judging, wins
 from redraft.models.metered import MeteredLM
-from redraft.programs.step_scores import MOST_STEPS, StepScorer
+from redraft.programs.step_scores import MOST_STEPS, StepScorer, StepScores
 from redraft.programs.votes import plurality
 
 STEP_ROWS = 100
@@ -57,16 +57,25 @@ def steps(folder: Path, model: MeteredLM) -> None:
     rows = random.Random(0).sample([row for row in every if len(row["steps"]) <= MOST_STEPS], STEP_ROWS)
     scorer = StepScorer(redraft.Task.load("math").assignment(with_checks=False), model)
 
-    def finds(row: dict) -> float:
+    def scored(row: dict) -> StepScores | None:
         try:
-            first_bad = scorer.score_steps({"question": row["problem"]}, row["steps"]).first_bad
+            return scorer.score_steps({"question": row["problem"]}, row["steps"])
         except BadReplyError:
-            return 0.0
-        return float(row["label"] == (-1 if first_bad is None else first_bad))
+            return None
 
-    show("The scorer names the first wrong step, or none", list(in_order(finds, rows, DEFAULT_THREADS)))
+    found = list(in_order(scored, rows, DEFAULT_THREADS))
+    named = [scores and (-1 if scores.first_bad is None else scores.first_bad) for scores in found]
+    right = [float(step == row["label"]) for step, row in zip(named, rows, strict=True)]
+    show("The scorer names the first wrong step, or none", right)
+    show("It finds no wrong step", [float(step == -1) for step in named])
     commonest = Counter(row["label"] for row in every).most_common(1)[0][0]
     show(f"Always {commonest}", [float(row["label"] == commonest) for row in rows])
+    # Reranking needs only the order. Each solution is in one pair, so that the pairs are independent.
+    sound, flawed = (
+        [scores.rating for scores, row in zip(found, rows, strict=True) if scores and (row["label"] == -1) == is_sound]
+        for is_sound in (True, False)
+    )
+    show("It rates a sound solution over a flawed one", [float(a > b) for a, b in zip(sound, flawed, strict=False)])
 
 
 def judge(folder: Path, model: MeteredLM) -> None:
