@@ -29,8 +29,10 @@ CONFIDENT = 0.5
 
 
 class MagicoreSettings(Settings):
+    """A compile measures `mean_reward`. Until then agreement alone routes, since scorers differ too much to guess."""
+
     samples: int = Field(default=3, ge=2, le=256)
-    mean_reward: Unit = 0.75
+    mean_reward: Unit | None = None
     scorer: str | None = None
 
 
@@ -45,13 +47,13 @@ def confidence(answers: Sequence[Hashable | None], weights: Sequence[float]) -> 
     return 1 - entropy / math.log(len(answers))
 
 
-def is_easy(answers: Sequence[Hashable | None], rewards: Sequence[float], mean_reward: float) -> bool:
+def is_easy(answers: Sequence[Hashable | None], rewards: Sequence[float], mean_reward: float | None) -> bool:
     """Either test will do: the majority's chains are better than average, or the answers are concentrated."""
     majority = answers[votes.plurality(answers)]
     if majority is None:
         return False
     quality = fmean(reward for answer, reward in zip(answers, rewards, strict=True) if answer == majority)
-    return quality >= mean_reward or confidence(answers, rewards) >= CONFIDENT
+    return (mean_reward is not None and quality >= mean_reward) or confidence(answers, rewards) >= CONFIDENT
 
 
 class Magicore(Program):

@@ -294,6 +294,7 @@ def test_magicore_routes_at_three_samples():
     assert not magicore.is_easy([1, 2, 3], [0.5, 0.5, 0.5], 0.6)
     assert magicore.is_easy([1, 2, 3], [0.7, 0.5, 0.5], 0.6)
     assert magicore.is_easy([1, 1, 1], [0.1, 0.1, 0.1], 0.6)
+    assert not magicore.is_easy([1, 2, 3], [1, 1, 1], magicore.MagicoreSettings().mean_reward)
     assert not magicore.is_easy([None, None, None], [1, 1, 1], 0.6)
 
 
