@@ -1,5 +1,6 @@
 """The finished arms as Markdown tables and a plot."""
 
+from itertools import cycle
 from pathlib import Path
 
 from arms import Result
@@ -43,7 +44,7 @@ def table(results: dict[str, Result]) -> str:
             results.get(name, {}).get("search", {}).get("spent", {}).get("calls", ""),
         ]
         lines.append("| " + " | ".join(map(str, cells)) + " |")
-    return "\n".join([*lines, "", *_with_checks(reports), *_prefix_shares(results)])
+    return "\n".join([*lines, "", *_with_checks(reports), *_against_the_best(reports), *_prefix_shares(results)])
 
 
 def plot(results: dict[str, Result], out: Path) -> None:
@@ -67,11 +68,12 @@ def plot_costs(results: dict[str, Result], out: Path) -> None:
 
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("calls_per_row", "tokens_per_row"), strict=True):
-        for name, report in _reports(results).items():
-            place, (low, high) = (getattr(report, cost), 100 * report.score), report.interval
-            axes.errorbar(*place, [[place[1] - 100 * low], [100 * high - place[1]]], marker="o")
-            axes.annotate(name, place, (4, 4), textcoords="offset points", fontsize=8)
+        for (name, report), marker in zip(_reports(results).items(), cycle("os^DvPX")):
+            y, (low, high) = 100 * report.score, report.interval
+            spread = [[y - 100 * low], [100 * high - y]]
+            axes.errorbar(getattr(report, cost), y, spread, fmt=marker, elinewidth=0.5, label=name)
         axes.set(xlabel=cost.replace("_", " "), ylabel="Test score", xlim=(0, None))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize=8)
     figure.savefig(out)
 
 
@@ -96,6 +98,21 @@ def _with_checks(reports: dict[str, Report]) -> list[str]:
             tokens = ours.but(rows=[row for row in ours.rows if row.key in keys]).tokens_per_row / rival.tokens_per_row
             lines.append(
                 f"- critique-checks over {rival.name}: {points(ours.against(rival))}, on {tokens:.2f} of its tokens."
+            )
+    return lines
+
+
+def _against_the_best(reports: dict[str, Report]) -> list[str]:
+    """Each self-tuning method against the best that it could have chosen, picked with hindsight."""
+    depths = [name for name in reports if name.endswith("with checks")]
+    fields = {"adaptive, calibrated": depths, "auto": [name for name in reports if name != "auto"]}
+    lines = []
+    for name, field in fields.items():
+        if name in reports and field:
+            best = max(field, key=lambda rival: (round(reports[rival].score, 6), -reports[rival].calls_per_row))
+            calls = reports[name].calls_per_row / reports[best].calls_per_row
+            lines.append(
+                f"- {name} over {best}: {points(reports[name].against(reports[best]))}, on {calls:.2f} of its calls."
             )
     return lines
 

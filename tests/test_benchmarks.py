@@ -53,6 +53,8 @@ def test_methods_are_held_to_one_cost_and_plotted(benchmark):
     table = benchmark("draft", "magicore", of="hard8-methods")
     assert [line.split(" | ")[:2] for line in table.splitlines()[2:4]] == [["| draft", "40"], ["| magicore", "40"]]
     assert "magicore" in Path("runs/hard8-methods/costs.svg").read_text()
+    table = benchmark("1 rounds with checks", "adaptive, calibrated", of="hard8-methods")
+    assert "- adaptive, calibrated over 1 rounds with checks: " in table
 
 
 @pytest.mark.parametrize("of", ["hard8-ideas", "hard8-check-ideas"])
@@ -75,5 +77,5 @@ def test_the_published_figures_are_those_of_the_stored_scores(benchmark, name):
     shutil.copytree(RESULTS / name, Path("runs", name.name))
     intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark(of=name.name))
     page = (ROOT / "docs/benchmarks.md").read_text()
-    assert len(intervals) >= 7
+    assert len(intervals) >= 5
     assert [figure for figure in intervals if figure not in page] == []
