@@ -77,5 +77,5 @@ def test_the_published_figures_are_those_of_the_stored_scores(benchmark, name):
     shutil.copytree(RESULTS / name, Path("runs", name.name))
     intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark(of=name.name))
     page = (ROOT / "docs/benchmarks.md").read_text()
-    assert len(intervals) >= 5
+    assert len(intervals) >= (5 if name.name == "mbpp-methods" else 7)  # MBPP has three programs.
     assert [figure for figure in intervals if figure not in page] == []
