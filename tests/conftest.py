@@ -4,6 +4,7 @@ import logging
 import shutil
 import signal
 import sys
+import warnings
 from types import SimpleNamespace
 
 import dspy.clients.costs
@@ -85,3 +86,22 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(status=ending.value.code or 0, out=out, err=err, json=result)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def repo():
+    """The smallest real model, or the next in size where a mirror of the hub lacks it."""
+    from huggingface_hub import errors, snapshot_download
+
+    smallest = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        snapshot_download(smallest, allow_patterns=["config.json"])
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        warnings.warn(f"Testing on the slower 360M model, as the hub did not give {smallest}: {error}", stacklevel=1)
+        return "HuggingFaceTB/SmolLM2-360M-Instruct"
+    return smallest
+
+
+@pytest.fixture(scope="session")
+def real_model(repo):
+    return f"local:{repo}"

@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct through the real engine. It is too small to say anything about quality."""
+"""A small SmolLM2 through the real engine. It is too small to say anything about quality."""
 
 import json
 import os
@@ -20,8 +20,6 @@ from redraft.models.weights import CHECKPOINT_FILES
 from redraft.programs.step_scores import StepScorer
 
 pytestmark = pytest.mark.real_model
-REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODEL = f"local:{REPO}"
 
 
 @pytest.fixture(autouse=True)
@@ -30,12 +28,12 @@ def shared_home(home, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("REDRAFT_HOME", str(tmp_path_factory.getbasetemp() / "real-model-home"))
 
 
-def test_a_short_compile_then_an_evaluation_of_its_variant(cli):
+def test_a_short_compile_then_an_evaluation_of_its_variant(cli, real_model):
     # On the built-in task this model rambles until it is cut off, so it gets three words and a plainer brief.
     write_rows("rows.jsonl", [{"concepts": row["concepts"][:3]} for row in redraft.Task.load("constrained").splits.dev])
     head = HEAD.replace("Use every concept.", "Write one short sentence with these words.")
     Path("task.toml").write_text(f"{head}reply_tokens = 64\n{COVERAGE}")
-    result = cli("compile", "task.toml", "--model", MODEL, "--max-calls", 100, "--rounds", 1, "--json")
+    result = cli("compile", "task.toml", "--model", real_model, "--max-calls", 100, "--rounds", 1, "--json")
     assert result.status == 0, result.err
     draft = result.json["test"]["reports"][0]
     assert draft["n"] > draft["errors"]
@@ -46,8 +44,8 @@ def test_a_short_compile_then_an_evaluation_of_its_variant(cli):
     assert (report["score"], report["usage"]["paid"]["calls"]) == (result.json["test"]["reports"][2]["score"], 0)
 
 
-def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_the_prefix():
-    lm = redraft.connect(MODEL, cache=False)
+def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_the_prefix(real_model):
+    lm = redraft.connect(real_model, cache=False)
     engine = lm.inner.engine
     before = engine.prefix_tokens, engine.prefix_tokens_cached
     copier = dspy.Predict(dspy.Signature("word -> copy_of_word", "Repeat the word."), max_tokens=8)
@@ -62,20 +60,20 @@ def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_th
     assert (engine.prefix_tokens_cached - before[1]) / (engine.prefix_tokens - before[0]) > 0.9
 
 
-def test_typed_outputs_are_enforced_and_overflow_is_named():
-    lm = redraft.connect(MODEL, cache=False)
+def test_typed_outputs_are_enforced_and_overflow_is_named(real_model):
+    lm = redraft.connect(real_model, cache=False)
     with dspy.context(lm=lm, adapter=LeanAdapter()):
         assert isinstance(dspy.Predict("animal -> legs: int, flies: bool")(animal="dog").legs, int)
     with pytest.raises(redraft.RedraftError, match=r"draft step does not fit.*REDRAFT_LOCAL_CONTEXT"):
         redraft.load("constrained", lm)(concepts="dog " * 5000)
 
 
-def test_a_typed_task_a_judge_and_step_scores_are_held_to_their_forms():
+def test_a_typed_task_a_judge_and_step_scores_are_held_to_their_forms(real_model):
     class Animal(pydantic.BaseModel):
         kind: Literal["bird", "fish", "mammal"]
         flies: bool
 
-    lm = redraft.connect(MODEL, cache=False)
+    lm = redraft.connect(real_model, cache=False)
     task = redraft.Task("animal", "Describe the animal.", ["animal"], output=Animal, rubric={"true": "It is true."})
     report = redraft.evaluate(task, lm, data=[{"animal": "sparrow"}], rounds=0)
     assert isinstance(report.rows[0].trajectory.value, Animal)
@@ -85,8 +83,8 @@ def test_a_typed_task_a_judge_and_step_scores_are_held_to_their_forms():
     assert all(0 < score < 1 for score in (*scores.steps, scores.answer))
 
 
-def test_the_engines_port_refuses_a_caller_without_its_key():
-    lm = redraft.connect(MODEL, cache=False)
+def test_the_engines_port_refuses_a_caller_without_its_key(real_model):
+    lm = redraft.connect(real_model, cache=False)
     lm("Hi", max_tokens=1)
     address = lm.inner.engine._server.listening_address
     assert address.startswith("http://127.0.0.1:")
@@ -95,15 +93,15 @@ def test_the_engines_port_refuses_a_caller_without_its_key():
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
 
 
-def test_the_converted_model_answers_as_the_original_does():
+def test_the_converted_model_answers_as_the_original_does(real_model, repo):
     if not os.environ.get("CI"):
         pytest.importorskip("transformers")
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    folder = snapshot_download(REPO, allow_patterns=CHECKPOINT_FILES)
+    folder = snapshot_download(repo, allow_patterns=CHECKPOINT_FILES)
     tokenizer, original = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder).float()
-    lm = redraft.connect(MODEL, cache=False)
+    lm = redraft.connect(real_model, cache=False)
     for question in ("What is the capital of France?", "Count from 1 to 12, with commas."):
         messages = [{"role": "user", "content": question}]
         prompt = tokenizer.apply_chat_template(

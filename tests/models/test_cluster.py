@@ -70,8 +70,8 @@ def test_rays_api_server_which_asks_cloud_metadata_addresses_is_not_started(ray)
 
 
 @pytest.mark.real_model
-def test_each_worker_runs_its_own_embedded_model(cli):
+def test_each_worker_runs_its_own_embedded_model(cli, real_model):
     Path("task.toml").write_text('name = "t"\nbrief = "Answer in one short sentence."\ninputs = ["question"]')
     command = ["run", "task.toml", "--input", "question=What is the capital of France?", "--rounds", 0, "--json"]
-    command += ["--model", "local:HuggingFaceTB/SmolLM2-135M-Instruct", "--no-cache"]
+    command += ["--model", real_model, "--no-cache"]
     assert cli(*command, "--ray", "local").json["output"] == cli(*command).json["output"]
