@@ -1,4 +1,7 @@
-"""Convert a Llama-architecture safetensors checkpoint to GGUF, with numpy alone."""
+"""Convert a SmolLM2 or SmolLM3 checkpoint from safetensors to GGUF, with numpy alone.
+
+The file's hash names the model in every journal, so the bytes written for a checkpoint must never change.
+"""
 
 import json
 import struct
@@ -18,15 +21,24 @@ Weights = NDArray[np.float32]
 
 # Below this many parameters, four-bit weights cost much quality and save little time.
 FOUR_BIT_FROM = 1_000_000_000
-_USE_A_GGUF = "Name a GGUF file instead: --model local:path/to/model.gguf"
+# SmolLM3 is Llama with no rotary positions in every fourth layer. llama.cpp takes no other interval.
+ARCHITECTURES = ("llama", "smollm3")
+NO_ROPE_INTERVAL = 4
+_LLAMA_3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp's name for each way of splitting text before the merges.
+PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", (_LLAMA_3_SPLIT, "ByteLevel"): "llama-bpe"}
+USE_A_GGUF = "Name a GGUF file instead: --model local:path/to/model.gguf"
 
 
 def convert(folder: Path, out: Path) -> None:
     """Write the checkpoint in `folder` to `out`."""
     require_convertible(folder)
     with _reading(folder):
-        config = json.loads((folder / "config.json").read_text("utf-8"))
-        writer = gguf.GGUFWriter(out, "llama")
+        config = _json(folder / "config.json")
+        writer = gguf.GGUFWriter(out, config["model_type"])
         _add_shape(writer, config)
         _add_vocabulary(writer, folder, config)
         _add_tensors(writer, folder, config)
@@ -36,20 +48,46 @@ def convert(folder: Path, out: Path) -> None:
     writer.close()
 
 
-def require_convertible(folder: Path, advice: str = _USE_A_GGUF) -> None:
+def require_convertible(folder: Path, advice: str = USE_A_GGUF) -> None:
     """Reads no weights, so it can come before their download."""
     with _reading(folder):
-        config = json.loads((folder / "config.json").read_text("utf-8"))
-        if config.get("model_type") != "llama" or config.get("rope_scaling"):
+        config = _json(folder / "config.json")
+        if not _is_plain(config):
             raise InputError(
-                f"{folder}: only plain Llama-architecture checkpoints can be converted, "
-                f"and this one is {config.get('model_type')!r}. {advice}"
+                f"{folder}: only Llama and SmolLM3 checkpoints with plain attention and positions can be converted. "
+                f"This one is of the type {config.get('model_type')!r}. {advice}"
             )
-        tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
-        splitters = [step["type"] for step in (tokenizer["pre_tokenizer"] or {}).get("pretokenizers", [])]
-    if splitters != ["Digits", "ByteLevel"]:
-        # Another tokenizer would convert without complaint and then answer with nonsense.
-        raise InputError(f"{folder}: only SmolLM-family tokenizers can be converted. {advice}")
+        if _pre_tokenizer(_json(folder / "tokenizer.json")) is None:
+            # Another tokenizer would convert without complaint and then answer with nonsense.
+            raise InputError(f"{folder}: only SmolLM-family tokenizers can be converted. {advice}")
+
+
+def read_chat_template(folder: Path, advice: str = USE_A_GGUF) -> str:
+    file = folder / "chat_template.jinja"
+    with _reading(folder):
+        template: str | None = _json(folder / "tokenizer_config.json").get("chat_template")
+    if not template and not file.exists():
+        raise InputError(f"{folder} has no chat template, so it is no instruction-tuned model. {advice}")
+    return template or file.read_text("utf-8")
+
+
+def _is_plain(config: dict[str, Any]) -> bool:
+    """Whether `_add_shape` says all that llama.cpp needs to know of this architecture."""
+    if config.get("model_type") not in ARCHITECTURES or config.get("rope_scaling") or config.get("use_sliding_window"):
+        return False
+    if (config.get("rope_parameters") or {}).get("rope_type", "default") != "default":
+        return False
+    uses_rope = config.get("no_rope_layers") or []
+    return all(bool(used) == bool(layer % NO_ROPE_INTERVAL) for layer, used in enumerate(uses_rope, 1))
+
+
+def _pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
+    steps = (tokenizer["pre_tokenizer"] or {}).get("pretokenizers", [])
+    return PRE_TOKENIZERS.get(tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps))
+
+
+def _json(file: Path) -> Any:
+    return json.loads(file.read_text("utf-8"))
 
 
 @contextmanager
@@ -76,22 +114,24 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
-    tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    tokenizer = _json(folder / "tokenizer.json")
     names = {index: token for token, index in tokenizer["model"]["vocab"].items()}
-    control = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
-    names |= control
+    kinds = {}
+    for token in tokenizer["added_tokens"]:
+        names[token["id"]] = token["content"]
+        # llama.cpp leaves control tokens out of a reply, and `<code>` or `</think>` must stay in it.
+        kinds[token["id"]] = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
     ids = range(config["vocab_size"])
     merges = tokenizer["model"]["merges"]
-    settings = json.loads((folder / "tokenizer_config.json").read_text("utf-8"))
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(str(_pre_tokenizer(tokenizer)))
     writer.add_token_list([names.get(index, f"[PAD{index}]") for index in ids])
-    writer.add_token_types([gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL for i in ids])
+    writer.add_token_types([kinds.get(index, gguf.TokenType.NORMAL) for index in ids])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(settings.get("chat_template") or (folder / "chat_template.jinja").read_text("utf-8"))
+    writer.add_chat_template(read_chat_template(folder))
 
 
 def _add_tensors(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:

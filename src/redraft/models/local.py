@@ -5,10 +5,12 @@ than the call itself, so one slot reads each prefix, saves its state, and the ot
 """
 
 import atexit
+import datetime
 import functools
 import http.client
 import json
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -35,6 +37,8 @@ SLOTS = 4
 # For each slot. A token costs SmolLM2-1.7B about 200 kB.
 CONTEXT_TOKENS = 4096
 SAVED_PREFIXES = 24
+# The date that a chat template is told.
+TODAY = datetime.date(2025, 7, 8)
 
 
 @dataclass
@@ -125,6 +129,7 @@ class LocalEngine:
             self._states = _StateFolder()
             params = xllamacpp.CommonParams()
             params.model.path = str(self._fetch()[0])
+            params.chat_template = _with_fixed_date(weights.chat_template(self._fetch()[0]))
             params.n_parallel = self.slots
             params.n_ctx = self.slots * self._context
             params.kv_unified = False
@@ -198,7 +203,9 @@ class LocalEngine:
             connection.close()
 
     def _chat(self, body: dict[str, Any]) -> dict[str, Any]:
-        answer: dict[str, Any] = self._server.handle_chat_completions(body)
+        answer: dict[str, Any] = self._server.handle_chat_completions(
+            body | {"chat_template_kwargs": {"enable_thinking": False}}
+        )
         if "choices" not in answer:
             message = str(answer.get("error", answer).get("message"))
             if "context" in message:
@@ -222,6 +229,11 @@ def engine_for(name: str) -> LocalEngine:
 @functools.cache
 def _engine(name: str, version: str) -> LocalEngine:
     return LocalEngine(name)
+
+
+def _with_fixed_date(template: str) -> str:
+    """A template that prints today's date would make another prompt, and other replies, every day."""
+    return re.sub(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""", lambda call: repr(TODAY.strftime(call[2])), template)
 
 
 def _default_cores() -> int:

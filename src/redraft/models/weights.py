@@ -1,6 +1,8 @@
 """Finding, fetching and checking the weights behind `local:NAME`."""
 
+import json
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +14,14 @@ from filelock import FileLock
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, file_digest, home, replacing, write_text
-from redraft.models.convert import convert, require_convertible
+from redraft.models.convert import USE_A_GGUF, convert, read_chat_template, require_convertible
 
 PREFERRED_QUANTS = ("q4_k_m", "q4_0", "q8_0")
 SMALL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 CHECKPOINT_FILES = [*SMALL_FILES, "*.safetensors", "*.safetensors.index.json"]
 _TRAINED = re.compile(r"[a-z]+-([0-9a-f]{12})\.gguf")
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+_QUANT = re.compile(r"(?<![a-z0-9])(?:i?q|b?f|fp|mxfp)(\d+)(?:_[a-z0-9]{1,3}(?![a-z0-9]))*(?![a-z0-9])")
 logger = logging.getLogger(__name__)
 
 
@@ -25,7 +29,7 @@ def version(name: str) -> str:
     """Changes when the files under the name do. Refuses a name that can be neither a path nor a repo."""
     path = _path(name)
     if name and path.exists():
-        return _stamp(_files_in(path) if path.is_dir() else [path])
+        return _stamp(_files_in(path) if path.is_dir() else _shards_of(path))
     _hub_name(name)
     return name
 
@@ -34,7 +38,8 @@ def find(name: str) -> Path:
     """A GGUF file for a path, a checkpoint folder, `owner/repo` or `owner/repo/file.gguf`."""
     path = _path(name)
     if path.is_file():
-        return path.resolve()
+        # Not resolved: llama.cpp finds a model's other shards by the first one's name.
+        return _shards_of(path.absolute())[0]
     if name and path.is_dir():
         return _converted(path)
     repo, file = _hub_name(name)
@@ -42,7 +47,7 @@ def find(name: str) -> Path:
     if known := _known(name):
         return known
     with _asking_the_hub(name):
-        weights = Path(hub.hf_hub_download(repo, file)) if file else _from_hub(repo)
+        weights = _download(repo, file) if file else _from_hub(repo)
     write_text(_note(name), str(weights))
     return weights
 
@@ -55,8 +60,7 @@ def checkpoint(name: str, advice: str) -> Path:
         require_convertible(folder, advice)
     else:
         with _asking_the_hub(name):
-            require_convertible(Path(hub.snapshot_download(_hub_name(name)[0], allow_patterns=SMALL_FILES)), advice)
-            folder = Path(hub.snapshot_download(name, allow_patterns=CHECKPOINT_FILES))
+            folder = _download_checkpoint(_hub_name(name)[0], advice)
         write_text(_note(f"{name}/config.json"), str(folder / "config.json"))
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"local:{name} has no .safetensors weights to train. {advice}")
@@ -77,15 +81,44 @@ def adopt(path: Path) -> None:
 
 
 def fingerprint(weights: Path) -> str:
-    """The file's hash. The file is checked and hashed only when it has changed."""
-    note = home("models") / f"{_stamp([weights])}.sha256"
+    """The hash of the file, or of the first shard that holds tensors. Files are checked only when they change."""
+    shards = _shards_of(weights)
+    note = home("models") / f"{_stamp(shards)}.sha256"
     if not note.exists():
-        try:
-            gguf.GGUFReader(weights)
-        except (ValueError, IndexError, KeyError, OSError, OverflowError) as error:
-            raise InputError(f"{weights} is not a whole GGUF file ({error}). Delete it and fetch it again.") from error
-        write_text(note, file_digest(weights))
+        with_tensors = [shard for shard in shards if _read(shard).tensors]
+        write_text(note, file_digest((with_tensors or shards)[0]))
     return note.read_text("utf-8")
+
+
+def chat_template(weights: Path) -> str:
+    """The template in the file, or "". It is noted beside the hash, as reading a GGUF's header takes seconds."""
+    note = home("models") / f"{fingerprint(weights)[:16]}.template.json"
+    if not note.exists():
+        field = _read(weights).get_field(gguf.Keys.Tokenizer.CHAT_TEMPLATE)
+        write_text(note, json.dumps(field.contents() if field else ""))
+    return str(json.loads(note.read_text("utf-8")))
+
+
+def _read(file: Path) -> gguf.GGUFReader:
+    try:
+        return gguf.GGUFReader(file)
+    except (ValueError, IndexError, KeyError, OSError, OverflowError) as error:
+        raise InputError(f"{file} is not a whole GGUF file ({error}). Delete it and fetch it again.") from error
+
+
+def _shard_names(file: str) -> list[str]:
+    """Every file of the model that this one belongs to, in order."""
+    if (shard := _SHARD.fullmatch(file)) is None or not int(shard[2]):
+        return [file]
+    return [f"{shard[1]}-{number:05}-of-{shard[2]}.gguf" for number in range(1, int(shard[2]) + 1)]
+
+
+def _shards_of(file: Path) -> list[Path]:
+    shards = [file.with_name(name) for name in _shard_names(file.name)]
+    for shard in shards:
+        if not shard.is_file():
+            raise InputError(f"{file} is one of {len(shards)} shards, and {shard.name} is not beside it.")
+    return shards
 
 
 def _path(name: str) -> Path:
@@ -98,7 +131,10 @@ def _path(name: str) -> Path:
 
 
 def _known(name: str) -> Path | None:
-    return path if _note(name).exists() and (path := Path(_note(name).read_text("utf-8"))).is_file() else None
+    if not _note(name).exists():
+        return None
+    path = Path(_note(name).read_text("utf-8"))
+    return path if all(map(os.path.isfile, _shard_names(str(path)))) else None
 
 
 def _note(name: str) -> Path:
@@ -126,19 +162,49 @@ def _hub_name(name: str) -> tuple[str, str | None]:
 
 
 def _from_hub(repo: str) -> Path:
-    published = _published_gguf(repo, hub.list_repo_files(repo))
-    if published is None:
-        try:
-            published = _published_gguf(f"{repo}-GGUF", hub.list_repo_files(f"{repo}-GGUF"))
-        except hub.errors.HfHubHTTPError:
-            logger.info("Fetching %s. This happens once.", repo)
-    return published or _converted(Path(hub.snapshot_download(repo, allow_patterns=CHECKPOINT_FILES)))
+    """The publisher's GGUF, from this repo or the one named after it; or else the checkpoint, converted."""
+    files = hub.list_repo_files(repo)
+    if file := _best_gguf(files):
+        return _download(repo, file)
+    try:
+        published = hub.list_repo_files(f"{repo}-GGUF")
+    except hub.errors.HfHubHTTPError:
+        published = []
+    if file := _best_gguf(published):
+        return _download(f"{repo}-GGUF", file)
+    if not any(file.endswith(".safetensors") for file in files):
+        raise InputError(f"{repo} has neither .gguf nor .safetensors weights. {USE_A_GGUF}")
+    return _converted(_download_checkpoint(repo, USE_A_GGUF))
 
 
-def _published_gguf(repo: str, files: list[str]) -> Path | None:
-    whole = [file for file in files if file.endswith(".gguf") and "-of-0" not in file and "mmproj" not in file]
-    preferred = [file for quant in PREFERRED_QUANTS for file in whole if quant in file.lower()]
-    return Path(hub.hf_hub_download(repo, (preferred or whole)[0])) if whole else None
+def _best_gguf(files: list[str]) -> str | None:
+    """A preferred quantization; or else the smallest of four bits or more; or else the largest."""
+
+    def rank(file: str) -> tuple[int, int]:
+        *_, quant = None, *_QUANT.finditer(file.lower())
+        if quant and quant[0] in PREFERRED_QUANTS:
+            return 0, PREFERRED_QUANTS.index(quant[0])
+        bits = int(quant[1]) if quant else 16
+        return (1, bits) if bits >= 4 else (2, -bits)
+
+    models = [file for file in files if file.endswith(".gguf") and not re.search(r"mmproj|imatrix\.gguf", file)]
+    return min((file for file in models if set(_shard_names(file)) <= set(files)), key=rank, default=None)
+
+
+def _download(repo: str, file: str) -> Path:
+    names = _shard_names(file)
+    logger.info("Fetching %s from %s. This happens once.", ", ".join(names), repo)
+    shards = [Path(hub.hf_hub_download(repo, name)) for name in names]
+    return shards[0]
+
+
+def _download_checkpoint(repo: str, advice: str) -> Path:
+    """The small files come first, so that a checkpoint that can't be converted is refused before its weights come."""
+    folder = Path(hub.snapshot_download(repo, allow_patterns=SMALL_FILES))
+    require_convertible(folder, advice)
+    read_chat_template(folder, advice)
+    logger.info("Fetching %s. This happens once.", repo)
+    return Path(hub.snapshot_download(repo, allow_patterns=CHECKPOINT_FILES))
 
 
 def _converted(folder: Path) -> Path:
