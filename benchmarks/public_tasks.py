@@ -88,6 +88,22 @@ def xquad(folder: Path) -> Task:
     )
 
 
+def spider(folder: Path) -> Task:
+    """Spider (Yu et al. 2018): questions from its dev set, with their databases."""
+    return Task.load("sql").with_data(folder / "spider")
+
+
+def snips(folder: Path) -> Task:
+    """SNIPS (Coucke et al. 2018): its BookRestaurant requests."""
+    return Task.load(Path(__file__).with_name("snips.toml")).with_data(folder / "snips")
+
+
+def disfl_qa(folder: Path) -> Task:
+    """Disfl-QA (Gupta et al. 2021): the questions of its dev set whose label only deletes words."""
+    return Task.load("speech").with_data(folder / "disfl_qa")
+
+
+REAL_WORK: dict[str, Callable[[Path], Task]] = {task.__name__: task for task in (spider, snips, disfl_qa)}
 TASKS: dict[str, Callable[[Path], Task]] = {
     **{
         name: lambda folder, name=name: Task.load(name)

@@ -22,10 +22,10 @@ from redraft.metrics import (
 from redraft.tasks.task import built_in_tasks
 
 
-def test_the_seven_tasks_have_sixty_rows_or_more():
+def test_the_built_in_tasks_have_sixty_rows_or_more():
     sizes = {name: sum(map(len, Task.load(name).splits)) for name in built_in_tasks()}
     seven = {"constrained", "acronym", "sentiment", "dialogue", "math", "code-speed", "readability"}
-    assert sizes.keys() == seven | {"math/program"}
+    assert sizes.keys() == seven | {"math/program", "sql", "slots", "speech"}
     assert min(sizes.values()) >= 60
 
 

@@ -15,11 +15,21 @@ from redraft.metrics.form import forbidden_words, json_schema, max_words, min_wo
 from redraft.metrics.judged import judge, pairwise_judge
 from redraft.metrics.readability import readability
 from redraft.metrics.sentiment import sentiment
+from redraft.metrics.slots import known_keys, slot_f1, values_in_text
+from redraft.metrics.speech import no_corrections, no_new_words, same_words
+from redraft.metrics.sql import sql_match, sql_runs
 
 _FORM = (max_words, min_words, required_words, forbidden_words, regex, json_schema)
 _ANSWERS = (exact_match, numeric_match, token_f1, field_match, program_answer)
 _CODE = (python_runs, python_tests, code_speed, readability)
 _OTHERS = (judge, pairwise_judge, concept_coverage, acronym, sentiment)
-BUILT_IN: dict[str, Callable[..., Score]] = {f.__name__: f for f in (*_FORM, *_ANSWERS, *_CODE, *_OTHERS)}
+_SLOTS = (slot_f1, known_keys, values_in_text)
+_SPEECH = (same_words, no_new_words, no_corrections)
+_SQL = (sql_match, sql_runs)
+BUILT_IN: dict[str, Callable[..., Score]] = {
+    function.__name__: function for function in (*_FORM, *_ANSWERS, *_CODE, *_SLOTS, *_SPEECH, *_SQL, *_OTHERS)
+}
+# The option of each that names a database, which is looked for beside the task's rows and beside its file.
+DATABASE_OPTIONS = {function.__name__: "databases" for function in _SQL}
 MODEL_CALLS = {"judge": 1, "pairwise_judge": 2}
 RUN_CODE = frozenset(function.__name__ for function in (*_CODE, program_answer))

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib import resources
 from os import PathLike
@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
+from redraft.metrics import DATABASE_OPTIONS
 from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.code import code_digest, defined_in
@@ -71,6 +72,7 @@ class Task:
         self._functions: dict[str, Any] = {}
         self._rows: dict[str, Sequence[Mapping[str, Any]]] = {}
         self.source: Path | None = None
+        self._folders: tuple[Path, ...] = ()
         self.definition = TaskFile.checked(
             name=name,
             brief=brief,
@@ -118,11 +120,14 @@ class Task:
         return cls.from_definition(read_task_file(path), path.resolve().parent.joinpath, path)
 
     @classmethod
-    def from_definition(cls, definition: TaskFile, find: Callable[[str], Path], source: Path | None = None) -> Self:
-        """`find` gives the path of a file that the definition names."""
+    def from_definition(
+        cls, definition: TaskFile, find: Callable[[str], Path], source: Path | None = None, folders: Sequence[Path] = ()
+    ) -> Self:
+        """`find` gives the path of a file that the definition names. Its databases may be in the `folders`."""
         task = cls.__new__(cls)
         task.definition, task._find, task.source = definition, find, source
         task._functions, task._rows = {}, {}
+        task._folders = (source.resolve().parent, *folders) if source else tuple(folders)
         return task
 
     @property
@@ -149,10 +154,16 @@ class Task:
         return [*filter(None, [self.source]), *self.files.values(), *map(self._find, filter(None, examples))]
 
     def with_data(self, data: Rows | Mapping[str, Rows], columns: Mapping[str, str] | None = None) -> Self:
-        """The same task on other rows. `columns` maps a field to its column in them, where the names differ."""
+        """The same task on other rows: a file, a list, three of them, or a folder of train, dev and test files.
+
+        `columns` maps a field to its column in them, where the names differ.
+        """
         task = copy.copy(self)
-        vars(task).pop("splits", None)
-        task._rows = {}
+        for cached in ("splits", "checks", "metric"):
+            vars(task).pop(cached, None)
+        task._rows, task._folders = {}, (*self._data_folders(), *self._folders)
+        if isinstance(data, str | PathLike) and Path(data).is_dir():
+            data = split_files(Path(data))
         first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
         columns = self.shape(first, columns).columns
         task.definition = self.definition.but(data=task._name_data(data), columns=columns)
@@ -265,9 +276,23 @@ class Task:
             scorer = Scorer(use.use.rpartition(":")[2], function, dict(use.model_extra or {}), use.weight)
         else:
             with self._at(key):
+                option = DATABASE_OPTIONS.get(use.use, "")
+                if isinstance(name := getattr(use, option, None), str):
+                    use = use.model_copy(update={option: self._database(name)})
                 code = self._find(use.code_file) if use.code_file else None
                 scorer = scorer_for(use, code, self.definition, is_check=key[0] == "checks")
         return dataclasses.replace(scorer, output_type=self.output_type)
+
+    def _database(self, name: str) -> Path:
+        """Beside the rows, or else beside the task file, or else under the working folder."""
+        places = (folder / name for folder in (*self._data_folders(), *self._folders))
+        return next(filter(Path.exists, places), Path(name)).resolve()
+
+    def _data_folders(self) -> Iterator[Path]:
+        for file in self.definition.data_files:
+            with suppress(InputError):  # A variant runs without its rows.
+                if not file.startswith(IN_PYTHON):
+                    yield self._find(file).parent
 
     def _code(self, name: str, kind: str) -> Any:
         if name.startswith(IN_PYTHON):
@@ -313,6 +338,17 @@ class Task:
             return data and str(data)
         self._rows[IN_PYTHON + name] = data
         return IN_PYTHON + name
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    """A folder's `train.*`, `dev.*` and `test.*`."""
+    found = {name: sorted(folder.glob(f"{name}.*")) for name in SPLITS}
+    for name, files in found.items():
+        if len(files) != 1:
+            raise InputError(
+                f"{folder} has {len(files)} files named {name}.*. A folder of rows has one for each split."
+            )
+    return {name: files[0] for name, files in found.items()}
 
 
 def built_in_tasks() -> dict[str, Path]:

@@ -1,0 +1,128 @@
+"""Text to SQL: a check that runs the query, and a metric that compares its rows with the label's.
+
+`databases` is one SQLite file or `.sql` script, or a folder of them from which the row's `column` picks one.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from redraft.core.errors import InputError
+from redraft.core.score import Score
+from redraft.core.text import as_text, counted, fenced
+from redraft.core.value import Row
+from redraft.metrics.database import QueryError, database_in, open_database
+
+Rows = Sequence[tuple[Any, ...]]
+SIGNIFICANT_DIGITS = 9
+
+
+def sql_runs(
+    row: Row,
+    output: str,
+    *,
+    databases: Path,
+    column: str = "db_id",
+    seconds: PositiveFloat = 2,
+    allow_empty: bool = False,
+) -> Score:
+    """The query runs, reads a table, looks for values as they are stored, and returns rows."""
+    from redraft.metrics.sql_faults import Query  # sqlglot takes a while to import.
+
+    with open_database(_path(row, databases, column), seconds) as database:
+        query = Query(sql_in(output), database)
+        try:
+            result = database.run(query.text)
+        except QueryError as error:
+            return Score(0, query.explain(str(error)))
+        if not result.tables:
+            return Score(0, f"The query reads no table. The tables are: {', '.join(database.columns)}.")
+        if faults := query.misread_names():
+            return Score(0, "\n".join(faults))
+        if faults := query.unstored_literals(allow_absent=allow_empty):
+            return Score(0.25, "\n".join(faults))
+        if not allow_empty and _is_empty(result.rows):
+            return Score(0.25, "The query finds no rows. Check each condition, and the columns that join the tables.")
+        return Score(1)
+
+
+def sql_match(
+    row: Row, output: str, *, label: str, databases: Path, column: str = "db_id", seconds: PositiveFloat = 2
+) -> Score:
+    """The same rows as the label's query, in the same order if it has an ORDER BY. Columns may come in any order."""
+    from redraft.metrics.sql_faults import Query
+
+    with open_database(_path(row, databases, column), seconds) as database:
+        reference, query = Query(as_text(row[label]), database), Query(sql_in(output), database)
+        try:
+            expected = database.run(reference.text)
+        except QueryError as error:
+            raise InputError(
+                f"the label {reference.text[:200]!r} fails: {error}. Mend {label!r} in that row."
+            ) from None
+        if not expected.rows:
+            raise InputError(
+                f"the label {reference.text[:200]!r} returns no rows, as most wrong queries do. "
+                "Add rows to the database that it finds, or remove that row."
+            )
+        try:
+            given = database.run(query.text)
+        except QueryError as error:
+            return Score(0, query.explain(str(error)))
+        if expected.tables and not given.tables:
+            return Score(0, "The query reads no table.")
+        fault = _difference(_rounded(expected.rows), _rounded(given.rows), ordered=reference.is_ordered)
+        return Score(0, fault) if fault else Score(1)
+
+
+def sql_in(reply: str) -> str:
+    """A reply's last code block, or else all of it."""
+    return (fenced(reply, ("sql", "sqlite")) or [reply])[-1].strip()
+
+
+def _path(row: Row, databases: Path, column: str) -> Path:
+    if not databases.exists():
+        raise InputError(f"the database {databases} does not exist. Put it beside the task file or its rows.")
+    return database_in(databases, as_text(row[column])) if databases.is_dir() else databases
+
+
+def _is_empty(rows: Rows) -> bool:
+    """An aggregate of no rows is one row of NULL."""
+    return len(rows) < 2 and all(value is None for row in rows for value in row)
+
+
+def _rounded(rows: Rows) -> Rows:
+    """Sums of floats differ in their last digits with the order of adding."""
+
+    def rounded(value: Any) -> Any:
+        inexact = isinstance(value, float) and not value.is_integer()
+        return float(f"{value:.{SIGNIFICANT_DIGITS}g}") if inexact else value
+
+    return [tuple(map(rounded, row)) for row in rows]
+
+
+def _difference(expected: Rows, given: Rows, *, ordered: bool) -> str:
+    if not given:
+        return "The query finds no rows."
+    if len(given[0]) != len(expected[0]):
+        return f"It returns {counted(len(given[0]), 'column')}, where the question asks for {len(expected[0])}."
+    if len(given) != len(expected):
+        return f"It returns too {'many' if len(given) > len(expected) else 'few'} rows."
+    if not _same(expected, given, Counter):
+        return "It returns the wrong values."
+    return "The rows are right, but in the wrong order." if ordered and not _same(expected, given, list) else ""
+
+
+def _same(expected: Rows, given: Rows, collect: Callable[[Any], object]) -> bool:
+    """Whether some order of the given columns makes the rows equal, as lists or as multisets."""
+    wanted = list(zip(*expected, strict=True))
+
+    def extends(chosen: list[tuple[Any, ...]], left: Counter[tuple[Any, ...]]) -> bool:
+        if collect(zip(*chosen, strict=True)) != collect(zip(*wanted[: len(chosen)], strict=True)):
+            return False
+        return not left or any(extends([*chosen, column], left - Counter([column])) for column in left)
+
+    return extends([], Counter(zip(*given, strict=True)))

@@ -1,0 +1,149 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support.engine import Scripted
+
+import redraft
+from redraft import InputError, Task
+from redraft.metrics.sql import sql_match, sql_runs
+from redraft.variants.state import capture
+
+SCRIPT = """
+CREATE TABLE teams (id INTEGER PRIMARY KEY, title TEXT);
+CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, sex TEXT, pay REAL, `2024 bonus`, team REFERENCES teams(id));
+INSERT INTO teams VALUES (1, 'Red'), (2, 'Blue');
+INSERT INTO people VALUES (1, 'Ann', 'F', 0.1, 5, 1), (2, 'Bo', 'M', 0.2, 6, 1), (3, 'Cy', 'M', 0.3, 7, 2);
+"""
+
+
+@pytest.fixture
+def database(tmp_path):
+    path = tmp_path / "databases" / "staff #1.sqlite"
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(SCRIPT)
+    return path
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "Here it is:\n```sql\nSELECT name FROM people;\n```",
+        'SELECT "name" FROM people WHERE sex = "F" OR name IN ("Bo", "Cy")',
+        'SELECT count(*) AS "how many" FROM people ORDER BY "how many"',
+        "SELECT group_concat(name, \", \") FROM people WHERE name LIKE 'a%'",
+        "WITH t(n) AS (SELECT name FROM people) SELECT \"n\" FROM t WHERE n != 'Zed'",
+    ],
+)
+def test_a_sound_query_passes(database, query):
+    assert sql_runs({}, query, databases=database).passed
+
+
+@pytest.mark.parametrize(
+    ("query", "feedback"),
+    [
+        ("SELECT title FROM people", "It is in teams. Join teams ON people.team = teams.id."),
+        ("SELECT p.title FROM people p JOIN teams t", "people has no column title. It is in teams: write t.title"),
+        ("SELECT label FROM teams", "There is no column label. teams has: id, title."),
+        ("SELECT * FROM staff", "The tables are: teams, people."),
+        ("SELECT id FROM people, teams", "id is in teams and in people."),
+        ("SELECT 2024 bonus + 1 FROM people", "Write 2024 bonus as `2024 bonus`."),
+        ('SELECT "nmae" FROM people', 'SQLite reads "nmae" as a string.'),
+        ('SELECT name FROM people WHERE "salary" > 1', 'SQLite reads "salary" as a string.'),
+        ('SELECT max("title") FROM people', "It is in teams."),
+        ("SELECT id FROM teams WHERE title = 'red'", "It is stored as 'Red'."),
+        ('SELECT count(*) FROM people p WHERE p.sex = "female"', "Its values are: 'F', 'M'."),
+        ("SELECT id FROM people WHERE name != 'Blue'", "That value is in teams.title."),
+        ("SELECT name FROM people WHERE pay > 1", "finds no rows"),
+        ("SELECT max(pay) FROM people WHERE pay > 1", "finds no rows"),
+        ("SELECT 3", "reads no table"),
+        ("", "there is no query"),
+        ("SELECT 1; SELECT 2", "one statement"),
+        ("SELECT '\0'", "null character"),
+        ("SELECT " + "(" * 5000, "fails"),
+    ],
+)
+def test_the_check_says_what_would_be_right(database, query, feedback):
+    score = sql_runs({}, query, databases=database)
+    assert score.value < 0.5
+    assert feedback in score.feedback
+
+
+def test_an_empty_result_may_be_allowed_and_a_wrong_spelling_still_fails(database):
+    search = "SELECT id FROM people WHERE name = '{}'"
+    assert sql_runs({}, search.format("Zed"), databases=database, allow_empty=True).passed
+    assert not sql_runs({}, search.format("ann"), databases=database, allow_empty=True).passed
+
+
+@pytest.mark.parametrize(
+    "query", ["DELETE FROM people", "DROP TABLE teams", "ATTACH '{}' AS x", "VACUUM INTO '{}'", "PRAGMA user_version=2"]
+)
+def test_a_query_changes_nothing(database, query):
+    before = database.read_bytes()
+    assert "only a SELECT" in sql_runs({}, query.format(database.with_name("new")), databases=database).feedback
+    assert database.read_bytes() == before
+    assert list(database.parent.iterdir()) == [database]
+
+
+def test_a_query_is_held_to_its_time_and_size(database):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
+    assert "ran for over 0.05 s" in sql_runs({}, endless.format("max(i)"), databases=database, seconds=0.05).feedback
+    assert "over 50 MB" in sql_runs({}, endless.format("zeroblob(900000)"), databases=database).feedback
+    assert "too big" in sql_runs({}, "SELECT zeroblob(900000000)", databases=database).feedback
+
+
+@pytest.mark.parametrize(
+    ("label", "query", "feedback"),
+    [
+        ("SELECT name, pay FROM people", "SELECT pay, name FROM people ORDER BY 1 DESC", ""),
+        ("SELECT sum(pay) FROM people WHERE id < 3", "SELECT pay FROM people WHERE id = 3", ""),
+        ("SELECT * FROM (SELECT id FROM people ORDER BY id)", "SELECT id FROM people ORDER BY id DESC", ""),
+        ("SELECT id FROM people ORDER BY id", "SELECT id FROM people ORDER BY id DESC", "wrong order"),
+        ("SELECT id, name FROM people", "SELECT 4 - id, name FROM people", "wrong values"),
+        ("SELECT sex FROM people", "SELECT DISTINCT sex FROM people", "too few rows"),
+        ("SELECT name FROM people", "SELECT * FROM people", "6 columns, where the question asks for 1"),
+        ("SELECT count(*) FROM people", "SELECT 3", "reads no table"),
+    ],
+)
+def test_the_metric_compares_rows(database, label, query, feedback):
+    score = sql_match({"gold": label}, query, label="gold", databases=database)
+    assert score.value == (not feedback)
+    assert feedback in score.feedback
+
+
+@pytest.mark.parametrize(("label", "fault"), [("SELECT x", "fails"), ("SELECT 1 WHERE 0", "returns no rows")])
+def test_a_label_that_proves_nothing_is_refused(database, label, fault):
+    with pytest.raises(InputError, match=fault):
+        sql_match({"gold": label}, "SELECT 1 WHERE 0", label="gold", databases=database)
+
+
+@pytest.mark.parametrize(("name", "fault"), [("shop", "has no database"), ("../x", "is a path"), ("text", "be read")])
+def test_a_bad_database_is_named(database, name, fault):
+    database.with_name("text.db").write_text("This is no database, but it is long enough to have a header.")
+    with pytest.raises(InputError, match=fault):
+        sql_runs({"db_id": name}, "SELECT 1", databases=database.parent)
+
+
+def test_the_built_in_task_reads_a_folder_of_rows_with_its_own_databases(database):
+    folder = database.parent.parent
+    for split in ("train", "dev", "test"):
+        row = {"db_id": database.stem, "schema": "people(name)", "question": split, "query": "SELECT name FROM people"}
+        (folder / f"{split}.jsonl").write_text(json.dumps(row))
+    task = Task.load("sql")
+    assert task.metric(task.splits.dev[0], task.splits.dev[0]["query"]).passed
+    task = task.with_data(folder)
+    assert task.metric(task.splits.dev[0], "SELECT p.name FROM people p").passed
+    with pytest.raises(InputError, match=r"0 files named train\.\*"):
+        task.with_data(database.parent)
+
+
+def test_a_saved_variant_finds_its_databases():
+    model = Scripted(lambda messages: "SELECT title FROM products").lm
+    task = Task.load("sql")
+    capture(task, redraft.load(task, model)).save("sql.json")
+    program = redraft.load("sql.json", model)
+    assert program.assignment.check(
+        {"db_id": "shop", "schema": "", "question": ""}, "SELECT city FROM customers"
+    ).passed
