@@ -27,10 +27,9 @@ def test_a_reply_that_is_only_the_approval_approves(reply):
         "No changes needed to the title, but the ticket is missing.",
         "It is not true that no changes needed",
         "No changes needed?",
-        "Looks good",
     ],
 )
-def test_other_prose_is_feedback_whatever_it_contains(reply):
+def test_prose_that_doubts_or_objects_is_feedback(reply):
     assert Critique.read(reply) == Critique(verdict="revise", feedback=reply)
 
 

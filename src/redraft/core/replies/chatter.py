@@ -1,0 +1,126 @@
+"""The words in which a chat model talks about a text. `rewrites` weighs them against the draft before it cuts."""
+
+import re
+
+from redraft.core.replies import prose
+from redraft.core.replies.prose import TEXT, any_of, either
+from redraft.core.text import straight
+
+# A preamble or a remark shows itself within this many characters.
+_OPENING = 400
+
+_REVISED = either("revised rewritten reworded refined improved corrected updated edited fixed polished final new")
+_EDITED = either("revised rewritten rewrote reworded rephrased changed added removed replaced shortened fixed")
+_EDITED = rf"i(?:'ve| have)? (?:also )?(?:{_EDITED}|corrected|kept|made|updated|incorporated|addressed)\b"
+_ASSENT = either(
+    "sure certainly absolutely okay ok understood claro natürlich gerne klar certo конечно 好的 当然 はい 물론입니다",
+    "sure thing|of course|got it|no problem|good catch|good point|por supuesto|bien sûr",
+    "you(?:'re| are) (?:absolutely )?right",
+    "(?:thanks|thank you) for (?:the|your) feedback",
+    "(?:i apologi[sz]e|my apologies|sorry) for the (?:confusion|oversight|mistake|error)",
+)
+_HERE_IS = either("voici ecco вот", "here(?:'s| is| it is| you go)|below is|hier ist|aqu[ií] (?:está|tienes)")
+
+# Before the text.
+NAMES_TEXT = any_of(rf"(?:{_REVISED} )?(?:draft|text|version|output|code|response|answer)", rf"{_REVISED} {TEXT}")
+REVISED_LABEL = any_of(
+    r"^[#* ]{0,6}(?:revised|rewritten|revision|rewrite)(?: \w+){0,2}\**:\**",
+    rf"^[#* ]{{0,6}}{_REVISED} (?:draft|version|text)\**(?::\**|$)",
+)
+REVISION = any_of(
+    rf"\b(?:revis(?:ed|ion)|rewrit\w+|reworded|(?:{_REVISED}|\w+er|concise) (?:version|draft))\b",
+    rf"\b(?:the|an?|my) (?!final|new){_REVISED} (?:\w+ )?{TEXT}\b",
+    r"\b(?:based on|following|incorporat\w+|address\w+|per|with) (?:the|your) feedback\b",
+    either("überarbeitet korrigiert verbessert révisé corrigé amélioré revisad corregid corrigid mejorad rivist"),
+    either("herziene poprawion исправленн переработанн 修改后 修改後 修订 改进后 修正版 修正した 改訂 수정된 수정한"),
+)
+PRESENTS = any_of(rf"(?:^|[.!,] ){_HERE_IS}\b", rf"^{_ASSENT}[,.!\uff0c\uff01\u3001]", "以下[是はがに]|这是|다음은")
+_UP_TO_COLON = re.compile(r".*?(?::(?:\*\*)?(?=\s|$)|\uff1a)")
+_OPENER = any_of(
+    rf"(?:{_ASSENT}\W++)++",
+    rf"(?:{_ASSENT}\W++)*+(?:{_HERE_IS}|{_EDITED}) .*\b(?:version|draft|feedback|revised).*",
+)
+_NOTE = any_of(rf"\W*+(?:{_ASSENT}\b|{_EDITED}|(?:the |this )?{_REVISED} {TEXT}|original\b|before:|changes\b)")
+
+# After the text.
+_OFFER = either(
+    "(?:please |just )?let me know (?:if|whether|what)",
+    "(?:i )?hope (?:this|that) (?:helps|works|meets|is)",
+    "feel free to (?:ask|adjust|let me|tweak|modify)",
+    "(?:would you like|do you want|want) me to|is there anything else",
+    r"if you(?:'d| would)? (?:like|need|want)[^\n.]{0,60}(?:let me know|i can)",
+    "lass(?:en sie)? (?:es )?mich wissen|ich hoffe, das|j'espère que (?:cela|ça)|n'hésitez pas à me",
+    "espero que (?:esto|te|isso)|avísame si|希望这|如果?需要?进一步",
+)
+_ABOUT_REWRITE = either(
+    r"(?:in )?(?:this|the) (?:revised|rewritten) \w+ (?!is \d)",
+    r"(?:word|character) count\b|changes made\**:|explanation of (?:the )?changes|(?:here(?:'s| is) )?what i changed",
+)
+_ACCOUNT = rf"(?:note\W{{1,4}})?(?:(?:in )?this (?:{_REVISED} {TEXT}|version|revision|rewrite)\b|{_EDITED})"
+_HEADING = r"(?:(?:key |main |summary of |what )?(?:changes|changed|improvements)|explanation|rationale)\**(?::|$)"
+SIGN_OFF = any_of(
+    rf"(?:^|(?<=[.!] ))[(*_]{{0,2}}(?P<offer>{_OFFER})",
+    rf"(?<=\n)[(*_# ]{{0,5}}{_ABOUT_REWRITE}",
+    rf"(?<=\n\n)[(*_# ]{{0,5}}(?:(?P<account>{_ACCOUNT})|(?P<heading>{_HEADING}))",
+)
+EDITING = any_of(
+    r"\b(?:(?:any|further|other|more|additional) (?:change|adjustment|edit|modification)s|tweak|revis|refine|rewrit)",
+    r"\b(?:feedback|draft|wording|tone|concise|shorter|longer|me to (?:adjust|change))\b",
+    "änderungen|cambios|ajustes|modifications|修改|调整",
+)
+PERSONAL = any_of(r"\b(?:i|we|my|our|you|your|dear|hi|hello|thanks|regards|ich|sie|je|vous|usted)\b|[您你我]")
+
+# In place of the text.
+_CANNOT = r"\bi(?:'m| am)? (?:can ?not|can't|won't|will not|unable to|not able to|(?:do not|don't) need to) (?:\w+ )?"
+_DECLINES = any_of(
+    rf"{_CANNOT}(?:rewrit|revis|rephras|improve (?:on |upon )?(?:it|th)|comply|fulfil+ (?:that|this|your) request)",
+    rf"{_CANNOT}(?:help|assist)(?: you)? with (?:that|this)(?: request)?$",
+    rf"{_CANNOT}(?:provide|write|create|generate) (?:\w+ ){{0,4}}(?:version|rewrite|revision|review|content)",
+    r"\bas an ai\b",
+    r"\b(?:please|could you|can you) (?:provide|share|paste|clarify) (?:\w+ ){1,5}(?:draft|text|feedback|review)\b",
+    r"^(?:i(?:'d| would| will)? )?(?:keep|leave) (?:it|the draft|the text) (?:as|unchanged)",
+    r"^(?:unchanged|lgtm|same as (?:before|above|the draft)|(?:\w+ )?looks (?:good|great|fine)(?: to me| as is)?)$",
+    rf"(?:^|, |\b(?:but|since|as|that|think|believe) )(?:the|this|your) (?:\w+ ){{0,2}}{TEXT} (?:\w+ ){{0,2}}"
+    r"(?:already|indeed|(?:fine|good|correct) as)\b",
+)
+_COMMENTS = any_of(
+    rf"^(?:the|this|your) (?:(?:rewritten|original|provided|given|current|previous|above) {TEXT}|draft) (?:Q )?"
+    r"(?:is|was|does|has|looks|reads|meets|needs|seems|remains|stands|should|\w+ly)\b"
+)
+# A longer reply that finds fault with the draft goes on to correct it.
+_LONGEST_COMPLAINT = 2
+
+
+def lead_in(line: str) -> str:
+    """The start of a line that presents a text, as "Sure! Here is the revised version:" does. Else empty."""
+    if label := REVISED_LABEL.match(line):
+        return label[0]
+    start = _UP_TO_COLON.match(line[:_OPENING])
+    if not start:
+        return ""
+    words = straight(start[0]).strip("*# ")
+    if line[start.end() :].strip():
+        # With the text on the same line, the words before the colon are more likely to be part of it.
+        presents = PRESENTS.search(words) and (REVISION.search(words) or words.endswith(("it is:", "you go:")))
+        return start[0] if presents else ""
+    return start[0] if PRESENTS.search(words) or REVISION.search(words) else ""
+
+
+def is_opener(line: str) -> bool:
+    """Whether a line only takes up the request, as "Sure!" does."""
+    return len(line) < _OPENING and bool(_OPENER.fullmatch(straight(line).strip()))
+
+
+def is_note(text: str) -> bool:
+    """Whether a text opens as a note from the model to whoever asked for the rewrite."""
+    return bool(_NOTE.match(straight(text[:_OPENING]))) or is_remark(text)
+
+
+def is_remark(text: str) -> bool:
+    """Whether a text opens by approving a draft, commenting on it or declining to rewrite it."""
+    said = prose.own_sentences(text[: 2 * _OPENING])
+    opening = said[:2]
+    if any(_DECLINES.search(sentence) or prose.asks_no_change(sentence) for sentence in opening):
+        return True
+    comment = next(filter(_COMMENTS.search, opening), None)
+    return comment is not None and (len(said) <= _LONGEST_COMPLAINT or not prose.objects(comment))
