@@ -11,7 +11,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from redraft.core.errors import BadReplyError
 from redraft.core.replies import json_in, prose
 from redraft.core.replies.marks import TOP_MARK as TOP_MARK
-from redraft.core.replies.marks import marks_in, plain_key, share
+from redraft.core.replies.marks import by_plain_key, marks_in, plain_key, share
 from redraft.core.score import Unit
 from redraft.core.text import as_text
 from redraft.core.value import Value
@@ -142,12 +142,12 @@ def _verdict(word: Any) -> Verdict | None:
 def _typed(reply: str, criteria: Collection[str]) -> tuple[Verdict | None, str, dict[str, float]] | None:
     """The verdict, feedback and scores of a JSON critique, or None if the reply has no such object."""
     try:
-        fields = _by_plain_key(json_in(reply, _TYPED_FORM, repair=True))
+        fields = by_plain_key(json_in(reply, _TYPED_FORM, repair=True))
     except BadReplyError:
         return None
-    if len(fields) == 1 and "verdict" in (inner := _by_plain_key(*fields.values())):
+    if len(fields) == 1 and "verdict" in (inner := by_plain_key(*fields.values())):
         fields = inner
-    marks = fields | _by_plain_key(fields.get("scores"))
+    marks = fields | by_plain_key(fields.get("scores"))
     scores = {name: mark for name in criteria if (mark := share(marks.get(plain_key(name)))) is not None}
     verdict = _verdict(fields.get("verdict"))
     around = f"{reply.partition('{')[0]}\n{reply.rpartition('}')[2] if '}' in reply else ''}".replace("```json", "")
@@ -162,10 +162,6 @@ def _typed(reply: str, criteria: Collection[str]) -> tuple[Verdict | None, str, 
     feedback = "\n".join(map(as_text, said)) if isinstance(said, list) else as_text(said or "")
     # JSON can spell half a character, which no file can hold.
     return verdict, feedback.encode(errors="replace").decode(), scores
-
-
-def _by_plain_key(value: Any) -> dict[str, Any]:
-    return {plain_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
 def _verdict_line(reply: str) -> tuple[Verdict | None, str]:

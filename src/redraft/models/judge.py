@@ -4,25 +4,38 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import dspy
-from pydantic import BeforeValidator
 
 from redraft.core.critique import TOP_MARK
 from redraft.core.errors import BadReplyError, ModelError
+from redraft.core.replies import without_thinking
+from redraft.core.replies.judgements import choice_in, ratings_in
 from redraft.core.score import Score
-from redraft.models.adapter import ADAPTER
+from redraft.models.adapter import LeanAdapter
 from redraft.models.connect import beside, connect
 from redraft.models.metered import MeteredLM
 
-# A judge's marks often come as "4" or "4/5".
-Mark = Annotated[Literal[1, 2, 3, 4, 5], BeforeValidator(lambda mark: _whole_number(mark))]
+Mark = Literal[1, 2, 3, 4, 5]
+Reader = Callable[[str], dict[str, Any]]
+# How many of the lowest-marked criteria the feedback names.
 WEAKEST_NAMED = 3
 
 
 class NoVerdictError(ModelError):
-    pass
+    """The judge answered, but gave no marks or no choice that can be read."""
+
+
+class _JudgeAdapter(LeanAdapter):
+    """Asks for JSON as every step does, and reads the reply with a reader that knows what a judge may write."""
+
+    def __init__(self, read: Reader) -> None:
+        super().__init__()
+        self.read = read
+
+    def parse(self, signature: type[dspy.Signature], completion: str) -> dict[str, Any]:
+        return self.read(without_thinking(completion))
 
 
 class Prefer(dspy.Signature):
@@ -34,38 +47,43 @@ class Prefer(dspy.Signature):
 
 @contextmanager
 def judging(default: Callable[[], MeteredLM]) -> Iterator[None]:
-    """Inside the block, a judge that names no model has this one, unless an outer block has said otherwise."""
+    """Set the model for judges that name none. An outer block's model takes precedence."""
     with dspy.context(redraft_judge=dspy.settings.get("redraft_judge") or default):
         yield
 
 
 def judge_model(name: str | None) -> MeteredLM:
+    """The named model, else the one set by `judging`. Inside `judging`, its calls count against the same budget."""
     default = dspy.settings.get("redraft_judge")
     return beside(default(), name) if default else connect(name)
 
 
 def rate(lm: MeteredLM, brief: str, rubric: Mapping[str, str], task_input: str, text: str) -> Score:
-    """The mean of the marks, where 1 counts as 0. The feedback names the weakest angles."""
-    reply = _ask(lm, _rating(brief, tuple(rubric.items())), task_input=task_input, text=text)
-    marks = {angle: reply[field] for angle, field in zip(rubric, _fields(rubric), strict=True)}
-    weak = sorted((angle for angle in marks if marks[angle] < TOP_MARK), key=marks.__getitem__)[:WEAKEST_NAMED]
-    parts = {angle: (mark - 1) / (TOP_MARK - 1) for angle, mark in marks.items()}
-    feedback = " ".join(f"Improve {angle} ({marks[angle]} of {TOP_MARK}): {rubric[angle]}" for angle in weak)
+    """Score a text on a rubric: the mean of its marks, scaled so that 1 is 0. The feedback names the lowest marks."""
+    criteria = dict(zip(_field_names(rubric), rubric, strict=True))
+    signature = _rating_signature(brief, tuple(rubric.items()))
+    reply = _ask(lm, signature, lambda said: ratings_in(said, criteria), task_input=task_input, text=text)
+    marks = {criterion: reply[field] for field, criterion in criteria.items()}
+    weak = sorted((name for name in marks if marks[name] < TOP_MARK), key=marks.__getitem__)[:WEAKEST_NAMED]
+    parts = {name: (mark - 1) / (TOP_MARK - 1) for name, mark in marks.items()}
+    feedback = " ".join(f"Improve {name} ({marks[name]:g} of {TOP_MARK}): {rubric[name]}" for name in weak)
     return Score(sum(parts.values()) / len(parts), feedback, parts)
 
 
 def wins(lm: MeteredLM, brief: str, task_input: str, text: str, other: str) -> int:
-    """In how many of the two orders the judge prefers `text`. A judge that goes by position gives 1."""
+    """Compare two texts in both orders, and count those in which `text` wins. A judge that goes by position gives 1."""
     signature = Prefer.with_instructions(f"Two texts were written for this task: {brief}\nSay which does it better.")
-    first = _ask(lm, signature, task_input=task_input, text_a=text, text_b=other).better
-    second = _ask(lm, signature, task_input=task_input, text_a=other, text_b=text).better
+    first, second = (
+        _ask(lm, signature, lambda said: {"better": choice_in(said)}, task_input=task_input, text_a=a, text_b=b).better
+        for a, b in ((text, other), (other, text))
+    )
     return int(first == "A") + int(second == "B")
 
 
 @functools.cache
-def _rating(brief: str, rubric: tuple[tuple[str, str], ...]) -> type[dspy.Signature]:
+def _rating_signature(brief: str, rubric: tuple[tuple[str, str], ...]) -> type[dspy.Signature]:
     fields: dict[str, Any] = {name: (str, dspy.InputField()) for name in ("task_input", "text")}
-    for field, (_, meaning) in zip(_fields(dict(rubric)), rubric, strict=True):
+    for field, (_, meaning) in zip(_field_names(dict(rubric)), rubric, strict=True):
         fields[field] = (Mark, dspy.OutputField(desc=meaning))
     instructions = (
         f"You judge a text written for this task: {brief}\n"
@@ -75,27 +93,22 @@ def _rating(brief: str, rubric: tuple[tuple[str, str], ...]) -> type[dspy.Signat
     return signature
 
 
-def _fields(rubric: Mapping[str, str]) -> list[str]:
-    """An angle may have any name, and a field may not."""
-    names = [re.sub(r"\W+", "_", angle).strip("_") for angle in rubric]
+def _field_names(rubric: Mapping[str, str]) -> list[str]:
+    """A distinct, valid signature field name for each criterion, whose own name may be any text."""
+    names = [re.sub(r"\W+", "_", criterion).strip("_") for criterion in rubric]
     return [
-        name if _free(name) and names.count(name) == 1 else f"mark_{number}_{name}"
+        name if _is_usable_field_name(name) and names.count(name) == 1 else f"mark_{number}_{name}"
         for number, name in enumerate(names, 1)
     ]
 
 
-def _free(name: str) -> bool:
+def _is_usable_field_name(name: str) -> bool:
     return name.isidentifier() and name not in ("task_input", "text") and not hasattr(dspy.Signature, name)
 
 
-def _ask(lm: MeteredLM, signature: type[dspy.Signature], **fields: str) -> dspy.Prediction:
+def _ask(lm: MeteredLM, signature: type[dspy.Signature], read: Reader, **fields: str) -> dspy.Prediction:
     try:
-        with dspy.context(adapter=ADAPTER, redraft_step="judge"):
+        with dspy.context(adapter=_JudgeAdapter(read), redraft_step="judge"):
             return dspy.Predict(signature)(lm=lm, config={} if lm.reasons else {"temperature": 0.0}, **fields)
     except BadReplyError as error:
         raise NoVerdictError(f"the judge gave no verdict: {error}") from None
-
-
-def _whole_number(mark: Any) -> Any:
-    found = re.fullmatch(rf"(\d)(?:\.0)?(?: ?/ ?{TOP_MARK})?", str(mark).strip())
-    return int(found[1]) if found else mark

@@ -14,7 +14,7 @@ _MARK = re.compile(
     re.I,
 )
 _BULLET = re.compile(r"\W*+(?:\d{1,2}[.)]\W++)?")
-_LEAD = re.compile(r"\W*?(?:(?:score|rating|mark)\W+?)?(?=[\d★⭐])", re.I)
+_LEAD = re.compile(r"\W{0,12}?(?:(?:score|rating|mark)\W{1,8}?)?(?<!^-)(?<! -)(?=[\d★⭐])", re.I)
 _TRAILING = re.compile(
     r"[(\[|] ?(?:(?:score|rating|mark):? )?$|(?:score|rating|mark)\W{0,4}$|[.!:\u2013\u2014-] \**$", re.I
 )
@@ -29,11 +29,16 @@ def plain_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold() or name
 
 
+def by_plain_key(value: Any) -> dict[str, Any]:
+    """A JSON object under its plain keys. Any other value gives an empty one."""
+    return {plain_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
 def share(mark: Any) -> float | None:
     """A mark such as 4, "4/5" or {"score": 4} as a share of the top mark, or None if it is no mark."""
     if isinstance(mark, Mapping):
         mark = next((value for key, value in mark.items() if plain_key(key) in ("score", "mark", "rating")), None)
-    found = _MARK.match(str(mark).strip()) if isinstance(mark, str | int | float) else None
+    found = _leading_mark(str(mark)) if isinstance(mark, str | int | float) else None
     return _share(found) if found else None
 
 
