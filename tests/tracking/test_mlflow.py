@@ -23,7 +23,7 @@ def runs_of(client):
     return client.search_runs([client.get_experiment_by_name("concepts").experiment_id])
 
 
-def test_a_compile_is_a_run_with_a_child_for_each_candidate_and_its_variant_runs(cli, server, client, monkeypatch):
+def test_a_compile_is_one_run_with_a_table_of_candidates_and_its_variant_runs(cli, server, client, monkeypatch):
     result = cli("compile", write_task(), *server.flags, "--json").json
     run = client.get_run(result["run_id"])
     tuned = next(report for report in result["test"]["reports"] if report["name"] == "tuned")
@@ -32,10 +32,13 @@ def test_a_compile_is_a_run_with_a_child_for_each_candidate_and_its_variant_runs
     assert run.data.metrics["gain_low"] == tuned["over_draft"]["interval"][0]
     assert run.data.metrics["search_calls"] + run.data.metrics["report_calls"] == len(server.requests)
     assert run.data.metrics["search_tokens"] > 0
-    children = [child for child in runs_of(client) if child.data.tags.get("mlflow.parentRunId") == run.info.run_id]
-    assert sorted(child.data.metrics["dev_score"] for child in children) == sorted(
-        candidate["score"] for candidate in result["search"]["candidates"]
-    )
+    assert len(runs_of(client)) == 1
+    candidates = result["search"]["candidates"]
+    table = json.loads(Path(client.download_artifacts(run.info.run_id, "candidates.json")).read_text())
+    listed = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert [(row["name"], row["stage"]) for row in listed] == [(one["name"], one["stage"]) for one in candidates]
+    chart = sorted(client.get_metric_history(run.info.run_id, "candidate_dev_score"), key=lambda point: point.step)
+    assert [point.value for point in chart] == [one["score"] for one in candidates]
     rows = Path(client.download_artifacts(run.info.run_id, "test_rows/tuned.jsonl")).read_text().splitlines()
     assert [json.loads(row)["score"] for row in rows] == [1] * 12
     assert not Path("mlruns").exists()
@@ -60,7 +63,9 @@ def test_no_key_or_endpoint_is_stored_anywhere(cli, serve, client, monkeypatch, 
 
 
 @pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "KILLED"), (redraft.InputError, "FAILED")])
-def test_an_ended_compile_is_marked_and_a_callers_run_stays_open(client, monkeypatch, error, status):
+def test_an_ended_compile_is_marked_and_is_a_child_of_the_callers_run_which_stays_open(
+    client, monkeypatch, error, status
+):
     def ends(progress):
         raise error
 
@@ -70,7 +75,8 @@ def test_an_ended_compile_is_marked_and_a_callers_run_stays_open(client, monkeyp
             redraft.compile(concepts_task(), Scripted().lm, on_progress=ends)
         assert mlflow.active_run().info.run_id == theirs.info.run_id
         assert client.get_run(theirs.info.run_id).info.status == "RUNNING"
-    assert [run.info.status for run in runs_of(client)] == [status]
+    (ours,) = client.search_runs([theirs.info.experiment_id], f"tags.mlflow.parentRunId = '{theirs.info.run_id}'")
+    assert ours.info.status == status
 
 
 @pytest.mark.parametrize("store", ["http://127.0.0.1:{port}", "sqlite:///task/task.toml/x.db", "sqlite:///task"])
@@ -113,10 +119,13 @@ def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(
     assert len(prompt.template) == 2 + 2 * len(first.variant.steps["critique"].examples)
     assert "concepts.critique" in model.tags["mlflow.linkedPrompts"]
     traces = client.search_traces(locations=[run.info.experiment_id], run_id=again.run_id)
-    for trace, row in zip(traces, again.held_out.tuned.rows, strict=True):
-        steps = [span.name for span in trace.data.spans[1:]]
+    assert len(traces) == 3
+    for row in again.held_out.tuned.rows:
+        (trace,) = [trace for trace in traces if trace.data.spans[0].inputs == row.inputs]
+        steps = [span.name for span in trace.data.spans if span.parent_id == trace.data.spans[0].span_id]
         assert {step: steps.count(step) for step in steps} == {name: s.calls for name, s in row.usage.steps.items()}
-        assert trace.data.spans[0].inputs == row.inputs
+        assert trace.info.token_usage["total_tokens"] == row.usage.tokens
+        assert trace.data.spans[0].outputs == row.output
         assert {a.name: a.value for a in trace.info.assessments}["score"] == row.score
 
 

@@ -18,6 +18,7 @@ SearchCalls = Annotated[int | None, Option(min=1, help="A cap on the search alon
 def compile(
     task: Annotated[str, Argument(help="A built-in task's name or a task file.")],
     out: Annotated[Path, Option(help="Where to write the variant.")] = Path("variant.json"),
+    name: Annotated[str | None, Option(help="Name the variant, so that TASK/NAME is a target.")] = None,
     data: Annotated[Path | None, Option(help="Split and use these rows, and not the task's.")] = None,
     mapped: options.Map = None,
     optimizer: Optimizer = "critique",
@@ -74,6 +75,7 @@ def compile(
             seed=seed,
             threads=threads,
             track=track,
+            name=name,
         )
         if dry_run and as_json:
             return emit(job.estimate.model_dump())

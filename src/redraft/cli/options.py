@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 THREADS = 8
 
 Target = Annotated[
-    str, Argument(help="A built-in task's name, a task file, a variant file, an MLflow run id or name@alias.")
+    str, Argument(help="A built-in task's name, a task file, a variant file, TASK/NAME, an id or name@alias.")
 ]
 Model = Annotated[
     str | None,

@@ -50,6 +50,8 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
         f"{paid(result.usage)}"
     )
     say(f"Variant {result.variant.id} is in {out}. Its prompts: {command()} show {shlex.quote(str(out))}")
+    if result.name:
+        say(f"It is also {result.variant.task.name}/{result.name}.")
     if result.run_id:
         say(f"MLflow run {result.run_id}. Open MLflow with: {command()} ui")
 

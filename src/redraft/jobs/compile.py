@@ -32,8 +32,9 @@ from redraft.programs.program import Program
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.task import Task
+from redraft.tracking.bundle import Scored
 from redraft.tracking.compile_run import CompileRun
-from redraft.variants import results
+from redraft.variants import library, results
 from redraft.variants.access import Access
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture
@@ -42,13 +43,14 @@ from redraft.variants.variant import Variant
 
 @dataclass(frozen=True)
 class Compiled:
-    """`run_id` is the MLflow run, or `None` if tracking was off or failed."""
+    """`run_id` is the MLflow run, or `None` if tracking was off or failed. `name` is the variant's, if given."""
 
     program: Program
     variant: Variant
     search: Search
     held_out: HeldOut
     run_id: str | None
+    name: str | None = None
 
     @property
     def usage(self) -> Usage:
@@ -57,6 +59,7 @@ class Compiled:
     def to_json(self) -> dict[str, Any]:
         return {
             "variant": self.variant.id,
+            "name": self.name,
             "run_id": self.run_id,
             "method": self.variant.method,
             "settings": self.variant.settings.model_dump(),
@@ -88,6 +91,7 @@ class CompileJob:
     seed: int = 0
     threads: int = DEFAULT_THREADS
     track: bool = True
+    name: str | None = None
     saved_to: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -95,6 +99,10 @@ class CompileJob:
         if self.out:
             Opened(task, None).require_free(self.out, self.critiques)
         require_limits(self.budget, self.threads)
+        if self.name is not None:
+            library.require_usable(task.name, self.name)
+        if lacking := [name for name in task.definition.needs if not task.files[name].is_file()]:
+            raise InputError(f"needs: {task.files[lacking[0]]} is not a file. Paths are relative to the task file.")
         self._untuned, self._rivals = contestants(task, self.access, self.method, self.calls_per_input, self.settings)
         self._teacher = self.access.other(self.teacher) if self.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
@@ -144,7 +152,7 @@ class CompileJob:
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
         for model in self._models:
             model.source()
-        with CompileRun(self.task.name, self._params(), enabled=self.track) as run:
+        with CompileRun(self.task.name, self._params(), name=self.name, enabled=self.track) as run:
             started = time.monotonic()
             with job(self._models, self.budget, self.threads) as meter:
                 announce = _reporter(meter, self.estimate.expected_calls, on_progress)
@@ -155,12 +163,13 @@ class CompileJob:
                     _partial(self.out).unlink(missing_ok=True)
                 examination = Examination(self.task, self._untuned, tuned, self._typical, self.threads, announce)
                 tune_drafter = self._tune_drafter if self.baselines else None
-                held_out = examination.run(self._splits.test, tune_drafter, self.estimate.search_calls)
+                with run.recording(tuned):
+                    held_out = examination.run(self._splits.test, tune_drafter, self.estimate.search_calls)
             remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
             if held_out.tuned.errors == held_out.tuned.n > 0:
                 raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
-            run.log(variant, self._optimizer.search, held_out, self._store(variant, held_out))
-        return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id)
+            run.log(variant, self._optimizer.search, held_out, *self._store(variant, held_out))
+        return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id, self.name)
 
     def _search(self) -> Program:
         try:
@@ -185,14 +194,19 @@ class CompileJob:
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
         )
 
-    def _store(self, variant: Variant, held_out: HeldOut) -> results.Result | None:
-        """Returns the tuned variant's result. It is stored last, as it may be the same variant as another."""
+    def _store(self, variant: Variant, held_out: HeldOut) -> tuple[results.Result | None, list[Scored]]:
+        """Returns the tuned variant's result, and every arm that has one.
+
+        The tuned one is stored last, as it may be the same variant as another.
+        """
         scored = [
             (capture(self.task, Draft(self.task, drafter=self._untuned.drafter)), held_out.draft, "draft"),
             (capture(self.task, self._untuned), held_out.untuned, f"untuned {_unusual(self._untuned.name)}".strip()),
             (variant, held_out.tuned, f"tuned {_unusual(variant.method)}({self.optimizer})"),
         ]
+        arms = []
         for stored, report, name in scored:
+            library.keep(stored, self.name if stored is variant else None)
             result = (
                 results.result_of(stored, self.task, self.task.splits.test, report.but(name=name))
                 if report.sound
@@ -200,10 +214,12 @@ class CompileJob:
             )
             if result:
                 results.store(result)
-        return result
+                arms.append(Scored(variant=stored, result=result))
+        return result, arms
 
     def _params(self) -> dict[str, Any]:
         return {
+            "model": " + ".join(dict.fromkeys(model.name for model in self._untuned.models)),
             "optimizer": self.optimizer,
             "tune": ",".join(self.tune or ()),
             "max_demos": self.demos,
@@ -221,6 +237,7 @@ def compile(
     model: Model | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
+    name: str | None = None,
     budget: Budget | None = None,
     search_calls: int | None = None,
     optimizer: str = "critique",
@@ -262,6 +279,7 @@ def compile(
         seed=seed,
         threads=threads,
         track=track,
+        name=name,
     ).run(on_progress)
 
 

@@ -1,4 +1,4 @@
-"""A TARGET is a built-in task's name, a task file, a variant file, an MLflow run id or `name@alias`."""
+"""Opening a TARGET: a task, a variant file, `TASK/NAME`, an id of a variant or of its MLflow run, or `name@alias`."""
 
 import dataclasses
 import os
@@ -6,16 +6,18 @@ import re
 from pathlib import Path
 from typing import Any
 
-from redraft.core.errors import InputError
+from redraft.core.errors import InputError, unknown_name
 from redraft.core.files import require_writable
 from redraft.models.connect import Model
 from redraft.models.weights import adopt
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
-from redraft.tasks.task import Task
-from redraft.tracking.logged_model import fetch
+from redraft.tasks.task import Task, built_in_tasks
+from redraft.tracking.bundle import require_complete
+from redraft.tracking.lookup import find, is_reference, results_of_task, task_names
 from redraft.variants.access import Access
 from redraft.variants.provenance import require_harmless
+from redraft.variants.results import Result, stored
 from redraft.variants.state import capture, restore, step_states, task_of
 from redraft.variants.variant import Variant
 
@@ -24,10 +26,13 @@ Target = str | os.PathLike[str] | Task | Variant
 
 @dataclasses.dataclass(frozen=True)
 class Opened:
+    """A target's task, and its variant if it is one. `path` is a variant's file; `bundle` a fetched one's folder."""
+
     task: Task
     variant: Variant | None
     path: Path | None = None
     trust_code: bool = False
+    bundle: Path | None = None
 
     def program(self, model: Model | Access | None, method: str | None = None, **settings: Any) -> Program:
         """Settings that are `None` are left as the target has them."""
@@ -38,7 +43,10 @@ class Opened:
             return method_named(method or "self-refine")(self.task, models, **given)
         if not self.trust_code:
             require_harmless(self.variant)
-        return restore(self.variant, self.task, models, method, **given)
+        program = restore(self.variant, self.task, models, method, **given)
+        if program.settings.feedback == "checks":
+            require_complete(self.variant, self.bundle)
+        return program
 
     def _adopt_trained_weights(self) -> None:
         if self.variant and self.path:
@@ -77,11 +85,29 @@ def open_target(target: Target, *, trust_code: bool = False) -> Opened:
         if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
             variant = Variant.load(target)
             return Opened(task_of(variant, trust_code=trust_code), variant, Path(target), trust_code)
-        if re.fullmatch(r"[0-9a-f]{32}|[\w-]+@[\w-]+", str(target)) and not Path(target).exists():
-            target = fetch(str(target))
-        else:
+        if not _is_reference(target):
             return Opened(Task.load(target), None)
+        variant, bundle = find(str(target))
+        return Opened(task_of(variant, trust_code=trust_code), variant, None, trust_code, bundle)
     return Opened(task_of(target, trust_code=trust_code), target, None, trust_code)
+
+
+def results_of(target: Target) -> tuple[str | None, list[Result]]:
+    """A variant's stored results, and the words that named it. For a task or its name, the tracker's results too."""
+    if isinstance(target, str) and _may_name_a_task(target):
+        if found := results_of_task(target):
+            return None, found
+        if not is_reference(target):
+            known = task_names()
+            fault = unknown_name("task", target, known) if known else f"no task {target!r} has been compiled."
+            raise InputError(f"{fault} For a teammate's, set MLFLOW_TRACKING_URI.")
+    opened = open_target(target)
+    label = None if opened.variant is None or isinstance(target, Variant) else str(target)
+    found = stored(opened.variant.id) if opened.variant else results_of_task(opened.task.name)
+    if not found:
+        name = label or opened.task.name
+        raise InputError(f"{name} has no stored result here. Score it first: redraft eval {name}")
+    return label, found
 
 
 def load(
@@ -101,6 +127,21 @@ def fetch_weights(program: Program) -> None:
     """So that missing or corrupt weights are an error before the first call."""
     for model in program.models:
         model.source()
+
+
+def _is_reference(target: str | os.PathLike[str]) -> bool:
+    return not _names_a_file(str(target)) and is_reference(str(target))
+
+
+def _may_name_a_task(target: str) -> bool:
+    return not (_names_a_file(target) or re.search(r"[/@]|^[0-9a-f]{12,}$", target))
+
+
+def _names_a_file(target: str) -> bool:
+    """A file or a built-in task comes before anything else of that name."""
+    path = Path(target)
+    exists = path.is_file() or (path / "task.toml").is_file()
+    return exists or path.suffix.lower() in (".toml", ".json") or target in built_in_tasks()
 
 
 def _looks_like_json(path: Path) -> bool:

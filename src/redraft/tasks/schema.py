@@ -82,6 +82,7 @@ class TaskFile(Value):
     lists: tuple[Text, ...] = ()
     output: Text | dict[str, Any] | None = None
     data: DataFiles | Text | None = None
+    needs: tuple[Text, ...] = ()
     columns: dict[Text, Text] = {}
     split_seed: int = 0
     feedback: Feedback | None = None
@@ -145,7 +146,7 @@ class TaskFile(Value):
 
     @property
     def files(self) -> list[str]:
-        names = [*self.data_files, *(str(use.code_file) for use in self.code_uses)]
+        names = [*self.data_files, *self.needs, *(str(use.code_file) for use in self.code_uses)]
         return [name for name in dict.fromkeys(names) if not name.startswith(IN_PYTHON)]
 
     @property

@@ -3,9 +3,10 @@
 import logging
 
 from redraft.evaluation.audit import Audit
-from redraft.tracking.logged_model import model_of
+from redraft.tracking.catalog import listing_of
+from redraft.tracking.experiments import create_run
 from redraft.tracking.metrics import key_of
-from redraft.tracking.store import cause_of, client, experiment_id, log_values
+from redraft.tracking.store import cause_of, client, log_values
 from redraft.variants.variant import Variant
 
 logger = logging.getLogger(__name__)
@@ -18,10 +19,9 @@ def log_audit(variant: Variant, audit: Audit) -> None:
     metrics |= {f"{key_of(name)}_area": curve.area for name, curve in audit.curves.items()}
     try:
         with client() as mlflow:
-            run_id = getattr(model_of(mlflow, variant), "source_run_id", None)
+            run_id = listing.run_id if (listing := listing_of(mlflow, variant)) else None
             if not run_id:
-                experiment = experiment_id(mlflow, variant.task.name)
-                run_id = mlflow.create_run(experiment, run_name=f"audit {variant.id}").info.run_id
+                run_id = create_run(mlflow, variant.task.name, f"audit {variant.id}")
                 mlflow.set_terminated(run_id)
             log_values(mlflow, run_id, {}, metrics, {"audit": audit.verdict})
             mlflow.log_text(run_id, audit.model_dump_json(indent=2), "audit.json")

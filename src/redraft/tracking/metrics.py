@@ -14,11 +14,13 @@ Metrics = dict[str, float | None]
 def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
     metrics = {**_spend("search", search.spent), **_spend("report", held_out.spent)}
     metrics["paid_calls"] = search.usage.paid.calls + held_out.usage.paid.calls
+    metrics["cost"] = search.spent.cost + held_out.spent.cost
     if search.funnel:
         metrics |= {f"critiques_{name}": getattr(search.funnel, name) for name in ("proposed", "helped", "kept")}
     if held_out.tuned.n == 0:
         return metrics
     diagnosis = held_out.diagnosis
+    metrics |= {name: value for name, value in scores(held_out.tuned).items() if name != "errors"}
     metrics |= {**gains(held_out.gain), "oracle_ceiling": diagnosis.oracle_ceiling}
     metrics |= {"critic_precision": diagnosis.precision, "critic_recall": diagnosis.recall}
     for report in held_out.reports:
@@ -48,5 +50,5 @@ def _spend(stage: str, spend: Spend) -> Metrics:
 
 
 def key_of(name: str) -> str:
-    """MLflow refuses a key such as `pass@1`."""
+    """A name as a key that MLflow takes. It refuses one such as `pass@1`."""
     return re.sub(r"\W+", "_", name)[:100]

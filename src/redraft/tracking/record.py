@@ -8,9 +8,11 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from redraft.core.files import home, write_text
+from redraft.core.spans import Span
 from redraft.core.value import Value
 from redraft.evaluation.heldout import HeldOut
 from redraft.optimizers.record import Search
+from redraft.tracking.bundle import Scored
 from redraft.variants.results import Result
 from redraft.variants.variant import Variant
 
@@ -18,9 +20,12 @@ logger = logging.getLogger(__name__)
 
 
 class Record(Value):
-    """`started` is in milliseconds. `run_id` is the run that was begun for it, if one was."""
+    """`started` is in milliseconds. `run_id` is the run that was begun for it, if one was.
 
-    format: Literal[1] = 1
+    Format 2 added `name`, `baselines` and `spans`, which has the tuned variant's recorded calls on the test rows.
+    """
+
+    format: Literal[1, 2] = 2
     started: int
     run_id: str | None
     params: dict[str, Any]
@@ -29,6 +34,9 @@ class Record(Value):
     search: Search
     held_out: HeldOut
     result: Result | None
+    name: str | None = None
+    baselines: tuple[Scored, ...] = ()
+    spans: dict[str, Span] = {}
 
     @property
     def path(self) -> Path:

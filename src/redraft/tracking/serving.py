@@ -5,6 +5,7 @@ A model holds no address or consent, so these come from REDRAFT_MODEL, REDRAFT_A
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pydantic_core
@@ -14,6 +15,7 @@ from redraft.core.threads import DEFAULT_THREADS, in_order
 from redraft.core.value import Row
 from redraft.evaluation.runner import run_row
 from redraft.models.meter import metering
+from redraft.tracking.bundle import require_complete
 from redraft.variants.access import Access
 from redraft.variants.provenance import require_harmless
 from redraft.variants.state import restore, task_of
@@ -30,6 +32,8 @@ class Served:
                 require_harmless(variant)
             self._task = task_of(variant, trust_code=trust_code)
             self._program = restore(variant, self._task, access.models(self._task, variant))
+            if self._program.settings.feedback == "checks":
+                require_complete(variant, Path(path).parent)
             for model in self._program.models:
                 model.source()
         except InputError as error:

@@ -1,4 +1,4 @@
-"""Reaching the MLflow store: the one that `MLFLOW_TRACKING_URI` names, else SQLite under `REDRAFT_HOME`."""
+"""Reaching the MLflow store: the caller's if they have chosen one, else SQLite under `REDRAFT_HOME`."""
 
 import logging
 import os
@@ -6,6 +6,7 @@ import re
 import socket
 import sqlite3
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -16,6 +17,7 @@ from filelock import FileLock
 
 from redraft.core.errors import InputError, RedraftError
 from redraft.core.files import home
+from redraft.core.threads import DEFAULT_THREADS
 from redraft.evaluation.report import Report
 from redraft.tracking.metrics import key_of
 
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 VARIANT_FILE = "variant.json"
+URI_VARIABLE = "MLFLOW_TRACKING_URI"
+# MLflow's limits on a parameter's value and on a tag's.
+LONGEST_PARAM, LONGEST_TAG = 6000, 8000
 # MLflow's own defaults block for four minutes when its server is down.
 _IMPATIENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -32,40 +37,80 @@ _IMPATIENT = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
+_UNREACHABLE = re.compile(r"Connection refused|timed out|Name or service not known")
+logger = logging.getLogger(__name__)
+
+
+class _Defaults:
+    """MLflow takes these settings from the environment alone. They are set while any thread has a client open."""
+
+    def __init__(self) -> None:
+        self.added: list[str] = []
+        self._lock, self._users, self._level = threading.Lock(), 0, logging.NOTSET
+
+    @contextmanager
+    def applied(self, uri: str) -> Iterator[None]:
+        # The registries look a run up in the default store, whatever store their client was given.
+        wanted, theirs = {**_IMPATIENT, URI_VARIABLE: uri}, logging.getLogger("mlflow")
+        with self._lock:
+            if not self._users:
+                self.added, self._level = [name for name in wanted if not os.environ.get(name)], theirs.level
+                os.environ.update({name: wanted[name] for name in self.added})
+                theirs.setLevel(logging.ERROR)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    theirs.setLevel(self._level)
+                    while self.added:
+                        os.environ.pop(self.added.pop(), None)
+
+
+_defaults = _Defaults()
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(home() / 'mlflow.db').as_posix()}"
+    """A caller who has opened a run or a span, or chosen an experiment, has thereby chosen MLflow's default store."""
+    if uri := os.environ.get(URI_VARIABLE):
+        return uri
+    mlflow = sys.modules.get("mlflow")
+    if mlflow and (mlflow.active_run() or mlflow.get_current_active_span() or os.environ.get("MLFLOW_EXPERIMENT_ID")):
+        return str(mlflow.get_tracking_uri())
+    return _own_uri()
+
+
+def uses_own_store() -> bool:
+    """Whether the store is the one under `REDRAFT_HOME` for want of any other."""
+    chosen = os.environ.get(URI_VARIABLE) and URI_VARIABLE not in _defaults.added
+    return not chosen and tracking_uri() == _own_uri()
+
+
+def store_exists() -> bool:
+    """Making a SQLite store takes seconds, which a command that only reads need not spend."""
+    database = database_of(tracking_uri())
+    return database is None or database.exists()
 
 
 @contextmanager
 def client() -> Iterator["MlflowClient"]:
-    """Explicit run ids on a client of our own leave a caller's active run alone."""
+    """A client of our own. With explicit run ids, it never opens or ends a run of the caller's."""
     from mlflow import MlflowClient
 
     uri = tracking_uri()
-    # The registries look a run up in the default store, whatever store their client was given.
-    wanted = {**_IMPATIENT, "MLFLOW_TRACKING_URI": uri}
-    added = [name for name in wanted if not os.environ.get(name)]
-    os.environ.update({name: wanted[name] for name in added})
-    logger = logging.getLogger("mlflow")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
+    with _defaults.applied(uri):
         _require_openable(uri)
         # Processes that open a new SQLite store together crash in its migration.
-        with FileLock(home() / "mlflow.lock"):
+        with store_lock():
             opened = MlflowClient(uri)
         yield opened
-    finally:
-        logger.setLevel(level)
-        for name in added:
-            os.environ.pop(name, None)
 
 
 @contextmanager
 def reaching() -> Iterator["MlflowClient"]:
-    """For a command that is nothing without the tracker."""
+    """A client for a command that can't do without the tracker. Any failure is a `RedraftError`."""
     try:
         with client() as mlflow:
             yield mlflow
@@ -75,6 +120,23 @@ def reaching() -> Iterator["MlflowClient"]:
         raise RedraftError(f"MLflow failed: {cause_of(error)}. Check MLFLOW_TRACKING_URI and the server.") from error
 
 
+@contextmanager
+def unless_refused(what: str) -> Iterator[None]:
+    """Leaves out a part that MLflow refuses, say for its size, since trying again would not help. An outage raises."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.get_http_status_code() not in (400, 403, 404, 413):
+            raise
+        logger.warning("MLflow refused %s, so the run is logged without: %s", what, cause_of(error))
+
+
+def store_lock() -> FileLock:
+    return FileLock(home() / "mlflow.lock")
+
+
 def found(look_up: Callable[[], Found]) -> Found | None:
     """`None` where MLflow says that there is no such thing, and not where it fails."""
     from mlflow.exceptions import MlflowException
@@ -82,22 +144,23 @@ def found(look_up: Callable[[], Found]) -> Found | None:
     try:
         return look_up()
     except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST" or "not found" in error.message:
+        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND") or "not found" in error.message:
             return None
         raise
 
 
-def experiment_id(mlflow: "MlflowClient", name: str) -> str:
-    with FileLock(home() / "mlflow.lock"):
-        experiment = mlflow.get_experiment_by_name(name)
-        if experiment is None:
-            # Beside a SQLite store, where MLflow would put them under the working directory.
-            database = _database(tracking_uri())
-            artifacts = (database.resolve().parent / "mlflow-artifacts").as_uri() if database else None
-            return mlflow.create_experiment(name, artifacts)
-        if experiment.lifecycle_stage == "deleted":
-            mlflow.restore_experiment(experiment.experiment_id)
-        return str(experiment.experiment_id)
+def every_page(search: Callable[..., Any]) -> Iterator[Any]:
+    """All the results of one of MLflow's searches, which takes a `page_token`."""
+    page = search(page_token=None)
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
+
+
+def threads_for(mlflow: Any) -> int:
+    """Requests to a server overlap. Those to a SQLite file would only wait for its lock."""
+    return 1 if database_of(mlflow.tracking_uri) else DEFAULT_THREADS
 
 
 def log_values(
@@ -116,9 +179,13 @@ def log_values(
     mlflow.log_batch(
         run_id,
         metrics=[Metric(key, value, now, 0, *of_model) for key, value in known.items()],
-        params=[Param(key, str(value)) for key, value in params.items()],
-        tags=[RunTag(key, value) for key, value in (tags or {}).items()],
+        params=[Param(key, value) for key, value in as_params(params).items()],
+        tags=[RunTag(key, value[:LONGEST_TAG]) for key, value in (tags or {}).items()],
     )
+
+
+def as_params(values: dict[str, Any]) -> dict[str, str]:
+    return {key_of(key): str(value)[:LONGEST_PARAM] for key, value in values.items()}
 
 
 def log_rows(mlflow: Any, run_id: str, reports: Sequence[Report]) -> None:
@@ -127,17 +194,12 @@ def log_rows(mlflow: Any, run_id: str, reports: Sequence[Report]) -> None:
         mlflow.log_text(run_id, rows, f"test_rows/{key_of(report.name)}.jsonl")
 
 
-def cause_of(error: Exception) -> str:
-    """Less any password in the store's address."""
+def cause_of(error: BaseException) -> str:
+    """The error's first line, without any password in the store's address."""
     cause = re.sub(r"//[^/@\s]*@", "//", str(error).partition("\n")[0])
-    if found := re.search(r"Connection refused|timed out|Name or service not known", cause):
-        return f"its server can't be reached ({found[0]})"
-    return cause[:200]
-
-
-def safe_name(name: str) -> str:
-    """For the registries, which take fewer characters than a task's name may have."""
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", name)
+    if fault := _UNREACHABLE.search(cause):
+        return f"its server can't be reached ({fault[0]})"
+    return cause[:200].removesuffix(".")
 
 
 def ui_command(port: int) -> list[str]:
@@ -160,13 +222,22 @@ def ui_pages(port: int) -> dict[str, str]:
         }
 
 
-def _database(uri: str) -> Path | None:
+def safe_name(name: str) -> str:
+    """The name of a logged or registered model, which may be in any script, and has no spaces or dots."""
+    return re.sub(r"[^\w-]+", "-", name)
+
+
+def database_of(uri: str) -> Path | None:
     return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
+
+
+def _own_uri() -> str:
+    return f"sqlite:///{(home() / 'mlflow.db').as_posix()}"
 
 
 def _require_openable(uri: str) -> None:
     """MLflow retries a SQLite file that it can't open for nearly two minutes."""
-    if database := _database(uri):
+    if database := database_of(uri):
         database.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(database)) as connection:
             connection.execute("PRAGMA user_version")

@@ -1,108 +1,193 @@
-"""Test rows as MLflow traces: a span for each draft, critique and refine, and the metric's assessments.
+"""Recorded runs as MLflow traces: test rows with the metric's assessments, and served calls."""
 
-They are built from the stored trajectories, apart from MLflow's global tracer, which may be the caller's. So the
-spans' times show their order and not their length.
-"""
-
+import contextvars
 import json
 import secrets
-import time
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-from redraft.core.text import describe
+from redraft.core.spans import Span
+from redraft.core.threads import in_order
+from redraft.core.trajectory import Trajectory
+from redraft.core.usage import Spend
 from redraft.evaluation.report import Report, RowResult
+from redraft.tracking.experiments import TASK_TAG, experiment_id
 from redraft.tracking.metrics import key_of
+from redraft.tracking.recorder import key_of_inputs, plain
+from redraft.tracking.store import reaching, threads_for, uses_own_store
 from redraft.variants.variant import Variant
 
 MOST_TRACES = 500
-PREVIEW_CHARACTERS = 1000
-Step = tuple[str, dict[str, Any], dict[str, Any]]
+SPAN_TYPES = {"module": "CHAIN", "step": "TASK", "model": "CHAT_MODEL"}
+_tracer_lock = threading.Lock()
+_tracer_uri: str | None = None
 
 
-def log_traces(mlflow: Any, experiment: str, run_id: str, model_id: str, variant: Variant, report: Report) -> None:
-    from mlflow.entities import TraceData, TraceInfo, TraceLocation, TraceState
-    from mlflow.tracing.client import TracingClient
-
-    tracing = TracingClient(mlflow.tracking_uri)
-    # The UI lists the latest first, and that should be the first row.
-    for row in reversed(report.scored[:MOST_TRACES]):
-        trace_id, now = f"tr-{secrets.token_hex(16)}", time.time_ns()
-        tokens = {"input_tokens": row.usage.input_tokens, "output_tokens": row.usage.output_tokens}
-        info = TraceInfo(
-            trace_id=trace_id,
-            trace_location=TraceLocation.from_experiment_id(experiment),
-            request_time=now // 10**6,
-            execution_duration=0,
-            state=TraceState.ERROR if row.status == "error" else TraceState.OK,
-            request_preview=describe(row.inputs, row.inputs)[:PREVIEW_CHARACTERS],
-            response_preview=(row.output or row.error or "")[:PREVIEW_CHARACTERS],
-            trace_metadata={
-                "mlflow.sourceRun": run_id,
-                "mlflow.modelId": model_id,
-                "mlflow.trace_schema.version": "3",
-                "mlflow.traceInputs": _json(row.inputs)[:PREVIEW_CHARACTERS],
-                "mlflow.traceOutputs": _json(row.output)[:PREVIEW_CHARACTERS],
-                "mlflow.trace.tokenUsage": _json({**tokens, "total_tokens": row.usage.tokens}),
-            },
-            tags={"mlflow.traceName": variant.method, "variant": variant.id},
-            assessments=list(_assessments(trace_id, row)),
-        )
-        spans = _spans(trace_id, now, (variant.method, row.inputs, {"output": row.output}), list(_steps(row)))
-        tracing._upload_trace_data(tracing.start_trace(info), TraceData(spans))
+def new_trace_id() -> str:
+    return f"tr-{secrets.token_hex(16)}"
 
 
-def _assessments(trace_id: str, row: RowResult) -> Iterator[Any]:
-    from mlflow.entities import AssessmentSource, Feedback
+@dataclass(frozen=True)
+class Call:
+    """One call of a variant. `root` is from `recorder.recording`. One that failed has an `error`, and no trajectory."""
+
+    root: Span
+    inputs: Mapping[str, Any]
+    trajectory: Trajectory | None
+    error: str | None = None
+    trace_id: str = field(default_factory=new_trace_id)
+
+
+def log_calls(variant: Variant, calls: Sequence[Call]) -> None:
+    """Logs served calls, each under its `trace_id`. It blocks, and raises `RedraftError` if MLflow can't be reached."""
+    with reaching() as mlflow:
+        _send(mlflow, experiment_id(mlflow, variant.task.name), variant, calls, {})
+
+
+def log_test_rows(
+    mlflow: Any, run_id: str, model_id: str, variant: Variant, report: Report, spans: Mapping[str, Span]
+) -> None:
+    """`spans` are from `recorder.recording_calls_of`."""
+    run = mlflow.get_run(run_id).info
+    rows = report.scored[:MOST_TRACES]
+    roots = [spans.get(key_of_inputs(row.inputs)) or _untimed(row, run.start_time * 10**6) for row in rows]
+    calls = [Call(root, row.inputs, row.trajectory, row.error) for root, row in zip(roots, rows, strict=True)]
+    sent = _send(mlflow, run.experiment_id, variant, calls, {"mlflow.sourceRun": run_id, "mlflow.modelId": model_id})
+    scored = [(call.trace_id, row) for call, row in zip(calls, rows, strict=True) if call.trace_id in sent]
+    list(in_order(lambda pair: _assess(*pair), scored, threads_for(mlflow)))
+
+
+def _assess(trace_id: str, row: RowResult) -> None:
+    from mlflow import log_feedback
+    from mlflow.entities import AssessmentSource
 
     values = {"score": row.score or 0.0, **{f"part_{key_of(name)}": value for name, value in row.parts.items()}}
     if row.attempt_scores:
         values["gain_over_draft"] = (row.score or 0.0) - row.attempt_scores[0]
+    source = AssessmentSource("CODE", "metric")
     for name, value in values.items():
         reason = (row.feedback or row.error) if name == "score" else None
-        yield Feedback(
-            name, round(value, 4), source=AssessmentSource("CODE", "metric"), trace_id=trace_id, rationale=reason
-        )
+        log_feedback(trace_id=trace_id, name=name, value=round(value, 4), source=source, rationale=reason)
 
 
-def _steps(row: RowResult) -> Iterator[Step]:
+def _untimed(row: RowResult, now: int) -> Span:
+    """The steps of a row that was not recorded, as its trajectory tells them."""
+    root = Span(name="", start=now, end=now)
+
+    def add(step: str, inputs: Any, outputs: Any) -> None:
+        at = now + 1000 * len(root.children)  # The UI sorts spans by their start.
+        root.children.append(Span(name=step, kind="step", start=at, end=at, inputs=inputs, outputs=outputs))
+        root.end = at
+
     attempts = row.trajectory.attempts if row.trajectory else ()
-    for attempt, score in zip(attempts, row.attempt_scores, strict=False):
-        written = {"output": attempt.text, "score": score}
+    for attempt in attempts:
         if attempt.parent is None:
-            yield "draft", row.inputs, written
+            add("draft", plain(row.inputs), attempt.text)
         else:
             parent = attempts[attempt.parent]
-            yield "refine", {"draft": parent.text, "feedback": parent.feedback}, written
+            add("refine", {"draft": parent.text, "feedback": parent.feedback}, attempt.text)
         if attempt.critique:
-            yield "critique", {"draft": attempt.text}, attempt.critique.model_dump(exclude_defaults=True)
+            add("critique", {"draft": attempt.text}, attempt.critique.model_dump(exclude_defaults=True))
+    return root
 
 
-def _spans(trace_id: str, start: int, root: Step, steps: list[Step]) -> list[Any]:
-    from mlflow.entities import Span
+def _send(mlflow: Any, experiment: str, variant: Variant, calls: Sequence[Call], metadata: dict[str, str]) -> set[str]:
+    """Returns the ids of the traces sent. A caller who has turned tracing off, or samples it, gets fewer."""
+    from mlflow.tracing import context
 
-    root_id = secrets.token_hex(8)
-    return [
-        Span.from_dict(
-            {
-                "trace_id": trace_id,
-                "span_id": secrets.token_hex(8) if position else root_id,
-                "parent_span_id": root_id if position else None,
-                "name": name,
-                "start_time_unix_nano": start + 1000 * position,
-                "end_time_unix_nano": start + 1000 * (1 + (position or len(steps))),
-                "status": {"code": "STATUS_CODE_OK"},
-                "attributes": {
-                    "mlflow.traceRequestId": _json(trace_id),
-                    "mlflow.spanType": _json("LLM" if position else "CHAIN"),
-                    "mlflow.spanInputs": _json(inputs),
-                    "mlflow.spanOutputs": _json(outputs),
-                },
-            }
-        )
-        for position, (name, inputs, outputs) in enumerate([root, *steps])
-    ]
+    def send(tracer: Any, call: Call) -> bool:
+        tags = {TASK_TAG: variant.task.name, "variant": variant.id}
+        tags |= {"stop_reason": call.trajectory.stop_reason} if call.trajectory else {}
+        with context(metadata=metadata, tags=tags):
+            return _send_trace(mlflow, tracer, experiment, variant.method, call)
+
+    with _tracer(mlflow.tracking_uri) as tracer:
+        # An empty context, so that a span of the caller's that is open does not adopt these.
+        return {call.trace_id for call in calls if contextvars.Context().run(send, tracer, call)}
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+def _send_trace(mlflow: Any, tracer: Any, experiment: str, name: str, call: Call) -> bool:
+    from mlflow.tracing.constant import SpanAttributeKey
+
+    # MLflow's own functions choose the trace's id, so the root is an OpenTelemetry span.
+    tracer.id_generator = _ChosenId(call.trace_id)
+    where = {SpanAttributeKey.EXPERIMENT_ID: json.dumps(experiment)}
+    root = tracer.start_span(name, attributes=where, start_time=call.root.start)
+    if not root.is_recording():
+        return False
+    trace_id = json.loads(root.attributes[SpanAttributeKey.REQUEST_ID])
+    for child in call.root.children:
+        _send_span(mlflow, trace_id, f"{root.get_span_context().span_id:016x}", child)
+    attributes = {SpanAttributeKey.SPAN_TYPE: SPAN_TYPES["module"], SpanAttributeKey.INPUTS: plain(call.inputs)}
+    if call.trajectory:
+        attempts = [attempt.model_dump(mode="json", exclude_defaults=True) for attempt in call.trajectory.attempts]
+        attributes |= {"attempts": attempts, "picked": call.trajectory.pick, **_usage(call.trajectory.usage)}
+    output = call.trajectory.output if call.trajectory else None
+    mlflow.end_trace(trace_id, output, attributes, _status(call.error), call.root.end)
+    return bool(trace_id == call.trace_id)
+
+
+def _send_span(mlflow: Any, trace_id: str, parent_id: str, span: Span) -> None:
+    from mlflow.tracing.constant import SpanAttributeKey
+
+    attributes = {SpanAttributeKey.MODEL: span.name, "reused": span.reused, **_usage(span.spend)} if span.spend else {}
+    live = mlflow.start_span(span.name, trace_id, parent_id, SPAN_TYPES[span.kind], span.inputs, attributes, span.start)
+    for child in span.children:
+        _send_span(mlflow, trace_id, live.span_id, child)
+    live.end(span.outputs, status=_status(span.error), end_time_ns=span.end or span.start)
+
+
+def _usage(spend: Spend) -> dict[str, Any]:
+    from mlflow.tracing.constant import SpanAttributeKey
+
+    tokens = {"input_tokens": spend.input_tokens, "output_tokens": spend.output_tokens, "total_tokens": spend.tokens}
+    cost = {SpanAttributeKey.LLM_COST: {"total_cost": spend.cost}} if spend.cost else {}
+    return {SpanAttributeKey.CHAT_USAGE: tokens, **cost}
+
+
+def _status(error: str | None) -> Any:
+    from mlflow.entities import SpanStatus
+
+    return SpanStatus("ERROR", error) if error else SpanStatus("OK")
+
+
+@contextmanager
+def _tracer(uri: str) -> Iterator[Any]:
+    """A tracer that writes to `uri`. All that it was given has been sent when the block ends.
+
+    A process has one MLflow tracer, which stays with the store that was current at its first use. So it is reset
+    when the store has changed, and on both sides of a use of redraft's own store, which the caller never chose.
+    """
+    from mlflow import flush_trace_async_logging, tracing
+
+    global _tracer_uri
+    with _tracer_lock:
+        borrowed = uses_own_store()
+        if borrowed or _tracer_uri not in (None, uri):
+            tracing.reset()
+        try:
+            yield tracing.get_bridged_tracer_provider().get_tracer("redraft")
+        finally:
+            flush_trace_async_logging(terminate=borrowed)
+            _tracer_uri = None if borrowed else uri
+            if borrowed:
+                tracing.reset()
+
+
+@dataclass(frozen=True)
+class _ChosenId:
+    """An OpenTelemetry id generator for one trace."""
+
+    trace_id: str
+
+    def generate_trace_id(self) -> int:
+        return int(self.trace_id.removeprefix("tr-"), 16)
+
+    def generate_span_id(self) -> int:
+        return secrets.randbits(64) or 1
+
+    def is_trace_id_random(self) -> bool:
+        return True

@@ -8,9 +8,10 @@ from typing import Any
 
 from redraft.evaluation.trained import TrainedReport
 from redraft.optimizers.training.training import Stage
-from redraft.tracking.logged_model import MODEL_TAG, log_model
+from redraft.tracking.experiments import create_run
+from redraft.tracking.logged_model import MODEL_TAG, NOTE_TAG, log_model
 from redraft.tracking.metrics import Metrics, gains, key_of, scores
-from redraft.tracking.store import VARIANT_FILE, cause_of, client, experiment_id, log_rows, log_values
+from redraft.tracking.store import VARIANT_FILE, cause_of, client, log_rows, log_values
 from redraft.variants.results import Result
 from redraft.variants.variant import Variant
 
@@ -35,14 +36,14 @@ def log_training(
     try:
         with client() as mlflow:
             name = f"{100 * held_out.trained.score:.1f} train {params['training']} {variant.id}"
-            run_id: str = mlflow.create_run(experiment_id(mlflow, variant.task.name), run_name=name).info.run_id
+            run_id = create_run(mlflow, variant.task.name, name)
             mlflow.log_text(run_id, variant.to_text(None), VARIANT_FILE)
             log_rows(mlflow, run_id, held_out.reports)
             for stage in stages:
                 _log_curve(mlflow, run_id, f"{key_of(stage.collected.stage)}_loss", stage.learned.losses)
             tags = {
                 MODEL_TAG: log_model(mlflow, variant, result, run_id, params),
-                "mlflow.note.content": held_out.verdict,
+                NOTE_TAG: held_out.verdict,
             }
             log_values(mlflow, run_id, params, metrics, tags)
             mlflow.set_terminated(run_id)

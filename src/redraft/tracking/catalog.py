@@ -1,0 +1,134 @@
+"""The variants that the tracker has: listing them, and fetching them and their results."""
+
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from redraft.core.files import home
+from redraft.core.threads import in_order
+from redraft.tracking.bundle import files_of
+from redraft.tracking.experiments import TASK_TAG, experiments_to_search
+from redraft.tracking.logged_model import NAME_TAG, RESULTS_TAG, VARIANT_TAG, result_key
+from redraft.tracking.store import every_page, safe_name, threads_for
+from redraft.variants import results
+from redraft.variants.results import Result
+from redraft.variants.variant import Variant
+
+MODELS_PER_PAGE = 50  # The most that Databricks gives.
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A logged model of ours. `results` has the `result_key` of each of its results; early releases listed none."""
+
+    model_id: str
+    run_id: str | None
+    location: str
+    task: str
+    variant: str
+    name: str | None
+    time: float
+    results: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: Any, experiment: str = "") -> Self:
+        """A model with no task's tag is in the experiment of its task's name."""
+        return cls(
+            model_id=model.model_id,
+            run_id=model.source_run_id,
+            location=model.artifact_location,
+            task=model.tags.get(TASK_TAG, experiment),
+            variant=model.tags[VARIANT_TAG],
+            name=model.tags.get(NAME_TAG),
+            time=model.creation_timestamp / 1000,
+            results=tuple(model.tags.get(RESULTS_TAG, "").split()),
+        )
+
+    @property
+    def variants(self) -> list[str]:
+        """The ids of its variant and of its baselines."""
+        return list(dict.fromkeys([self.variant, *(key.partition("-")[0] for key in self.results)]))
+
+
+def listings(mlflow: Any, task: str | None = None) -> list[Listing]:
+    """Latest first. Deleting a run in MLflow's UI takes its variant off the list."""
+    experiments = experiments_to_search(mlflow)
+    if not experiments:
+        return []
+    search = partial(
+        mlflow.search_logged_models, list(experiments), f"tags.`{VARIANT_TAG}` != ''", max_results=MODELS_PER_PAGE
+    )
+    every = [Listing.of(m, experiments[m.experiment_id]) for m in every_page(search) if m.status == "READY"]
+    deleted = _deleted_runs(mlflow, list(experiments)) if every else set()
+    kept = [listing for listing in every if task in (None, listing.task) and listing.run_id not in deleted]
+    return sorted(kept, key=lambda listing: -listing.time)
+
+
+def listing_of(mlflow: Any, variant: Variant) -> Listing | None:
+    """The variant's latest logged model."""
+    return next((listing for listing in listings(mlflow) if listing.variant == variant.id), None)
+
+
+def download(mlflow: Any, listing: Listing, variant_id: str | None = None) -> tuple[Variant, Path]:
+    """The model's variant, or its baseline of that id, and the folder of its bundle. The result is stored too."""
+    folder = home("fetched") / safe_name(listing.model_id)
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=home("fetched")) as scratch:
+            bundle = _download(mlflow, listing.location, f"{scratch}/bundle")
+            with suppress(OSError):  # Another process was sooner.
+                bundle.rename(folder)
+    variant_file, result_file = files_of(variant_id or listing.variant, listing.variant)
+    variant = Variant.load(folder / variant_file)
+    result = results.read(folder / result_file) if (folder / result_file).exists() else None
+    if (
+        result
+        and result.variant == variant.id
+        and result_key(result) not in map(result_key, results.stored(variant.id))
+    ):
+        results.store(result)
+    return variant, folder
+
+
+def fetch_results(mlflow: Any, listed: Sequence[Listing], known: Collection[Result]) -> list[Result]:
+    """The listed results that are not among the `known` ones. They are stored, so each is fetched once."""
+    have, wanted = set(map(result_key, known)), {}
+    for listing in reversed(listed):
+        wanted |= {key: listing for key in listing.results if key not in have}
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def fetch(key: str) -> Result | None:
+            variant_id, listing = key.partition("-")[0], wanted[key]
+            source = f"{listing.location}/{files_of(variant_id, listing.variant)[1]}"
+            result = results.read(_download(mlflow, source, tempfile.mkdtemp(dir=scratch)))
+            if result is None or result.variant != variant_id:
+                return None
+            results.store(result)
+            return result
+
+        fetched = list(filter(None, in_order(fetch, wanted, threads_for(mlflow))))
+    unlisted = [result for result in _unlisted_results(mlflow, listed) if result_key(result) not in have]
+    return list({result_key(result): result for result in (*fetched, *unlisted)}.values())
+
+
+def _unlisted_results(mlflow: Any, listed: Sequence[Listing]) -> Iterator[Result]:
+    """Only its bundle tells whether a model that lists no result has one."""
+    for listing in listed:
+        if not listing.results:
+            yield from results.stored(download(mlflow, listing)[0].id)
+
+
+def _download(mlflow: Any, source: str, folder: str) -> Path:
+    from mlflow.artifacts import download_artifacts
+
+    return Path(download_artifacts(source, dst_path=folder, tracking_uri=mlflow.tracking_uri))
+
+
+def _deleted_runs(mlflow: Any, experiments: list[str]) -> set[str]:
+    from mlflow.entities import ViewType
+
+    search = partial(mlflow.search_runs, experiments, "params.variant != ''", ViewType.DELETED_ONLY)
+    return {run.info.run_id for run in every_page(search)}
