@@ -71,7 +71,11 @@ RESULTS = ROOT / "benchmarks/results"
 
 
 @pytest.mark.parametrize(
-    "name", sorted({file.parent.relative_to(RESULTS) for file in RESULTS.rglob("*.json")}), ids=str
+    "name",
+    sorted(
+        {file.parent.relative_to(RESULTS) for file in RESULTS.rglob("*.json") if "real-work" not in file.parts[-3:]}
+    ),
+    ids=str,
 )
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark, name):
     shutil.copytree(RESULTS / name, Path("runs", name.name))

@@ -1,0 +1,92 @@
+"""The real-work benchmark's mechanics, on made-up rows and a scripted model."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from support.files import ROOT, write_rows
+from support.server import Fault
+
+
+def speaker(messages):
+    """Cleans a line once it has examples, in the lean format alone. On odd lines it then leaves the filler."""
+    prompt, last = messages[0]["content"], messages[-1]["content"]
+    if keys := re.findall(r"^- (\w+)", prompt.partition("these keys:")[2], re.M):
+        return json.dumps(dict.fromkeys(keys, "Tidy it."))
+    if not (asked := re.match(r"Spoken: um (take seat (\d+))", last)):
+        return "```\nTidy it.\n```"
+    return asked[1] if len(messages) > 2 and int(asked[2]) % 2 == 0 else f"um {asked[1]}"
+
+
+@pytest.fixture
+def benchmark(monkeypatch, capsys, server):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import real_work
+
+    Path("disfl_qa").mkdir()
+    for split, start in {"train": 100, "dev": 200, "test": 300}.items():
+        rows = [{"spoken": f"um take seat {n}", "meant": f"take seat {n}"} for n in range(start, start + 8)]
+        write_rows(f"disfl_qa/{split}.jsonl", rows)
+    server.script = speaker
+
+    def benchmark(*arms, calls=60):
+        flags = ["--datasets", ".", "--out", "out", "--sets", "disfl_qa", "--search-calls", str(calls)]
+        monkeypatch.setattr(sys, "argv", ["real_work.py", *flags, *server.flags, "--arms", *arms])
+        real_work.main()
+        return capsys.readouterr().out
+
+    return benchmark
+
+
+def stored(arm):
+    return json.loads(Path(f"out/disfl_qa/{arm}.json").read_text())
+
+
+def test_peers_choose_on_dev_keep_the_budget_and_are_paired_with_ours(benchmark, server):
+    table = benchmark("few-shot", "mipro", "gepa", "ours")
+    assert (stored("adapters")["adapter"], stored("few-shot")["examples"]) == ("lean", 4)
+    assert all(8 < stored(arm)["search_calls"] <= 60 for arm in ("few-shot", "mipro", "gepa"))
+    # Half of the rows fail the checks, and are tried four times.
+    assert re.search(r"\| GEPA, greedy, then BestOfN \| 8 \| 50\.0 .* \| 2\.5 \|", table)
+    assert re.search(r"\| Our variant over the best peer \|.* \| missed, on 1 of 3 sets \|", table)
+    assert re.search(r"\| The loop over our own tuned drafter \|.* \| missed, on 1 of 3 sets \|", table)
+    sent = json.dumps(server.requests)
+    assert "The right answer is: take seat 1" in sent
+    assert not re.search(r"(?<!um )take seat [23]\d[13579]", sent), "a dev or test label was shown"
+    assert "seat" in Path("out/disfl_qa/gepa.outputs.json").read_text()
+    assert not any("seat" in json.dumps(stored(arm)) for arm in ("adapters", "few-shot", "mipro", "gepa", "ours"))
+    server.bodies.clear()
+    assert (benchmark("gepa"), server.bodies) == (table, [])
+    with pytest.raises(SystemExit, match="Name another --out"):
+        benchmark("gepa", calls=90)
+
+
+def test_an_outage_is_no_score_and_the_arm_resumes(benchmark, server):
+    server.script = lambda messages: Fault(400) if "seat 303" in messages[-1]["content"] else speaker(messages)
+    with pytest.raises(SystemExit, match="something went wrong"):
+        benchmark("few-shot")
+    assert not Path("out/disfl_qa/few-shot.json").exists()
+    server.script = speaker
+    server.bodies.clear()
+    benchmark("few-shot")
+    assert all(messages[-1]["content"].startswith("Spoken: um take seat 3") for messages in server.requests)
+
+
+def test_the_targets_are_judged_from_the_stored_scores(benchmark):
+    from real_work_tables import DRAFTER, OURS, tables
+
+    def rows(right):
+        return {str(n): [float(n < right), 1, 10] for n in range(100)}
+
+    for name, drafter in {"spider": 60, "snips": 66, "disfl_qa": 80}.items():
+        arms = {"ours": {OURS: rows(70), DRAFTER: rows(drafter)}, "gepa": {"weak": rows(20), "strong": rows(65)}}
+        Path("out", name).mkdir(parents=True)
+        for arm, test in arms.items():
+            Path("out", name, f"{arm}.json").write_text(json.dumps({"model": "m", "commit": "c", "test": test}))
+    table = tables(Path("out"))
+    assert re.search(r"over the best peer .*(\| \+5\.0 \[[^|]*){4}\| met \|", table)
+    assert re.search(r"own tuned drafter .*\+10\.0 .*\+4\.0 .*-10\.0 .*\| missed \|", table)
+    assert re.search(r"over the untuned one .*\| not measured \|", table)
+    assert f"Clearly above our variant on disfl_qa: {DRAFTER}." in table
