@@ -20,6 +20,14 @@ class UnreachableError(RedraftError):
     """The model's server has not answered once, so there is no point in trying the other rows."""
 
 
+class OutageError(UnreachableError):
+    """Call after call has failed for good, so the job stops. Run again, it resumes from the journal."""
+
+
+class RejectedError(ModelError):
+    """The provider is up, and won't take this request."""
+
+
 class ContextOverflowError(ModelError):
     """A request does not fit the model's context window."""
 

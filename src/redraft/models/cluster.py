@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-import dspy
 from dspy import lm15
 
 from redraft.core.errors import InputError, ModelError, RedraftError, UnreachableError
 from redraft.core.files import digest
+from redraft.models import context
 from redraft.models.connect import connect
 from redraft.models.journal import Reply
 from redraft.models.meter import Meter
@@ -40,7 +40,9 @@ class Worker:
     def process_id(self) -> int:
         return os.getpid()
 
-    def send(self, name: str, api_base: str | None, source: str, request: lm15.Request) -> Reply | RedraftError:
+    def send(
+        self, name: str, api_base: str | None, source: str, request: lm15.Request, limit: int | None
+    ) -> Reply | RedraftError:
         try:
             with self._lock:
                 if (name, api_base) not in self._models:
@@ -48,8 +50,7 @@ class Worker:
             lm = self._models[name, api_base]
             if lm.source() != source:
                 raise InputError(f"a worker has other weights or another server for {name}. Give every node the same.")
-            with dspy.context(disable_history=True):
-                return lm.send(request, Meter())
+            return lm.send(request, limit, Meter())
         except RedraftError as error:
             return error
 
@@ -70,14 +71,15 @@ class Cluster:
             cause = str(error).strip().splitlines()[-1]
             raise UnreachableError(f"the workers did not start ({cause}). Install redraft on every node.") from None
 
-    def send(self, lm: MeteredLM, request: lm15.Request) -> Reply:
+    def send(self, lm: MeteredLM, request: lm15.Request, limit: int | None) -> Reply:
         if not lm.by_name:
             raise InputError(f"a worker can't be handed {lm.name} as a dspy.LM. Give the model by its name.")
         lost: set[int] = set()
         for _ in range(TRIES):
             with self._worker(digest([request.system, request.messages[:-1]]), lost) as index:
                 try:
-                    reply = self._ray.get(self.workers[index].send.remote(lm.name, lm.api_base, lm.source(), request))
+                    call = self.workers[index].send.remote(lm.name, lm.api_base, lm.source(), request, limit)
+                    reply = self._ray.get(call)
                 except self._ray.exceptions.RayActorError:
                     lost.add(index)
                     self._await_restart(lost)
@@ -127,7 +129,7 @@ def cluster(address: str, workers: int | None = None) -> Iterator[Cluster]:
         _start(ray, address)
     try:
         started = Cluster(ray, workers or (LOCAL_WORKERS if address == "local" else None))
-        with dspy.context(redraft_cluster=started):
+        with context.using(cluster=started):
             yield started
     finally:
         if ours:

@@ -8,13 +8,11 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 import dspy
-from dspy import lm15
-from dspy.clients.backend_selection import resolve
-from dspy.clients.model_metadata import model_info
 from dspy.utils.exceptions import LMConfigurationError
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, home
+from redraft.models.dspy_internals import route
 from redraft.models.journal import Journal
 from redraft.models.metered import MeteredLM
 
@@ -61,7 +59,7 @@ def beside(lm: MeteredLM, other: Model | None) -> MeteredLM:
 
 def names_provider(name: str) -> bool:
     """Whether DSPy knows where to send this name, unlike `Qwen/Qwen3-8B` or `llama3.2`."""
-    return "/" in name.strip("/") and _route(dspy.LM(name)) is not None
+    return "/" in name.strip("/") and route(dspy.LM(name)) is not None
 
 
 def _local(name: str, cache: bool) -> MeteredLM:
@@ -93,7 +91,7 @@ def _remote(name: str, api_base: str | None) -> dspy.LM:
             lm = dspy.LM(name, **options)  # Reasoning models refuse both settings.
     except ValueError as error:
         raise InputError(f"--model: {error}") from None
-    if _route(lm) is None and not importlib.util.find_spec("litellm"):
+    if route(lm) is None and not importlib.util.find_spec("litellm"):
         raise InputError(
             f"unknown model {name!r}. Write provider/model (openai/gpt-4o-mini) or local:<hub repo, folder or .gguf>, "
             "or add --api-base URL for a server of your own. Some providers need `pip install litellm`."
@@ -109,28 +107,7 @@ def _wrap(lm: dspy.BaseLM, name: str, cache: bool, price: tuple[float, float] | 
     endpoints = [lm.kwargs.get(key) for key in ("api_base", "base_url")]
     endpoints += [os.environ.get(f"{provider}_{suffix}") for suffix in ("API_BASE", "BASE_URL", "ENDPOINT")]
     source = digest([lm.model, endpoints])
-    return MeteredLM(
-        lm,
-        name=name,
-        source=lambda: source,
-        journal=_journal() if cache else None,
-        price=price or _list_price(lm),
-    )
-
-
-def _route(lm: dspy.LM) -> Any:
-    try:
-        return resolve(lm)
-    except (lm15.LM15Error, dspy.utils.exceptions.LMError):
-        return None
-
-
-def _list_price(lm: dspy.LM) -> tuple[float, float] | None:
-    route = None if lm.kwargs.get("api_base") else _route(lm)
-    info = model_info(route.provider, route.model) if route else {}
-    if "input_cost_per_token" not in info or "output_cost_per_token" not in info:
-        return None
-    return info["input_cost_per_token"] * 1e6, info["output_cost_per_token"] * 1e6
+    return MeteredLM(lm, name=name, source=lambda: source, journal=_journal() if cache else None, price=price)
 
 
 def _journal() -> Journal:

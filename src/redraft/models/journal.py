@@ -23,6 +23,15 @@ class Reply(NamedTuple):
     output_tokens: int
     # Where they were asked for: each token, with the log-probabilities of its likeliest alternatives.
     logprobs: Sequence[tuple[str, dict[str, float]]] = ()
+    # The whole message, where it is more than text: tool calls, thinking, citations.
+    parts: Sequence[dict[str, Any]] = ()
+    # Whether the model was seen to think, and why the reply can't be used. Neither is stored.
+    thought: bool = False
+    fault: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.text.strip() and all(part["type"] in ("text", "thinking") for part in self.parts)
 
 
 class Journal:
@@ -47,6 +56,7 @@ class Journal:
                         text TEXT, cut_off INTEGER, input_tokens INTEGER, output_tokens INTEGER
                     ) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS logprobs (key TEXT PRIMARY KEY, tokens TEXT) WITHOUT ROWID;
+                    CREATE TABLE IF NOT EXISTS messages (key TEXT PRIMARY KEY, parts TEXT) WITHOUT ROWID;
                     PRAGMA user_version = {FORMAT};
                 """)
         except (sqlite3.Error, OSError) as error:
@@ -54,15 +64,16 @@ class Journal:
 
     def look_up(self, key: str) -> tuple[Reply | None, int]:
         """The reply, if there is one, and how many tries at it died with their process."""
-        columns = "lost, text, cut_off, input_tokens, output_tokens, tokens"
-        rows = self._run(f"SELECT {columns} FROM calls LEFT JOIN logprobs USING (key) WHERE key = ?", key)
+        columns = "lost, text, cut_off, input_tokens, output_tokens, tokens, parts"
+        tables = "calls LEFT JOIN logprobs USING (key) LEFT JOIN messages USING (key)"
+        rows = self._run(f"SELECT {columns} FROM {tables} WHERE key = ?", key)
         if not rows or key in self._running:
             return None, 0
-        lost, text, cut_off, input_tokens, output_tokens, tokens = rows[0]
-        if lost or not (text or "").strip():
-            self._unsettled.add(key)
-        logprobs = json.loads(tokens) if tokens else ()
-        return None if text is None else Reply(text, bool(cut_off), input_tokens, output_tokens, logprobs), lost
+        lost, text, cut_off, input_tokens, output_tokens, *extras = rows[0]
+        logprobs, parts = (json.loads(extra) if extra else () for extra in extras)
+        reply = None if text is None else Reply(text, bool(cut_off), input_tokens, output_tokens, logprobs, parts)
+        self._note(key, reply, lost)
+        return reply, lost
 
     def start(self, key: str) -> None:
         """Count the call as lost until it ends, so that a cap holds across kill -9."""
@@ -70,8 +81,9 @@ class Journal:
         self._run("INSERT INTO calls (key, lost) VALUES (?, 1) ON CONFLICT DO UPDATE SET lost = lost + 1", key)
 
     def end(self, key: str, reply: Reply | None, lost: int) -> None:
-        if reply is None or not reply.text.strip():
-            self._unsettled.add(key)
+        self._note(key, reply, lost)
+        if reply and reply.parts:
+            self._run("REPLACE INTO messages VALUES (?, ?)", key, json.dumps(reply.parts))
         if reply and reply.logprobs:
             self._run("REPLACE INTO logprobs VALUES (?, ?)", key, json.dumps(reply.logprobs))
         self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply[:4] if reply else [None] * 4))
@@ -80,9 +92,19 @@ class Journal:
     def job_done(self) -> None:
         """Forget what only a resume needs: lost tries, and empty replies, which deserve another try."""
         for key in list(self._unsettled):
-            self._run("DELETE FROM calls WHERE key = ? AND trim(coalesce(text, ''), char(9, 10, 13, 32)) = ''", key)
+            reply, _ = self.look_up(key)
+            if reply is None or reply.is_empty:
+                self.forget(key)
             self._run("UPDATE calls SET lost = 0 WHERE key = ?", key)
         self._unsettled.clear()
+
+    def forget(self, key: str) -> None:
+        for table in ("calls", "logprobs", "messages"):
+            self._run(f"DELETE FROM {table} WHERE key = ?", key)
+
+    def _note(self, key: str, reply: Reply | None, lost: int) -> None:
+        if lost or reply is None or reply.is_empty:
+            self._unsettled.add(key)
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         with self._lock:

@@ -12,10 +12,31 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-import dspy
-
 from redraft.core.errors import BudgetSpentError
+from redraft.core.threads import Gate, wait
 from redraft.core.usage import Amount, Budget, Spend, Usage
+from redraft.models import context
+
+# Different requests that must fail in a row to end a job. It is more where that many can be in flight at once.
+OUTAGE_REQUESTS = 12
+
+
+class Breaker:
+    """Tells an outage from a few requests that always fail."""
+
+    def __init__(self) -> None:
+        self.has_answered = False
+        self._failed: set[str] = set()
+        self._in_a_row = 0
+
+    def answered(self) -> None:
+        self.has_answered, self._in_a_row = True, 0
+
+    def trips_on(self, key: str, threads: int) -> bool:
+        """Count a request that failed for good. One that failed before is no news."""
+        self._in_a_row += key not in self._failed
+        self._failed.add(key)
+        return self._in_a_row >= max(OUTAGE_REQUESTS, 2 * threads)
 
 
 class Meter:
@@ -23,11 +44,15 @@ class Meter:
 
     def __init__(self, budget: Budget | None = None, parent: "Meter | None" = None, threads: int | None = None) -> None:
         inherited = parent.gate if parent else nullcontext()
-        self.gate: AbstractContextManager[Any] = threading.Semaphore(threads) if threads else inherited
+        self.gate: AbstractContextManager[Any] = Gate(threads) if threads else inherited
+        self.threads: int = threads or (parent.threads if parent else 0)
         self.budget = budget or Budget()
         self.chain: list[Meter] = [self, *(parent.chain if parent else [])]
         self.replies: dict[str, Future[Any]] = parent.replies if parent else {}
-        self.changed: threading.Condition = parent.changed if parent else threading.Condition()
+        # One for each model, by its name.
+        self.breakers: dict[str, Breaker] = parent.breakers if parent else defaultdict(Breaker)
+        self._lock: threading.RLock = parent._lock if parent else threading.RLock()
+        self._awaiting_room: list[Future[None]] = parent._awaiting_room if parent else []
         self.needed: dict[str, Amount] = defaultdict(Amount)
         self.spent = Amount()
         self.paid = Amount()
@@ -47,25 +72,42 @@ class Meter:
     def capped(self) -> bool:
         return any(meter.budget.capped for meter in self.chain)
 
+    @property
+    def caps_tokens(self) -> bool:
+        """Whether a call's length counts against a cap."""
+        return any((meter.budget.max_tokens, meter.budget.max_cost) != (None, None) for meter in self.chain)
+
+    @property
+    def stopped(self) -> bool:
+        return any(meter.closed for meter in self.chain)
+
     def calls_left(self, typical: Amount) -> float:
         return min(meter.budget.calls_left(meter.spent, typical) for meter in self.chain)
 
     def reserve(self, most: Amount, lost: int = 0) -> None:
         """Hold room for a call of at `most` this size, of which `lost` earlier tries died with a process."""
-        with self.changed:
-            # Perhaps paid for, so the whole job's cap bears them; its stages plan as if they never were.
-            self.chain[-1]._lost = self.chain[-1]._lost.plus(most, lost)
-            # Calls in flight hold their worst case. Wait for their true size before refusing.
-            while any(meter._cap_passed(most.plus(meter._in_flight)) for meter in self.chain):
+        if lost:
+            with self._lock:
+                # Perhaps paid for, so the whole job's cap bears them; its stages plan as if they never were.
+                self.chain[-1]._lost = self.chain[-1]._lost.plus(most, lost)
+        while settled := self._try_to_reserve(most):
+            wait(settled)
+
+    def _try_to_reserve(self, most: Amount) -> Future[None] | None:
+        """Reserve, refuse, or return what to wait for: calls in flight hold their worst case, and may need less."""
+        with self._lock:
+            if not any(meter._cap_passed(most.plus(meter._in_flight)) for meter in self.chain):
                 for meter in self.chain:
-                    if cap := meter._cap_passed(most):
-                        raise BudgetSpentError(f"the cap of {cap} is reached")
-                self.changed.wait()
+                    meter._in_flight = meter._in_flight.plus(most)
+                return None
             for meter in self.chain:
-                meter._in_flight = meter._in_flight.plus(most)
+                if cap := meter._cap_passed(most):
+                    raise BudgetSpentError(meter._refusal(cap, most))
+            self._awaiting_room.append(Future())
+            return self._awaiting_room[-1]
 
     def settle(self, reserved: Amount, actual: Amount, *, paid: bool) -> None:
-        with self.changed:
+        with self._lock:
             for meter in self.chain:
                 rest = meter._in_flight.plus(reserved, -1)
                 meter._in_flight = rest if rest.calls else Amount()
@@ -74,20 +116,32 @@ class Meter:
                     meter.paid = meter.paid.plus(actual)
                 if meter.on_spend:
                     meter.on_spend(meter.spent)
-            self.changed.notify_all()
+            for settled in self._awaiting_room:
+                if settled.set_running_or_notify_cancel():
+                    settled.set_result(None)
+            self._awaiting_room.clear()
 
     def need(self, step: str, amount: Amount) -> None:
-        with self.changed:
+        with self._lock:
             for meter in self.chain:
                 meter.needed[step] = meter.needed[step].plus(amount)
 
     def trim(self) -> None:
         most = self.chain[-1].remembered
         if most is not None and len(self.replies) > 2 * most:
-            with self.changed:
+            with self._lock:
                 for key, reply in list(self.replies.items())[:-most]:
                     if reply.done():
                         self.replies.pop(key, None)
+
+    def _refusal(self, cap: str, most: Amount) -> str:
+        if self.closed or self.spent.calls or not self.budget.passed_by(most._replace(calls=0)):
+            return f"the cap of {cap} is reached"
+        cost = f", or ${most.cost:.2g}" if most.cost else ""
+        return (
+            f"the cap of {cap} is less than one call may take: {most.input_tokens:,} tokens in and "
+            f"{most.output_tokens:,} out, thinking included{cost}. Raise the cap, or lower --reply-tokens"
+        )
 
     def _cap_passed(self, extra: Amount) -> str | None:
         if self.closed:
@@ -98,9 +152,7 @@ class Meter:
 
 
 def current_meter() -> Meter | None:
-    # Kept in DSPy's settings, which DSPy's own thread pools carry along.
-    meter: Meter | None = dspy.settings.get("redraft_meter")
-    return meter
+    return context.current().meter
 
 
 @contextmanager
@@ -108,7 +160,7 @@ def metering(budget: Budget | None = None, threads: int | None = None) -> Iterat
     """Count, and cap, the calls made inside the block."""
     meter = Meter(budget, current_meter(), threads)
     try:
-        with dspy.context(redraft_meter=meter):
+        with context.using(meter=meter):
             yield meter
     finally:
         # After Ctrl-C, threads still at work must not start further calls.

@@ -1,48 +1,44 @@
-"""The one door to a model: every call is deduplicated, capped, journaled and retried here.
+"""The model that programs call. Every call is deduplicated, capped, journaled and counted here.
 
 This is an LM subclass because DSPy swallows an exception from a callback and wraps one from an engine.
 """
 
-import asyncio
-import random
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from http import HTTPStatus
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import dspy
+import greenback
 from dspy import lm15
-from dspy.clients.call_result import response_text
-from dspy.clients.requests import CLIENT_KEYS, build_request
-from dspy.utils import exceptions
+from dspy.utils.callback import with_callbacks
 
-from redraft.core.errors import ContextOverflowError, InputError, ModelError, RedraftError, UnreachableError
+from redraft.core.errors import BadReplyError, ContextOverflowError, ModelError, OutageError, RejectedError
 from redraft.core.files import digest
-from redraft.core.text import estimate_tokens
+from redraft.core.spans import record_model_call
+from redraft.core.threads import off_loop, wait
 from redraft.core.usage import Amount
+from redraft.models import context
+from redraft.models.dspy_internals import CLIENT_KEYS, part_from_dict, prepare, record
 from redraft.models.journal import Journal, Reply
-from redraft.models.meter import Meter, current_meter
+from redraft.models.meter import Meter
+from redraft.models.providers import Format, Provider
+from redraft.models.requests import essence, most_input_tokens
+from redraft.models.sender import BLOCKING_CALLS, Sender
 
-TRIES = 5
+SAMPLING_TEMPERATURE = 0.7
+LOGPROB_ALTERNATIVES = 5
+# Seconds before the first retry, and the most before any. Providers count their limits by the minute.
 FIRST_WAIT = 0.5
-LONGEST_WAIT = 30.0
-# What a chat template may add around a message, and a server's own limit where we set none.
-TOKENS_PER_TURN = 32
+LONGEST_WAIT = 65.0
+# The limit of a call that has none, under a cap on tokens or money.
 LONGEST_REPLY = 16_000
 
-_OVERFLOW = re.compile(r"context (size|length|window)|exceed_context|too many tokens", re.I)
-_REFUSALS = (
-    exceptions.LMAuthError,
-    exceptions.LMBillingError,
-    exceptions.LMConfigurationError,
-    exceptions.LMUnsupportedModelError,
-    exceptions.LMUnsupportedFeatureError,
-    ImportError,
-)
+# A user's LM is wrapped anew wherever it is used, and what was learned of its provider must last.
+_PROVIDERS: WeakKeyDictionary[dspy.BaseLM, Provider] = WeakKeyDictionary()
 
 
 class MeteredLM(dspy.BaseLM):
@@ -60,15 +56,19 @@ class MeteredLM(dspy.BaseLM):
         journal: Journal | None = None,
         price: tuple[float, float] | None = None,
     ) -> None:
-        super().__init__(inner.model, engine=self, cache=False, num_retries=0)
+        super().__init__(inner.model, engine=self, cache=False, num_retries=0, callbacks=inner.callbacks)
         self.kwargs = {key: value for key, value in inner.kwargs.items() if key not in CLIENT_KEYS}
-        self.inner = inner.copy(cache=False, num_retries=0, rollout_id=None)
+        self.history = inner.history
+        self.inner = inner.copy(cache=False, num_retries=0, rollout_id=None, callbacks=[])
+        self.provider = _PROVIDERS.get(inner) or _PROVIDERS.setdefault(inner, Provider(self.inner))
         self.name = name
         self.source = source
         self.journal = journal
-        self.price = price
+        self.price = price or self.provider.price
         self.by_name = False
-        self._answered = False
+        # The longest reply, if the user has set one for this run. It comes before the task's.
+        self.reply_tokens: int | None = None
+        self._source: str | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MeteredLM":
         # Copies of a program share their model's engine and journal.
@@ -80,9 +80,24 @@ class MeteredLM(dspy.BaseLM):
         return self.inner
 
     @property
+    def supports_response_schema(self) -> bool:
+        """Whether to ask for a schema. It is weakened to what the provider takes as it is sent."""
+        return self.provider.best_format > Format.NONE
+
+    @property
+    def is_reasoning_model(self) -> bool:
+        """Whether the model thinks before it replies."""
+        return self.provider.thinks
+
+    @property
     def reasons(self) -> bool:
-        """OpenAI's reasoning models take neither a temperature nor a short limit."""
-        return "max_completion_tokens" in self.kwargs
+        """Whether it is one of OpenAI's reasoning models."""
+        return self.provider.is_openai_reasoning_model
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it runs at temperature 0, so that the same request gets much the same reply."""
+        return self._temperature == 0 and self.provider.takes("temperature")
 
     @property
     def api_base(self) -> str | None:
@@ -92,6 +107,32 @@ class MeteredLM(dspy.BaseLM):
     def served(self) -> bool:
         return bool(self.api_base)
 
+    def options(
+        self, sample: int, reply_tokens: int | None, schema: dict[str, Any] | None = None, logprobs: bool = False
+    ) -> dict[str, Any]:
+        """The `config` for a predictor's call. What the provider refuses is left out later, as the call is sent.
+
+        Sample 0 has the model's own temperature, and the others all differ. `reply_tokens` is the task's limit,
+        which yields to one that the user set on this model.
+        """
+        options: dict[str, Any] = {"rollout_id": sample} if sample else {}
+        if self._temperature is not None:
+            options["temperature"] = SAMPLING_TEMPERATURE if sample else self._temperature
+        if limit := self.reply_tokens or self._own_limit or reply_tokens:
+            options["max_tokens"] = limit
+        if schema is not None and self.supports_response_schema:
+            # Strict mode would refuse a schema that has optional fields.
+            form = {"name": "Output", "schema": schema, "strict": False}
+            options["response_format"] = {"type": "json_schema", "json_schema": form}
+        if logprobs and not self.reasons and "logprobs" in self.supported_params:
+            options |= {"logprobs": True, "top_logprobs": LOGPROB_ALTERNATIVES}
+        return options
+
+    def priced(self, input_tokens: int, output_tokens: int) -> Amount:
+        """One call of this size. `price` is dollars per million input and output tokens."""
+        per_input, per_output = self.price or (0.0, 0.0)
+        return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
+
     def complete(self, request: lm15.Request) -> Any:
         return self(request)
 
@@ -99,106 +140,154 @@ class MeteredLM(dspy.BaseLM):
         """A saved program holds no model, so that it holds no key or endpoint."""
 
     async def acall(self, prompt: Any = None, **options: Any) -> Any:
-        return await asyncio.to_thread(self, prompt, **options)
+        return await greenback.with_portal_run_sync(self, prompt, **options)
 
+    @with_callbacks
     def __call__(self, prompt: Any = None, *, rollout_id: Any = None, **options: Any) -> Any:
-        request = prompt if isinstance(prompt, lm15.Request) else build_request(self, prompt, options)
-        sample = self.kwargs.get("rollout_id") if rollout_id is None else rollout_id
-        meter = current_meter() or Meter()
-        reply = self._once(request, None if request.config.temperature == 0 else sample, meter)
-        meter.need(dspy.settings.get("redraft_step") or "other", self._amount(reply))
-        if request is not prompt:
-            return [reply.text]
-        return lm15.Response(
-            id=None,
-            model=self.model,
-            message=lm15.Message.assistant([lm15.TextPart(reply.text)]),
-            finish_reason="length" if reply.cut_off else "stop",
-            usage=lm15.Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
-            logprobs=tuple(_token(*token) for token in reply.logprobs) or None,
-        )
+        options = {name: value for name, value in options.items() if name != "cache" and name not in CLIENT_KEYS}
+        call, run = prepare(self, prompt, options, rollout_id=rollout_id), context.current()
+        meter = run.meter or Meter()
+        # Until programs name their step through the run context.
+        step = dspy.settings.get("redraft_step") or run.step
+        answers, cost = [], 0.0
+        for index in range(call.n):
+            start = time.time_ns()
+            reply, paid = self._once(call.request, [call.rollout_id, index] if index else call.rollout_id, meter)
+            amount = self._amount(reply)
+            meter.need(step, amount)
+            record_model_call(self.name, step, call.request, reply.text, amount, start=start, reused=not paid)
+            if reply.fault:
+                raise BadReplyError(reply.fault)
+            answers.append((self._response(reply), paid))
+            cost += paid * amount.cost
+        return record(self, call, answers, cost if self.price else None)
 
-    def _once(self, request: lm15.Request, sample: Any, meter: Meter) -> Reply:
-        """Threads that ask the same thing share one call."""
-        again = ["again"] if dspy.settings.get("redraft_again") else []
-        key = digest([self.source(), _essence(request), sample, *again])
-        mine: Future[Reply] = Future()
-        shared: Future[Reply] = meter.replies.setdefault(key, mine)
-        if shared is mine:
-            try:
-                mine.set_result(self._fetch(key, request, meter))
-            except BaseException as error:
-                del meter.replies[key]
-                mine.set_exception(error)
-            meter.trim()
-        return shared.result()
+    def send(self, request: lm15.Request, limit: int | None, meter: Meter) -> Reply:
+        """Past the journal and the caps, which the caller has seen to."""
+        return Sender(self.inner, self.name, self.provider, (FIRST_WAIT, LONGEST_WAIT)).send(request, limit, meter)
 
-    def _fetch(self, key: str, request: lm15.Request, meter: Meter) -> Reply:
-        reply, lost = self.journal.look_up(key) if self.journal else (None, 0)
-        most = self._worst_case(request)
-        meter.reserve(most, lost)
-        if reply is not None:
-            meter.settle(most, self._amount(reply), paid=False)
-            return reply
+    def _once(self, request: lm15.Request, sample: Any, meter: Meter) -> tuple[Reply, bool]:
+        """The reply, and whether this call paid for it. Callers that ask the same thing share one call."""
+        key = self._key(request, sample)
+        while True:
+            mine: Future[Reply | ModelError | None] = Future()
+            mine.set_running_or_notify_cancel()  # So that a waiter's cancellation stays its own.
+            shared = meter.replies.setdefault(key, mine)
+            if shared is mine:
+                break
+            # None means that the caller was cancelled or met a cap of its own, which says nothing of the request.
+            if isinstance(outcome := wait(shared), ModelError):
+                raise outcome
+            if outcome is not None:
+                return outcome, False
         try:
-            if self.journal and meter.capped:
-                self.journal.start(key)
+            reply, paid = self._fetch(key, request, sample, meter)
+        except BaseException as error:
+            del meter.replies[key]
+            mine.set_result(error if isinstance(error, ModelError) else None)
+            raise
+        mine.set_result(reply)
+        meter.trim()
+        return reply, paid
+
+    def _fetch(self, key: str, request: lm15.Request, sample: Any, meter: Meter) -> tuple[Reply, bool]:
+        breaker = meter.breakers[self.name]
+        reply, lost = self._journaled(key, request, sample)
+        limit = self._limit(request, meter)
+        if reply is not None:
+            most = self._worst_case(request, limit)
+            meter.reserve(most, lost)
+            meter.settle(most, self._amount(reply), paid=False)
+            breaker.answered()
+            return reply, False
+        try:
+            reply = self._pay(key, request, limit, lost, meter)
+            # A model that nobody knew to think has used up its limit on that.
+            if reply.cut_off and (roomier := self._limit(request, meter)) != limit:
+                reply = self._pay(key, request, roomier, 0, meter)
+        except ModelError as error:
+            # A server that turns down one request, or finds it too long, is not down.
+            is_up = isinstance(error, ContextOverflowError) or (
+                isinstance(error, RejectedError) and breaker.has_answered
+            )
+            if not is_up and breaker.trips_on(key, meter.threads):
+                raise OutageError(f"every call is failing, so the job stops here. The last error: {error}") from None
+            raise
+        breaker.answered()
+        return reply, True
+
+    def _pay(self, key: str, request: lm15.Request, limit: int | None, lost: int, meter: Meter) -> Reply:
+        most, reply, spent = self._worst_case(request, limit), None, Amount()
+        meter.reserve(most, lost)
+        try:
             with meter.gate:
-                cluster, request = dspy.settings.get("redraft_cluster"), self._seeded(request, key)
-                reply = cluster.send(self, request) if cluster else self.send(request, meter)
+                if self.journal and meter.capped:
+                    self.journal.start(key)
+                cluster, request, spent = context.current().cluster, self._seeded(request, key), Amount(calls=1)
+                if cluster:
+                    reply = off_loop(cluster.send, self, request, limit, pool=BLOCKING_CALLS)
+                else:
+                    reply = self.send(request, limit, meter)
+            spent = self._amount(reply)
+            self.provider.has_thought |= reply.thought
             return reply
         finally:
             if self.journal:
-                self.journal.end(key, reply, lost)
-            meter.settle(most, self._amount(reply) if reply else Amount(calls=1), paid=True)
+                starved = reply and reply.cut_off and limit != self._limit(request, meter)
+                self.journal.end(key, None if reply is None or reply.fault or starved else reply, lost)
+            meter.settle(most, spent, paid=True)
 
-    def send(self, request: lm15.Request, meter: Meter) -> Reply:
-        """Past the journal and the caps: for a cluster's worker, whose caller has seen to both."""
-        response = self._with_retries(request, meter)
-        text = response_text(response) or ""
-        return Reply(
-            # Half of a surrogate pair could be neither stored nor sent again.
-            text.encode(errors="replace").decode(),
-            response.finish_reason == "length",
-            response.usage.input_tokens or estimate_tokens("".join(_texts(request))),
-            response.usage.output_tokens or estimate_tokens(text),
-            [(t.token, {other.token: other.logprob for other in (t, *t.top)}) for t in response.logprobs or ()],
-        )
+    def _key(self, request: lm15.Request, sample: Any) -> str:
+        self._source = self._source or off_loop(self.source)
+        again = ["again"] if context.current().again else []
+        return digest([self._source, essence(request), None if request.config.temperature == 0 else sample, *again])
 
-    def _with_retries(self, request: lm15.Request, meter: Meter) -> Any:
-        for tries in range(1, TRIES + 1):
-            try:
-                response = self.inner(request)
-                self._answered = True
-                return response
-            except (exceptions.LMError, ImportError) as error:
-                stopped = any(outer.closed for outer in meter.chain)
-                if tries == TRIES or stopped or not exceptions.is_retryable_lm_error(error):
-                    raise self._explain(error) from None
-                wait = getattr(error, "retry_after", None) or FIRST_WAIT * 2 ** (tries - 1)
-                time.sleep(min(wait * random.uniform(1, 1.5), LONGEST_WAIT))
-        raise AssertionError("the last try returns or raises")
+    def _journaled(self, key: str, request: lm15.Request, sample: Any) -> tuple[Reply | None, int]:
+        if not self.journal:
+            return None, 0
+        reply, lost = self.journal.look_up(key)
+        if reply is None and (earlier := self._as_first_released(request, sample)) is not request:
+            reply, _ = self.journal.look_up(self._key(earlier, sample))
+        asked = request.config.max_tokens or 0
+        if reply and reply.cut_off and reply.output_tokens <= asked and self._gets_room(asked, reply):
+            self.journal.forget(key)
+            return None, lost
+        return reply, lost
 
-    def _explain(self, error: Exception) -> RedraftError:
-        """Only a `ModelError` lets the job go on to other rows."""
-        cause = self._cause(error)
-        if isinstance(error, exceptions.ContextWindowExceededError) or _OVERFLOW.search(cause):
-            return ContextOverflowError(cause)
-        if getattr(error, "status", None) == HTTPStatus.NOT_FOUND and not self._answered:
-            return InputError(f"{self.name}: {cause}. Check the model's name, and that --api-base ends in /v1.")
-        if isinstance(error, _REFUSALS):
-            return InputError(f"{self.name} can't be used: {cause}")
-        if isinstance(error, exceptions.LMTransportError) and "connect to" in cause and not self._answered:
-            return UnreachableError(f"{self.name}: {cause}. Check that the server is running, and its address.")
-        return ModelError(f"{self.name}: {cause}")
+    def _gets_room(self, asked: int, cut_off: Reply) -> bool:
+        """Whether a reply that was cut off with no room for thinking would now have some."""
+        starved = cut_off.is_empty or cut_off.text.lstrip().startswith("<think>")
+        return asked != self._own_limit and (self.provider.thinks or (self.provider.is_hosted and starved))
 
-    def _cause(self, error: Exception) -> str:
-        """Errors are stored with their rows, and servers echo keys and addresses."""
-        status = getattr(error, "status", None)
-        cause = f"{f'HTTP {status}' if status else ''} {getattr(error, 'message', error) or ''}"
-        if key := self.inner.kwargs.get("api_key"):
-            cause = cause.replace(str(key), "[key]")
-        return re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b", "the server", cause).strip()
+    def _as_first_released(self, request: lm15.Request, sample: Any) -> lm15.Request:
+        """The request as version 0.1 would have asked it, so that its journals still answer."""
+        config, changes = request.config, dict[str, Any]()
+        if self.reasons:
+            changes["max_tokens"] = self.kwargs.get("max_completion_tokens")
+        elif config.temperature is None:
+            changes["temperature"] = SAMPLING_TEMPERATURE if sample else 0.0
+        if config.response_format and not self.inner.supports_response_schema:
+            changes["response_format"] = None
+        return replace(request, config=replace(config, **changes)) if changes else request
+
+    @property
+    def _temperature(self) -> float | None:
+        """Unset stays unset for a hosted model, which then samples. A custom engine has no known default."""
+        own: float | None = self.kwargs.get("temperature")
+        return None if self.reasons else own if self.provider.is_hosted else own or 0.0
+
+    @property
+    def _own_limit(self) -> int | None:
+        """The `max_tokens` on a user's own LM. It is sent as it is, with no room added."""
+        settings = self.inner.kwargs
+        return None if self.by_name else settings.get("max_tokens") or settings.get("max_completion_tokens")
+
+    def _limit(self, request: lm15.Request, meter: Meter) -> int | None:
+        """The output limit to send. Under a cap there is always one, since what is reserved must hold."""
+        asked: int | None = request.config.max_tokens
+        if asked is None:
+            return min(LONGEST_REPLY, self.provider.limit(LONGEST_REPLY)) if meter.caps_tokens else None
+        return asked if asked == self._own_limit else self.provider.limit(asked)
 
     def _seeded(self, request: lm15.Request, key: str) -> lm15.Request:
         """Samples repeat from run to run where the engine takes a seed for certain."""
@@ -206,38 +295,29 @@ class MeteredLM(dspy.BaseLM):
             return replace(request, config=replace(request.config, seed=int(key[:7], 16)))
         return request
 
-    def _worst_case(self, request: lm15.Request) -> Amount:
-        """No tokenizer makes more than a token of each byte."""
-        prompt = sum(len(text.encode()) + TOKENS_PER_TURN for text in _texts(request))
-        return self.priced(prompt, request.config.max_tokens or LONGEST_REPLY)
+    def _worst_case(self, request: lm15.Request, limit: int | None) -> Amount:
+        return self.priced(most_input_tokens(request), limit or LONGEST_REPLY)
 
     def _amount(self, reply: Reply) -> Amount:
         return self.priced(reply.input_tokens, reply.output_tokens)
 
-    def priced(self, input_tokens: int, output_tokens: int) -> Amount:
-        """One call of this size. `price` is dollars per million input and output tokens."""
-        per_input, per_output = self.price or (0.0, 0.0)
-        return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
+    def _response(self, reply: Reply) -> lm15.Response:
+        parts = [part_from_dict(part) for part in reply.parts] or [lm15.TextPart(reply.text)]
+        calls_a_tool = any(part.type == "tool_call" for part in parts)
+        return lm15.Response(
+            id=None,
+            model=self.model,
+            message=lm15.Message.assistant(parts),
+            finish_reason="length" if reply.cut_off else "tool_call" if calls_a_tool else "stop",
+            usage=lm15.Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
+            logprobs=tuple(_token(*token) for token in reply.logprobs) or None,
+        )
 
 
 def asking_again(again: bool) -> AbstractContextManager[None]:
     """Inside the block, even a greedy request is a call of its own, which shows how far the model repeats itself."""
-    block: AbstractContextManager[None] = dspy.context(redraft_again=again)
-    return block
+    return context.using(again=again)
 
 
 def _token(text: str, logprobs: dict[str, float]) -> lm15.TokenLogprob:
     return lm15.TokenLogprob(text, logprobs[text], top=tuple(lm15.TopLogprob(*pair) for pair in logprobs.items()))
-
-
-def _texts(request: lm15.Request) -> list[str]:
-    parts = [part for message in request.messages for part in message.parts]
-    return [str(request.system or ""), *(getattr(part, "text", None) or repr(part) for part in parts)]
-
-
-def _essence(request: lm15.Request) -> list[Any]:
-    """What decides the reply, spelled so that a journal outlives a DSPy upgrade."""
-    config = request.config
-    settings = {name: getattr(config, name) for name in config.__dataclass_fields__ if name != "cache"}
-    given = {name: value for name, value in settings.items() if value not in (None, ())}
-    return [[message.role for message in request.messages], _texts(request), given, request.tools]

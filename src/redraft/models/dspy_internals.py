@@ -1,0 +1,64 @@
+"""Everything that the model layer takes from DSPy beyond its public API.
+
+tests/models/test_dspy_internals.py fails when any of it changes.
+"""
+
+import traceback
+from typing import Any
+
+import dspy
+from dspy import lm15
+from dspy._vendor.lm15.serde import part_from_dict, part_to_dict
+from dspy.clients.backend_selection import CLIENT_KEYS, resolve
+from dspy.clients.call_context import adapter_fallback_scope as watching_the_stream
+from dspy.clients.call_result import CallResult, combine, response_text
+from dspy.clients.execution import PreparedCall, finalize, prepare
+from dspy.clients.lm15_boundary import request_kwargs
+from dspy.clients.model_metadata import model_info
+from dspy.utils.exceptions import LMError
+
+__all__ = [
+    "CLIENT_KEYS",
+    "PreparedCall",
+    "error_body",
+    "model_info",
+    "part_from_dict",
+    "part_to_dict",
+    "prepare",
+    "record",
+    "request_kwargs",
+    "response_text",
+    "route",
+    "watching_the_stream",
+]
+
+
+def route(lm: dspy.BaseLM) -> Any:
+    """The `provider` and `model` that DSPy's own HTTP engine takes this LM for, or None if it knows no such route."""
+    try:
+        return resolve(lm)
+    except (lm15.LM15Error, LMError):
+        return None
+
+
+def record(lm: dspy.BaseLM, call: PreparedCall, answers: list[tuple[lm15.Response, bool]], cost: float | None) -> Any:
+    """Enter a call in DSPy's history and usage, and return what an LM call returns.
+
+    `answers` are the responses, each with whether it was paid for. As with DSPy's own cache, a free one has no usage.
+    """
+    results = []
+    for response, paid in answers:
+        results.append(CallResult.native(response, logprobs=call.request.config.logprobs is not None))
+        if not paid:
+            results[-1].usage = {}
+    result = results[0] if len(results) == 1 else combine(results, model_type=lm.model_type)
+    result.cost, result.cache_hit = cost, not any(paid for _, paid in answers)
+    return finalize(lm, call, result)
+
+
+def error_body(error: BaseException) -> str:
+    """The HTTP body behind a provider's error. DSPy keeps only its message, but the frame that raised it has all."""
+    frames = [frame for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)]
+    found = frames[-1].f_locals if frames else {}
+    body = found.get("body") or getattr(found.get("resp"), "body", None)
+    return body.decode(errors="replace") if isinstance(body, bytes) else ""

@@ -1,0 +1,187 @@
+"""What a model's provider accepts, and fitting a request to that.
+
+The facts start from DSPy's model data. What that lacks or has wrong is learned from the provider's own answers, so a
+model that is newer than this code costs a refused call or two and then works.
+"""
+
+import functools
+import logging
+import re
+from dataclasses import replace
+from enum import IntEnum
+from typing import Any
+
+import dspy
+from dspy import lm15
+
+from redraft.models.dspy_internals import model_info, response_text, route
+from redraft.models.schemas import Schema, simplified
+
+logger = logging.getLogger(__name__)
+
+# A model thinks out of the same limit as it replies, so this much is added to the limit of one that does.
+THINKING_TOKENS = 8_192
+SAMPLING = ("temperature", "top_p", "top_k")
+# Settings that a call can do without, each with how a refusal spells it.
+OPTIONAL = {
+    "temperature": "temperature",
+    "top_p": "top_?p",
+    "top_k": "top_?k",
+    "seed": "seed",
+    "logprobs": "log_?probs|log probabilities",
+    "presence_penalty": "presence_?penalty",
+    "frequency_penalty": "frequency_?penalty",
+}
+_NAMES_THE_FORMAT = re.compile(
+    r"schema|response_?(format|mime)|(output_config|output|text)[._]format|json[ _](mode|object)|grammar|"
+    r"structured output|additionalProperties",
+    re.I,
+)
+
+
+class Format(IntEnum):
+    """The ways to hold a reply to a schema, weakest first."""
+
+    NONE = 0
+    ANY_JSON = 1
+    SIMPLE_SCHEMA = 2
+    SCHEMA = 3
+
+
+class Provider:
+    """What is known of one model at one provider. Every copy of the model shares it."""
+
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self._lm = lm
+        self.is_hosted = isinstance(lm.engine, str)
+        self._route = route(lm) if self.is_hosted else None
+        self._refused: set[str] = set()
+        # The strongest format left for each schema: one that is too intricate says nothing of the others.
+        self._formats: dict[str, Format] = {}
+        self.has_thought = False
+        # Until when, by the monotonic clock, the provider has asked for no more calls.
+        self.paused_until = 0.0
+        self.answers = 0
+        self.has_truncated = False
+
+    @functools.cached_property
+    def data(self) -> dict[str, Any]:
+        """DSPy's entry for the model, which is empty for one that it does not know."""
+        if self._route:
+            return dict(model_info(self._route.provider, self._route.model))
+        prefix, _, name = self._lm.model.partition("/")
+        return dict(model_info(prefix, name)) if self.is_hosted and name else {}
+
+    @property
+    def price(self) -> tuple[float, float] | None:
+        """The list price, in dollars per million input and output tokens."""
+        if self._lm.kwargs.get("api_base") or not {"input_cost_per_token", "output_cost_per_token"} <= self.data.keys():
+            return None
+        return self.data["input_cost_per_token"] * 1e6, self.data["output_cost_per_token"] * 1e6
+
+    @property
+    def is_openai_reasoning_model(self) -> bool:
+        return "max_completion_tokens" in self._lm.kwargs
+
+    @property
+    def thinks(self) -> bool:
+        """Whether it thinks before it replies. Most Claude models can, but do so only when asked."""
+        if self.has_thought or self.is_openai_reasoning_model or self._asked_to_think:
+            return True
+        if self._is_claude:
+            return bool(self.data.get("thinking_always_on") or self.data.get("thinking_on_by_default"))
+        return bool(self.data.get("supports_reasoning"))
+
+    def takes(self, setting: str) -> bool:
+        if setting in self._refused:
+            return False
+        if setting in SAMPLING:
+            fixed = self.is_openai_reasoning_model or (self._is_claude and self._asked_to_think)
+            return not fixed and self.data.get("supports_sampling_params") is not False
+        if setting == "logprobs":
+            stated = self.data.get("supports_logprobs")
+            return (
+                "logprobs" in self._lm.supported_params and not self.is_openai_reasoning_model and stated is not False
+            )
+        return True
+
+    @functools.cached_property
+    def best_format(self) -> Format:
+        if not self.is_hosted:
+            return Format.SCHEMA if self._lm.supports_response_schema else Format.NONE
+        if self._is_claude:
+            return Format.SIMPLE_SCHEMA if self._lm.supports_response_schema or not self.data else Format.NONE
+        # A server that DSPy has no data on is offered the most: Ollama, vLLM and llama.cpp all enforce a schema.
+        if self._lm.supports_response_schema or not self.data or self._lm.kwargs.get("api_base"):
+            return Format.SCHEMA
+        return Format.ANY_JSON if "response_format" in self._lm.supported_params else Format.NONE
+
+    def limit(self, reply_tokens: int) -> int:
+        """The output limit that leaves `reply_tokens` for the reply."""
+        tokens = reply_tokens + (max(THINKING_TOKENS, self._thinking_budget) if self.thinks else 0)
+        return min(tokens, self.data.get("max_output_tokens") or tokens)
+
+    def fit(self, request: lm15.Request) -> lm15.Request:
+        """`request` without the settings that the provider refuses, and with the strongest format that it takes."""
+        config = request.config
+        changes: dict[str, Any] = {
+            name: None for name in OPTIONAL if getattr(config, name) is not None and not self.takes(name)
+        }
+        if config.response_format and self.is_hosted:
+            changes["response_format"] = self._format(config.response_format)[1]
+        return replace(request, config=replace(config, **changes)) if changes else request
+
+    def learn_refusal(self, asked: lm15.Request, sent: lm15.Request, message: str) -> bool:
+        """Take note of what a 400 names. Returns whether `asked` would now be sent differently."""
+        for name, spelling in OPTIONAL.items():
+            if getattr(sent.config, name) is not None and re.search(rf"(?<![a-z])(?:{spelling})", message, re.I):
+                if name not in self._refused:
+                    logger.info("%s refuses `%s`, so its calls go without.", self._lm.model, name)
+                self._refused.add(name)
+                return True
+        if not (self.is_hosted and sent.config.response_format and _NAMES_THE_FORMAT.search(message)):
+            return False
+        wanted = asked.config.response_format
+        strength, form = self._format(wanted)
+        # Another thread may have stepped down already, and a weaker format may come out the same.
+        while form == sent.config.response_format:
+            self._formats[repr(wanted)] = Format(strength - 1)
+            strength, form = self._format(wanted)
+        return True
+
+    def _format(self, wanted: dict[str, Any]) -> tuple[Format, dict[str, Any] | None]:
+        strength = self._formats.get(repr(wanted), self.best_format)
+        schema: Schema | None = wanted.get("schema")
+        if schema is not None and strength == Format.SCHEMA:
+            return strength, wanted
+        if schema is not None and strength == Format.SIMPLE_SCHEMA and (simple := simplified(schema)):
+            return strength, {**wanted, "schema": simple}
+        # Claude has no mode for any JSON, and the others' mode allows only an object.
+        if strength and not self._is_claude and (schema is None or schema.get("type") == "object"):
+            return Format.ANY_JSON, {"type": "json_object"}
+        return Format.NONE, None
+
+    @property
+    def _is_claude(self) -> bool:
+        return self.is_hosted and (self._route.adapter == "AnthropicLM" if self._route else "claude" in self._lm.model)
+
+    @property
+    def _asked_to_think(self) -> bool:
+        settings = self._lm.kwargs
+        thinking = settings.get("thinking")
+        if isinstance(thinking, dict):
+            return thinking.get("type") != "disabled"
+        return bool(settings.get("reasoning")) or settings.get("reasoning_effort") not in (None, "none", "off")
+
+    @property
+    def _thinking_budget(self) -> int:
+        thinking = self._lm.kwargs.get("thinking")
+        return int(thinking.get("budget_tokens") or 0) if isinstance(thinking, dict) else 0
+
+
+def shows_thinking(response: lm15.Response) -> bool:
+    """Servers give a model's thinking as a count, as a part of its own, between tags, or not at all."""
+    text = (response_text(response) or "").lstrip()
+    hidden = response.finish_reason == "length" and not text
+    apart = response.usage.reasoning_tokens or response.message.parts_of(lm15.ThinkingPart)
+    return bool(hidden or apart or text.startswith(("<think>", "[THINK]")))

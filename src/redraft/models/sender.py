@@ -1,0 +1,176 @@
+"""Getting one request answered: fitted to the provider, tried again where that can help, and its failure named."""
+
+import logging
+import random
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from http import HTTPStatus
+
+import anyio.from_thread
+import dspy
+import greenback
+from dspy import lm15
+from dspy.utils.exceptions import LMError, LMTransportError
+
+from redraft.core.errors import (
+    BadReplyError,
+    ContextOverflowError,
+    InputError,
+    ModelError,
+    RedraftError,
+    RejectedError,
+    UnreachableError,
+)
+from redraft.core.text import estimate_tokens
+from redraft.core.threads import in_portal, off_loop, sleep
+from redraft.models.dspy_internals import part_to_dict, response_text, watching_the_stream
+from redraft.models.faults import Fault, classify, named_wait, was_truncated, why_unfinished
+from redraft.models.journal import Reply
+from redraft.models.meter import Meter
+from redraft.models.providers import Provider, shows_thinking
+from redraft.models.requests import prompt_text
+
+logger = logging.getLogger(__name__)
+
+TRIES = 5
+# For engines and clusters that can only block. Apart from other blocking work, which may be waiting for a reply.
+BLOCKING_CALLS = ThreadPoolExecutor(64, thread_name_prefix="redraft-call")
+_NAMES_THE_LIMIT = re.compile(r"max_?(output_?|completion_?|new_?)?tokens", re.I)
+
+
+class Sender:
+    """Sends to one DSPy LM. `waits` are the seconds before the first retry, and the most before any."""
+
+    def __init__(self, lm: dspy.BaseLM, name: str, provider: Provider, waits: tuple[float, float]) -> None:
+        self._lm, self._name, self._provider = lm, name, provider
+        self._first_wait, self._longest_wait = waits
+
+    def send(self, request: lm15.Request, limit: int | None, meter: Meter) -> Reply:
+        """`limit` is the most output tokens that the caller has reserved, which includes any room for thinking."""
+        provider, failures, answers_before = self._provider, 0, self._provider.answers
+        if (pause := provider.paused_until - time.monotonic()) > 0:
+            sleep(pause)
+        while True:
+            sent = provider.fit(_with_limit(request, limit))
+            try:
+                with watching_the_stream() as stream:
+                    response = self._call(sent)
+                provider.answers += 1
+                return self._reply(sent, response)
+            except (LMError, ImportError) as error:
+                fault = classify(error)
+                # A reply that was partly streamed can't be taken back.
+                final = meter.stopped or stream.emitted
+                if not final and fault in (Fault.REJECTED, Fault.TOO_LONG):
+                    if fault == Fault.REJECTED and provider.learn_refusal(request, sent, self._cause(error)):
+                        continue
+                    if smaller := _less_room(request, limit, error):
+                        limit = smaller
+                        continue
+                # While other calls get through, a rate limit is a queue and not a failure.
+                failures += not (fault == Fault.RATE_LIMIT and provider.answers > answers_before)
+                answers_before = provider.answers
+                if final or failures == TRIES or fault not in (Fault.RATE_LIMIT, Fault.PASSING):
+                    raise self._explain(error, fault) from None
+                self._back_off(error, fault, failures)
+                if meter.stopped:
+                    raise self._explain(error, fault) from None
+
+    def _call(self, request: lm15.Request) -> lm15.Response:
+        lm, hosted = self._lm, self._provider.is_hosted
+        awaits = in_portal() and (hosted or lm.async_engine is not None)
+        stream = dspy.settings.send_stream
+        if stream is not None:
+            can_stream = hosted or hasattr(lm.async_engine if awaits else lm.engine, "stream")
+            stream = stream if can_stream and (awaits or _is_streaming_thread()) else None
+        # The caller reports to DSPy, once for all the tries.
+        with dspy.context(callbacks=[], usage_tracker=None, disable_history=True, send_stream=stream):
+            return greenback.await_(lm.acall(request)) if awaits else off_loop(lm, request, pool=BLOCKING_CALLS)
+
+    def _back_off(self, error: Exception, fault: Fault, failures: int) -> None:
+        """A wait that the provider names, or a rate limit, holds back every call to it and not only this one."""
+        provider, named = self._provider, named_wait(error)
+        seconds = min(named or self._first_wait * 2 ** max(0, failures - 1), self._longest_wait)
+        now = time.monotonic()
+        pause = provider.paused_until - now
+        if named or fault == Fault.RATE_LIMIT:
+            provider.paused_until = max(provider.paused_until, now + seconds)
+        # The jitter keeps the threads from all coming back at the same moment.
+        sleep(min(max(seconds, pause) + random.uniform(0, min(seconds / 2, 2)), self._longest_wait))
+
+    def _reply(self, sent: lm15.Request, response: lm15.Response) -> Reply:
+        if self._provider.is_hosted and was_truncated(sent, response):
+            raise self._truncated(response.usage.input_tokens)
+        text, parts = response_text(response) or "", response.message.parts
+        return Reply(
+            # Half of a surrogate pair could be neither stored nor sent again.
+            text.encode(errors="replace").decode(),
+            response.finish_reason == "length",
+            response.usage.input_tokens or estimate_tokens(prompt_text(sent)),
+            response.usage.output_tokens or estimate_tokens(text),
+            [(t.token, {other.token: other.logprob for other in (t, *t.top)}) for t in response.logprobs or ()],
+            [part_to_dict(part) for part in parts] if any(part.type not in ("text", "data") for part in parts) else (),
+            thought=self._provider.is_hosted and shows_thinking(response),
+            fault=why_unfinished(response) or "",
+        )
+
+    def _truncated(self, read: int) -> ContextOverflowError:
+        message = (
+            f"{self._name} read only {read:,} tokens of a longer prompt, and dropped the rest. Raise the server's "
+            "context length (for Ollama, set OLLAMA_CONTEXT_LENGTH)."
+        )
+        if not self._provider.has_truncated:
+            self._provider.has_truncated = True
+            logger.warning(message)
+        return ContextOverflowError(message)
+
+    def _explain(self, error: Exception, fault: Fault) -> RedraftError:
+        """Only a `ModelError` or a bad reply lets the job go on to other rows."""
+        cause, has_answered = self._cause(error), self._provider.answers > 0
+        if fault == Fault.TOO_LONG:
+            return ContextOverflowError(cause)
+        if fault == Fault.BLOCKED:
+            return BadReplyError(f"the provider's filter stopped the reply ({cause})")
+        if getattr(error, "status", None) == HTTPStatus.NOT_FOUND and not has_answered:
+            return InputError(f"{self._name}: {cause}. Check the model's name, and that --api-base ends in /v1.")
+        if fault == Fault.UNUSABLE:
+            return InputError(f"{self._name} can't be used: {cause}")
+        if isinstance(error, LMTransportError) and "connect to" in cause and not has_answered:
+            return UnreachableError(f"{self._name}: {cause}. Check that the server is running, and its address.")
+        return (RejectedError if fault == Fault.REJECTED else ModelError)(f"{self._name}: {cause}")
+
+    def _cause(self, error: Exception) -> str:
+        """The error in words. Errors are stored with their rows, and servers echo keys and addresses."""
+        status = getattr(error, "status", None)
+        cause = f"{f'HTTP {status}' if status else ''} {getattr(error, 'message', error) or ''}"
+        if key := self._lm.kwargs.get("api_key"):
+            cause = cause.replace(str(key), "[key]")
+        return re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b", "the server", cause).strip()
+
+
+def _with_limit(request: lm15.Request, limit: int | None) -> lm15.Request:
+    same = limit == request.config.max_tokens
+    return request if same else replace(request, config=replace(request.config, max_tokens=limit))
+
+
+def _less_room(request: lm15.Request, limit: int | None, error: Exception) -> int | None:
+    """A smaller limit, if the room that we added may be what a small context or output limit can't hold."""
+    asked = request.config.max_tokens or 1024
+    if (
+        limit is None
+        or limit <= asked
+        or not (classify(error) == Fault.TOO_LONG or _NAMES_THE_LIMIT.search(str(error)))
+    ):
+        return None
+    return max(asked, limit // 2)
+
+
+def _is_streaming_thread() -> bool:
+    """DSPy can send a stream's chunks only from the thread that `streamify` started."""
+    try:
+        anyio.from_thread.check_cancelled()
+    except RuntimeError:
+        return False
+    return True
