@@ -9,7 +9,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 # For each old module: the modules that now hold its names, and `OldName=module:NewName` where a name changed.
-MOVED: dict[str, tuple[str, ...]] = {}
+MOVED: dict[str, tuple[str, ...]] = {
+    "core.text": ("core.code_blocks", "core.words"),
+    "tasks.code": ("tasks.imports",),
+}
 # Old attributes of tasks, programs and steps.
 ATTRIBUTES: dict[str, str] = {}
 

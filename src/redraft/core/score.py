@@ -1,13 +1,27 @@
 """What checks and metrics return."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from redraft.core.value import Value
 
-Unit = Annotated[float, Field(ge=0, le=1)]
+# A sum of weights may miss 0 or 1 by this much, in single precision too.
+ROUNDING = 1e-6
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, Real):
+        if abs(value - 1) <= ROUNDING:
+            return 1.0
+        if -ROUNDING <= float(value) < 0:
+            return 0.0
+    return value
+
+
+Unit = Annotated[float, Field(ge=0, le=1), BeforeValidator(_rounded)]
 
 
 class Score(Value):
@@ -35,4 +49,6 @@ def combine(scores: Sequence[tuple[str, float, Score]]) -> Score:
     for position, (name, _, score) in enumerate(scores, 1):
         parts[f"{name}_{position}" if name in parts else name] = score.value
     messages = [score.feedback for _, _, score in scores if score.feedback and not score.passed]
-    return Score(min(value, 1.0), "\n".join(dict.fromkeys(messages)), parts)
+    if not all(score.passed for _, _, score in scores):
+        value = min(value, 1 - 2 * ROUNDING)  # A failure of little weight is still a failure.
+    return Score(value, "\n".join(dict.fromkeys(messages)), parts)

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from redraft.core.errors import InputError
 
-_FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.S | re.M)
+FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.S | re.M)
 # Control codes, the marks that reorder text, and halves of characters.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -109,20 +109,9 @@ def describe(row: Mapping[str, Any], fields: Iterable[str]) -> str:
     return "\n".join(f"{label(name)}: {as_text(row[name])}" for name in fields)
 
 
-def words(text: str) -> list[str]:
-    """What stands between spaces, less lone punctuation."""
-    return [word for word in text.split() if any(character.isalnum() for character in word)]
-
-
 def fenced(text: str, languages: tuple[str, ...]) -> list[str]:
     """The Markdown code blocks that are marked with one of the languages, or with none."""
-    return [textwrap.dedent(body) for language, body in _FENCED.findall(text) if language.lower() in ("", *languages)]
-
-
-def python_in(text: str) -> str:
-    """A reply's program: the first code block that defines something, else its first block, else all of it."""
-    blocks = fenced(text, ("python", "python3", "py")) or [text]
-    return next((block for block in blocks if re.search(r"^(def|class) ", block, re.M)), blocks[0])
+    return [textwrap.dedent(body) for language, body in FENCED.findall(text) if language.lower() in ("", *languages)]
 
 
 def straight(text: str) -> str:

@@ -1,43 +1,55 @@
 """Metrics that compare an answer with the label. Their feedback never gives the label away."""
 
 import json
-import math
 import re
-import string
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from redraft.core.code_blocks import python_in
 from redraft.core.errors import InputError
 from redraft.core.score import Score
-from redraft.core.text import as_text, python_in, straight
+from redraft.core.text import as_text, plain, straight
 from redraft.core.value import Row
+from redraft.core.words import tokens
 from redraft.metrics.form import json_in
+from redraft.metrics.numbers import expected_numbers, final_numbers, same_number
+from redraft.metrics.numbers import last_number as last_number
+from redraft.metrics.numbers import numbers_in as numbers_in
 from redraft.sandbox.run import run_python
 
-_NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?")
-# With no digit after it: 3/4, 1 3/4 or \frac{3}{4}, but not the end of the date 1/3/4.
-_LAST_FRACTION = re.compile(r"(?<![\w.,/)])(-?)(?:(\d{1,9}) )?(\d{1,9})/([1-9]\d{0,8})\D*\Z")
+_WRONG = "The answer is not right. Think again, and give the answer alone."
+_ANSWER_WORDS = "answer|label|output|result|antwort|réponse|respuesta|resposta|risposta|ответ|答案|回答|答え|答|정답"
+_ENCLOSED = re.compile(
+    r"\\boxed\{(?:\\text\{([^{}]*)\}|([^{}]*))\}|<answer>([^<]*)</answer>|\A\s*```\w*\n([^`]*)```\s*\Z"
+)
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_STOPS, _QUOTES = ".!。।\u06d4 ", "\"'`*«»„「」『』 "
 
 
 def exact_match(row: Row, output: str, *, label: str) -> Score:
-    """Equal but for case, spacing, enclosing quotes and a closing full stop. Of a list of labels, any will do."""
+    """Equal but for case, spacing, quotes, a closing stop and a leading "Answer:". Of a list of labels, any will do."""
     answers = [row[label], *(row[label] if isinstance(row[label], list) else ())]
-    if normal_text(output) in (normal_text(as_text(answer)) for answer in answers):
+    answers += [int(answer) for answer in answers if isinstance(answer, float) and answer.is_integer()]
+    given = {normal_text(output), normal_answer(output, label)} - {""}
+    if any(normal_text(as_text(answer)) in given or _is_same_json(answer, output) for answer in answers):
         return Score(1)
-    return Score(0, "The answer is not right. Think again, and give the answer alone.")
+    return Score(0, _WRONG)
 
 
 def numeric_match(row: Row, output: str, *, label: str) -> Score:
-    """The last number in the output against the last in the label."""
-    expected, given = last_number(as_text(row[label])), last_number(output)
-    if expected is None:
+    """The output's final number against the label's."""
+    expected, given = expected_numbers(as_text(row[label])), final_numbers(output)
+    if not expected:
         raise _bad_label(row, label, "holds no number")
-    if given is None:
+    if not given:
         return Score(0, "There is no final number. End with the answer as a number.")
-    if math.isclose(given, expected, rel_tol=1e-9, abs_tol=1e-3):
+    given = given[-len(expected) :]
+    if len(given) == len(expected) and all(map(same_number, given, expected)):
         return Score(1)
-    return Score(0, f"The final answer {given:g} is wrong. Read the question again and redo each step.")
+    shown = ", ".join(number.text for number in given)
+    return Score(0, f"The final answer {shown} is wrong. Read the question again and redo each step.")
 
 
 def program_answer(row: Row, output: str, *, label: str) -> Score:
@@ -50,28 +62,28 @@ def program_answer(row: Row, output: str, *, label: str) -> Score:
 
 def token_f1(row: Row, output: str, *, label: str) -> Score:
     """SQuAD's measure, which ignores case, punctuation and articles. A list of labels scores by the nearest."""
-    given = _tokens(output)
 
-    def against(answer: Any) -> Score:
+    def against(answer: Any, given: Counter[str]) -> Score:
         expected = _tokens(as_text(answer))
         if given == expected:
             return Score(1)
         shared = (given & expected).total()
         faults = ["Part of the answer is missing."] * (shared < expected.total())
         faults += ["It has words that the answer does not need."] * (shared < given.total())
-        feedback = " ".join(faults) if shared else "The answer is not right. Think again, and give the answer alone."
+        feedback = " ".join(faults) if shared else _WRONG
         return Score(2 * shared / (given.total() + expected.total()), feedback)
 
     answers = row[label] if isinstance(row[label], list) else [row[label]]
-    return max(map(against, answers), key=lambda score: score.value)
+    readings = [_tokens(output), _tokens(normal_answer(output, label))]
+    return max((against(answer, given) for answer in answers for given in readings), key=lambda score: score.value)
 
 
 def field_match(row: Row, output: str, *, label: str) -> Score:
-    """The share of a JSON label's fields that the output has right."""
-    expected = _json_or_none(row[label]) if isinstance(row[label], str) else row[label]
+    """The share of a JSON label's fields that the output has right. Only `slot_f1` charges for further fields."""
+    expected = _json_or_none(row[label]) if isinstance(row[label], str) else plain(row[label])
     if not isinstance(expected, dict) or not expected:
         raise _bad_label(row, label, "is no JSON object")
-    given = _json_or_none(output)
+    given = _json_or_none(output, {"properties": expected})
     if not isinstance(given, dict):
         return Score(0, "Reply with a JSON object.")
     parts = {name: float(name in given and _normal(given[name]) == _normal(expected[name])) for name in expected}
@@ -81,24 +93,32 @@ def field_match(row: Row, output: str, *, label: str) -> Score:
 
 
 def normal_text(text: str) -> str:
-    return " ".join(straight(text).casefold().split()).rstrip(".!").strip("\"'`*").rstrip(".!")
+    """Without case, extra spaces, enclosing quotes and a closing stop, unless those are all that there is."""
+    text = " ".join(straight(unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)).casefold().split())
+    return text.rstrip(_STOPS).strip(_QUOTES).rstrip(_STOPS) or text
 
 
-def numbers_in(text: str) -> list[float]:
-    return [float(re.sub("[,$]", "", number)) for number in _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))]
+def normal_answer(output: str, name: str = "answer") -> str:
+    """`normal_text` of what the output marks as its answer, if it marks one. `name` may stand for "Answer"."""
+    if enclosed := _ENCLOSED.findall(output):
+        return normal_text("".join(enclosed[-1]))
+    names = f"{_ANSWER_WORDS}|{re.escape(name).replace('_', '[_ ]')}"
+    mark = rf"(?:^|[.!?。] ?|\b(?:so|therefore|thus),? )[#* ]{{0,6}}(?:the |my )?(?:final |correct )?(?:{names})"
+    marks = list(re.finditer(rf"{mark}\*{{0,2}}(?: ?[:\uff1a]| is\b:?|是:?)", output, re.I | re.M))
+    return normal_text(output[marks[-1].end() :] if marks else output)
 
 
-def last_number(text: str) -> float | None:
-    plain = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text.replace("\N{MINUS SIGN}", "-"))
-    if fraction := _LAST_FRACTION.search(plain):
-        sign, whole, above, below = fraction.groups("0")
-        return float(f"{sign}1") * (int(whole) + int(above) / int(below))
-    return next(reversed(numbers_in(text)), None)
+def final_number(output: str) -> Hashable | None:
+    """The answer in a form that a vote can count."""
+    numbers = final_numbers(output)
+    if not numbers:
+        return None
+    return numbers[-1].time_of_day if any(numbers[-1].clock[1:]) else float(numbers[-1].scaled)
 
 
-def printed_number(output: str) -> float | None:
+def printed_number(output: str) -> Hashable | None:
     run = run_python(python_in(output))
-    return None if run.fault else last_number(run.stdout)
+    return None if run.fault else final_number(run.stdout)
 
 
 def normal_json(output: str) -> str | None:
@@ -113,11 +133,15 @@ def _bad_label(row: Row, label: str, fault: str) -> InputError:
     return InputError(f"the label {as_text(row[label])[:60]!r} {fault}. Mend {label!r} in the row{known_by}.")
 
 
-def _json_or_none(text: str) -> Any:
+def _json_or_none(text: str, schema: dict[str, Any] | None = None) -> Any:
     try:
-        return json_in(text)
+        return json_in(text, schema)
     except ValueError:
         return None
+
+
+def _is_same_json(label: Any, output: str) -> bool:
+    return isinstance(label, dict) and _normal(plain(label)) == _normal(_json_or_none(output))
 
 
 def _normal(value: Any) -> Any:
@@ -131,14 +155,14 @@ def _normal(value: Any) -> Any:
 
 
 def _tokens(text: str) -> Counter[str]:
-    words = straight(text).casefold().translate(str.maketrans("", "", string.punctuation)).split()
+    words = tokens(text)
     return Counter([word for word in words if word not in ("a", "an", "the")] or words)
 
 
 # How to tell, without the label, that two outputs give the same answer. `None` is no answer.
 SAME_ANSWER: dict[str, Callable[[str], Hashable | None]] = {
-    "exact_match": normal_text,
-    "numeric_match": last_number,
+    "exact_match": normal_answer,
+    "numeric_match": final_number,
     "program_answer": printed_number,
     "field_match": normal_json,
 }

@@ -1,6 +1,7 @@
 """Checks and metrics that run the output as Python."""
 
 import functools
+import importlib.util
 import json
 from pathlib import Path
 from statistics import median
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 
 from pydantic import PositiveInt
 
+from redraft.core.code_blocks import continuing, python_in
 from redraft.core.score import Score
-from redraft.core.text import python_in
 from redraft.core.value import Row
 from redraft.sandbox.run import SECONDS, run_python
+from redraft.sandbox.suite import Suite
 
 FAILURES_SHOWN = 2
 MOST_CASE_FILES = 10
@@ -37,8 +39,11 @@ def python_runs(row: Row, output: str, *, seconds: PositiveInt = SECONDS) -> Sco
 
 
 def python_tests(row: Row, output: str, *, column: str = "tests", seconds: PositiveInt = SECONDS) -> Score:
-    """1 if all pass, and else half the share that do."""
-    return _try(python_in(output), read_tests(row[column]), seconds)
+    """1 if all pass, and else half the share that do. HumanEval's `entry_point` and `prompt` are read if there."""
+    code, entry_point = python_in(output), str(row.get("entry_point") or "")
+    if entry_point and isinstance(row.get("prompt"), str):
+        code = continuing(row["prompt"], code, entry_point)
+    return _try(code, read_tests(row[column]), seconds, entry_point)
 
 
 def code_speed(row: Row, output: str, *, label: str, column: str = "code", folder: str = "public_test_cases") -> Score:
@@ -83,20 +88,24 @@ def read_tests(value: Any, folder: Path | None = None) -> list[str | Case]:
         return [Case(a.read_text("utf-8"), b.read_text("utf-8")) for a, b in zip(files, answers, strict=True)]
     given = value if isinstance(value, list) else [value]
     tests = [Case(test["stdin"], test["stdout"]) if isinstance(test, dict) else str(test) for test in given]
-    if not any(isinstance(test, Case) or "assert" in test for test in tests):
-        raise ValueError("the row's tests hold no assert, so any program would pass them")
+    suite = Suite([test for test in tests if isinstance(test, str)])
+    if not suite.can_fail and not any(isinstance(test, Case) for test in tests):
+        raise ValueError("the row's tests hold no assert that would run, so any program would pass them")
+    if suite.needs_pytest and not importlib.util.find_spec("pytest"):
+        raise ValueError("the row's tests are written for pytest, which is not installed")
     return tests
 
 
-def _try(code: str, tests: list[str | Case], seconds: int) -> Score:
-    asserts = [test for test in tests if isinstance(test, str)]
+def _try(code: str, tests: list[str | Case], seconds: int, entry_point: str = "") -> Score:
+    asserts, cases = [test for test in tests if isinstance(test, str)], [t for t in tests if isinstance(t, Case)]
     failures: list[str] = []
+    passed = 0
     if asserts:
-        run = run_python(code, asserts=asserts, seconds=seconds)
+        run = run_python(code, asserts=asserts, seconds=seconds, entry_point=entry_point)
         if run.fault:
             return Score(0, run.fault)
-        failures += run.failures
-    for case in (test for test in tests if isinstance(test, Case)):
+        failures, passed = list(run.failures), run.passed
+    for case in cases:
         run = run_python(code, stdin=case.stdin, seconds=seconds)
         if run.fault:
             return Score(0, f"On the input {case.stdin[:100]!r}: {run.fault}")
@@ -104,7 +113,11 @@ def _try(code: str, tests: list[str | Case], seconds: int) -> Score:
             failures.append(
                 f"On the input {case.stdin[:100]!r} it prints {run.stdout[:100]!r}, not {case.stdout[:100]!r}."
             )
-    return Score(0.5 * (1 - len(failures) / len(tests)), "\n".join(failures[:FAILURES_SHOWN])) if failures else Score(1)
+        else:
+            passed += 1
+    if failures:
+        return Score(0.5 * passed / (passed + len(failures)), "\n".join(failures[:FAILURES_SHOWN]))
+    return Score(1) if passed else Score(0, "No assert of the tests was reached, so nothing has passed.")
 
 
 @functools.lru_cache(maxsize=64)

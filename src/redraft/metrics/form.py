@@ -1,15 +1,17 @@
 """Checks of a text's length, wording and shape."""
 
-import json
 import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeInt
 
+from redraft.core import replies
+from redraft.core.errors import BadReplyError
 from redraft.core.score import Score
-from redraft.core.text import counted, fenced, straight
-from redraft.core.text import words as split_words
+from redraft.core.text import counted
 from redraft.core.value import Row
+from redraft.core.words import contains
+from redraft.core.words import words as split_words
 
 MOST_FAULTS = 5
 Schema = Annotated[dict[str, Any], AfterValidator(lambda schema: _usable(schema))]
@@ -31,12 +33,12 @@ def min_words(row: Row, output: str, *, limit: NonNegativeInt) -> Score:
 
 
 def required_words(row: Row, output: str, *, words: list[str]) -> Score:
-    missing = [word for word in words if not _contains(output, word)]
+    missing = [word for word in words if not contains(output, word)]
     return Score(1 - len(missing) / len(words), f"Missing: {', '.join(missing)}.") if missing else Score(1)
 
 
 def forbidden_words(row: Row, output: str, *, words: list[str]) -> Score:
-    found = [word for word in words if _contains(output, word)]
+    found = [word for word in words if contains(output, word)]
     return Score(0, f"Do not use: {', '.join(found)}.") if found else Score(1)
 
 
@@ -48,18 +50,18 @@ def regex(row: Row, output: str, *, pattern: re.Pattern[str], message: str = "")
 
 def json_schema(row: Row, output: str, *, schema: Schema) -> Score:
     try:
-        faults = schema_faults(json_in(output), schema)
+        faults = schema_faults(json_in(output, schema), schema)
     except ValueError as error:
         faults = [f"Not valid JSON: {error}."]
     return Score(0, "\n".join(faults)) if faults else Score(1)
 
 
-def json_in(text: str) -> Any:
-    """The text as JSON, or its first code block."""
+def json_in(text: str, schema: dict[str, Any] | None = None) -> Any:
+    """The JSON value that the text holds, among any prose. Raises `ValueError` if there is none."""
     try:
-        return json.loads((fenced(text, ("json",)) or [text])[0], parse_constant=_no_constant)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        return replies.json_in(text, schema)
+    except BadReplyError as error:
+        raise ValueError(str(error)) from None
 
 
 def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
@@ -85,11 +87,3 @@ def _usable(schema: dict[str, Any]) -> dict[str, Any]:
     except Unresolvable as error:
         raise ValueError(f"the $ref {error.ref!r} is not within the schema, and nothing is fetched") from None
     return schema
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is no JSON value")
-
-
-def _contains(text: str, phrase: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(straight(phrase))}(?!\w)", straight(text), re.I) is not None

@@ -7,8 +7,8 @@ import tokenize
 from collections import Counter
 from statistics import fmean
 
+from redraft.core.code_blocks import python_in
 from redraft.core.score import Score
-from redraft.core.text import python_in
 from redraft.core.value import Row
 from redraft.metrics.code import python_tests
 from redraft.metrics.lexicon import is_word, lemmas

@@ -91,7 +91,7 @@ def _limit(job: dict[str, Any]) -> None:
 def _landlock(libc: Any) -> bool:
     """Python's and the system's files may be read, and the working folder written."""
     create, add_rule, restrict = 444, 445, 446
-    write_file, read_file, read_folder = 1 << 1, 1 << 2, 1 << 3
+    write_file, read_file, read_folder, truncate = 1 << 1, 1 << 2, 1 << 3, 1 << 14
     version = _call(libc.syscall, create, 0, 0, 1)
     everything = (1 << (13 + (version >= 2) + (version >= 3))) - 1
     rules = _call(libc.syscall, create, struct.pack("Q", everything), 8, 0)
@@ -99,7 +99,10 @@ def _landlock(libc: Any) -> bool:
         return False
     readable = [sys.prefix, sys.base_prefix, *(p for p in sys.path if p.endswith("-packages")), *SYSTEM_PATHS]
     allowed = {path: read_file | (read_folder if Path(path).is_dir() else 0) for path in readable}
-    for path, access in {**allowed, os.devnull: read_file | write_file, ".": everything}.items():
+    # These lead to the files that stand in for the program's own three streams.
+    rewrite = write_file | (everything & truncate)
+    streams = {"/dev/stdin": read_file, "/dev/stdout": rewrite, "/dev/stderr": rewrite}
+    for path, access in {**allowed, **streams, os.devnull: read_file | write_file, ".": everything}.items():
         with suppress(OSError):
             handle = os.open(path, os.O_PATH)
             _call(libc.syscall, add_rule, rules, 1, struct.pack("=Qi", access, handle), 0)

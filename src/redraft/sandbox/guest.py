@@ -3,12 +3,16 @@
 The report is written last, so code that ends the process early leaves none and can't pass.
 """
 
-import ast
+import atexit
 import json
+import os
 import runpy
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 from time import process_time
+from types import ModuleType
 from typing import Any
 
 PROGRAM = "<program>"
@@ -17,46 +21,53 @@ LONGEST_MESSAGE = 300
 
 def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_text("utf-8"))
-    with Path(sys.argv[2]).open("w", encoding="utf-8") as report:
-        unenforced = runpy.run_path(str(Path(__file__).with_name("confine.py")))["confine"](job)
-        sys.argv = ["program.py"]
-        names: dict[str, Any] = {"__name__": "program" if job["asserts"] else "__main__"}
-        if job["asserts"]:
-            sys.modules["program"] = type(sys)("program")  # Dataclasses look their module up.
-        started = process_time()
-        fault = run(job["code"], names, may_exit=not job["asserts"])
-        seconds = process_time() - started
-        failures = [] if fault else list(filter(None, (try_assert(test, names) for test in job["asserts"])))
-        json.dump({"fault": fault, "failures": failures, "cpu_seconds": seconds, "unenforced": unenforced}, report)
+    code, tests, here = job["code"], job["plan"], Path(__file__).parent
+    report = Path(sys.argv[2]).open("w", encoding="utf-8")  # noqa: SIM115 (it is written as Python exits)
+    checker = runpy.run_path(str(here / "checker.py"))["Checker"] if tests else None
+    outcome: dict[str, Any] = {"fault": None, "failures": [], "passed": 0}
+    outcome["unenforced"] = runpy.run_path(str(here / "confine.py"))["confine"](job)
+
+    def note_thread(raised: Any) -> None:
+        if not is_clean_exit(raised.exc_value):
+            outcome["fault"] = outcome["fault"] or describe(raised.exc_value, code)
+
+    def finish() -> None:
+        for stream in (sys.stdout, sys.__stdout__):
+            with suppress(Exception):
+                stream.flush()  # type: ignore[union-attr]
+        json.dump({**outcome, "cpu_seconds": process_time() - started}, report)
+        report.close()
+
+    # Python first waits for the program's threads and runs its exit handlers, where it can still fail or hang.
+    atexit.register(finish)
+    threading.excepthook = note_thread
+    program = ModuleType("program" if tests else "__main__")
+    for name in ("program", "solution") if tests else ("__main__",):
+        sys.modules[name] = program
+    sys.argv = ["program.py"]
+    started = process_time()
+    if fault := run(code, vars(program), may_exit=not tests):
+        outcome["fault"] = outcome["fault"] or fault
+        finish()
+        os._exit(0)  # The outcome is known, so no thread is waited for.
+    if checker:
+        checking = checker(vars(program), job["entry_point"], lambda error: describe(error, ""))
+        outcome["failures"], outcome["passed"] = checking.run(tests)
 
 
 def run(code: str, names: dict[str, Any], *, may_exit: bool) -> str | None:
     try:
         exec(compile(code, PROGRAM, "exec"), names)
     except BaseException as error:
-        if not (may_exit and isinstance(error, SystemExit) and not error.code):
-            names.clear()  # After a MemoryError, the message needs room.
+        if not (may_exit and is_clean_exit(error)):
+            if isinstance(error, MemoryError):
+                names.clear()  # The message needs room.
             return describe(error, code)
     return None
 
 
-def try_assert(test: str, names: dict[str, Any]) -> str | None:
-    """A failed `assert call == value` also says what the call gave."""
-    shown = test.strip()[:LONGEST_MESSAGE]
-    try:
-        match ast.parse(test.strip()).body:
-            case [ast.Assert(test=ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]))]:
-                got, wanted = (eval(compile(ast.Expression(side), "<test>", "eval"), names) for side in (left, right))
-                equals_anything = (got == object()) is True
-                if equals_anything or not got == wanted:  # noqa: SIM201 (the test says ==, and != may differ)
-                    return f"Failed: {shown} (got {repr(got)[:LONGEST_MESSAGE]})"
-            case _:
-                exec(compile(test.strip(), "<test>", "exec"), names)
-    except AssertionError:
-        return f"Failed: {shown}"
-    except BaseException as error:
-        return f"Failed: {shown} ({describe(error, '')})"
-    return None
+def is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and not error.code
 
 
 def describe(error: BaseException, code: str) -> str:

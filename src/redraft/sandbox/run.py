@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from redraft.sandbox.suite import Suite
+
 SECONDS = 5
 MEMORY_BYTES = 2**30
 OUTPUT_BYTES = 2**20
@@ -24,23 +26,33 @@ logger = logging.getLogger(__name__)
 
 
 class Run(NamedTuple):
-    """`fault` is why the program did not reach its end. `failures` has a message for each assert that failed."""
+    """`fault` is why the program did not reach its end. `failures` has a message for each test that failed.
+
+    `passed` counts the tests that reached an assert and did not fail.
+    """
 
     stdout: str
     fault: str | None = None
     failures: tuple[str, ...] = ()
     cpu_seconds: float = 0.0
+    passed: int = 0
 
 
-def run_python(code: str, *, stdin: str = "", asserts: Sequence[str] = (), seconds: int = SECONDS) -> Run:
-    """Runs `code` as a script or, with `asserts`, as a module that they are then tried on."""
+def run_python(
+    code: str, *, stdin: str = "", asserts: Sequence[str] = (), seconds: int = SECONDS, entry_point: str = ""
+) -> Run:
+    """Runs `code` as a script or, with `asserts`, as a module that they are then tried on.
+
+    `entry_point` names the function for a test such as `check(candidate)`.
+    """
     with tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         scratch, job, report = folder / "scratch", folder / "job.json", folder / "report.json"
         scratch.mkdir()
         limits = {"seconds": seconds, "wall": WALL_SECONDS_PER_SECOND * seconds}
         sizes = {"memory": MEMORY_BYTES, "output": OUTPUT_BYTES}
-        job.write_text(json.dumps({"code": code, "asserts": list(asserts), **limits, **sizes}), "utf-8")
+        tests = {"plan": Suite(asserts).plan() if asserts else None, "entry_point": entry_point}
+        job.write_text(json.dumps({"code": code, **tests, **limits, **sizes}), "utf-8")
         (folder / "stdin").write_bytes(stdin.encode(errors="replace"))
         # Python can't start on Windows without this one variable.
         environment = {**ENVIRONMENT, **{key: os.environ[key] for key in ("SYSTEMROOT",) if key in os.environ}}
@@ -85,7 +97,7 @@ def _outcome(text: str, report: dict[str, Any], status: int | None, seconds: int
         return Run(text, f"The program {how}. Let it run to its end.")
     if unenforced := report["unenforced"]:
         _warn(" or ".join(unenforced))
-    return Run(text, report["fault"], tuple(report["failures"]), report["cpu_seconds"])
+    return Run(text, report["fault"], tuple(report["failures"]), report["cpu_seconds"], report["passed"])
 
 
 def _time_signals() -> set[int]:

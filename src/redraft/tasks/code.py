@@ -1,24 +1,17 @@
-"""The user's own Python, named as `file.py:name`."""
+"""The user's own Python files, named as `file.py:name`: which files they are made of, and where they fail."""
 
 import ast
+import functools
+import site
 import sys
+import sysconfig
 import traceback
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from pydantic import ValidationError
 
-from redraft.core.errors import InputError, unknown_name
 from redraft.core.files import digest, file_digest
-
-
-def defined_in(path: Path, name: str, kind: str) -> Any:
-    module = _import(path)
-    if not callable(getattr(module, name, None)):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-        raise InputError(f"{path}: {unknown_name(kind, name, own)}")
-    return getattr(module, name)
 
 
 def neighbours(path: Path) -> list[Path]:
@@ -37,35 +30,43 @@ def code_digest(path: Path) -> str:
     return digest([file_digest(path), others]) if others else file_digest(path)
 
 
+def is_library(name: str) -> bool:
+    """Whether a top-level module is Python's, redraft's or an installed one. A task's file never replaces those."""
+    if name in sys.stdlib_module_names or name == "redraft":
+        return True
+    spec = PathFinder.find_spec(name, list(_library_folders()))
+    return spec is not None and spec.origin is not None
+
+
+@functools.cache
+def in_library(file: str) -> bool:
+    """Whether a file belongs to Python or to an installed package."""
+    return file.startswith("<frozen") or any(Path(file).is_relative_to(folder) for folder in _library_folders())
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+
 def _imported_by(file: Path) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
     except (SyntaxError, ValueError):
         return []
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
-    # A task's folder comes last on the path, so it can't take the place of these.
-    return sorted({name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"redraft"})
-
-
-def _import(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Paths are relative to the task file.")
-    name = f"redraft_task_code_{digest([path.resolve(), file_digest(path)])[:16]}"
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path)
-        sys.modules[name] = module
-        # Last on the path: the file may import its neighbours, and they must not shadow a package.
-        sys.path.append(str(path.parent))
-        try:
-            # From the source, so that what runs is what was hashed and never a stale .pyc.
-            exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            del sys.modules[name]
-            line = error.lineno if isinstance(error, SyntaxError) else line_in(str(path), error)
-            raise InputError(f"{path}:{line or 1}: {describe_error(error)}. Mend the file.") from error
-    return sys.modules[name]
+    names = []
+    for node in nodes:
+        match node:
+            case ast.Import(names=aliases):
+                names += [alias.name for alias in aliases]
+            case ast.ImportFrom(module=str(name), level=0):
+                names.append(name)
+            case ast.Call(
+                func=ast.Name(id="import_module") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(name))],
+            ):
+                names.append(name)
+    return sorted({name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"redraft", ""})
 
 
 def line_in(file: str, error: BaseException | None) -> int | None:

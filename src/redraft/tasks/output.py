@@ -1,14 +1,18 @@
 """Typed outputs. An attempt is always text; for a typed task that text is JSON, and its faults are feedback."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pydantic
 
 from redraft.core.errors import InputError
-from redraft.core.text import fenced
+from redraft.core.text import plain
+from redraft.core.value import Row
+from redraft.metrics.answers import normal_answer
 from redraft.metrics.form import MOST_FAULTS, json_in, schema_faults
+from redraft.tasks.conform import conformed
 
 
 class InvalidOutputError(ValueError):
@@ -17,6 +21,8 @@ class InvalidOutputError(ValueError):
 
 @dataclass(frozen=True)
 class OutputType:
+    """A JSON schema, with the pydantic model that it came from if there is one."""
+
     schema: dict[str, Any]
     model: type[pydantic.BaseModel] | None = None
 
@@ -38,38 +44,109 @@ class OutputType:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    @property
+    def sole_field(self) -> str | None:
+        """The name of a signature's only output, where redraft made this model just to hold it."""
+        if self.model and self.model.__module__.startswith("redraft.") and len(self.model.model_fields) == 1:
+            return next(iter(self.model.model_fields))
+        return None
+
+    @property
+    def outline(self) -> str:
+        """The schema for a prompt, less the titles that pydantic makes of each name."""
+        return json.dumps(_untitled(self.schema), ensure_ascii=False)
+
     def parse(self, text: str) -> Any:
+        """An instance of the model, or plain data where there is only a schema."""
+        return self.read(text)[1]
+
+    def read(self, text: str) -> tuple[Any, Any]:
+        """The text's JSON, and that as `parse` gives it."""
+        readings, fault = [], None
         try:
-            value = json_in(text)
+            readings.append(json_in(text, self.schema))
         except ValueError as error:
-            raise InvalidOutputError(f"Not valid JSON: {error}.") from None
-        if self.model is None:
-            if faults := schema_faults(value, self.schema):
-                raise InvalidOutputError("\n".join(faults))
-            return value
+            fault = InvalidOutputError(f"Not valid JSON: {error}.")
+        if self._may_be_bare and not (readings and isinstance(readings[0], dict)):
+            readings += self._bare_values(text)
+        for reading in readings:
+            try:
+                return self._validated(reading)
+            except InvalidOutputError as error:
+                fault = error if fault is None or self._may_be_bare else fault
+        raise fault or InvalidOutputError("Not valid JSON.")
+
+    def value_of(self, parsed: Any) -> Any:
+        """What a metric is given: of a sole output field its value, and else the parsed output."""
+        return getattr(parsed, self.sole_field) if self.sole_field else parsed
+
+    def fields_of(self, parsed: Any) -> Row:
+        return dict(parsed) if isinstance(parsed, pydantic.BaseModel | dict) else {}
+
+    def tidy(self, reply: str) -> str:
+        """The JSON alone and on one line, where the reply holds any."""
+        with suppress(InvalidOutputError):
+            return json.dumps(self.read(reply)[0], ensure_ascii=False)
+        with suppress(ValueError):
+            return json.dumps(json_in(reply, self.schema), ensure_ascii=False)
+        return reply
+
+    def written(self, label: Any) -> str | None:
+        """A label as an output of this type, or `None` if it is none. It may be JSON text, plain data or a model."""
         try:
-            return self.model.model_validate_json(json.dumps(value))
+            data = self.read(label)[0] if isinstance(label, str) else self._validated(self.by_alias(plain(label)))[0]
+        except InvalidOutputError:
+            return None
+        return json.dumps(data, ensure_ascii=False)
+
+    def by_alias(self, data: Any) -> Any:
+        """With the keys that the schema uses, where `model_dump()` gives the fields' names."""
+        if self.model is None or not isinstance(data, dict):
+            return data
+        aliases = {name: field.validation_alias for name, field in self.model.model_fields.items()}
+        return {alias if isinstance(alias := aliases.get(key), str) else key: part for key, part in data.items()}
+
+    @property
+    def _may_be_bare(self) -> bool:
+        """Whether the output is one value, which a model may well write with no JSON around it."""
+        choices = self.schema.get("enum", ())
+        return bool(self.sole_field) or self.schema.get("type") == "string" or any(isinstance(c, str) for c in choices)
+
+    def _bare_values(self, text: str) -> list[str]:
+        """As it stands, and without a label, quotes or a full stop. Broken JSON is no bare value."""
+        text = text.strip()
+        if not text or text.startswith(("{", "[", "```")):
+            return []
+        name, colon, rest = text.partition(":")
+        named = colon and normal_answer(name).replace(" ", "_") == (self.sole_field or "").casefold()
+        return [rest.strip() if named else text, normal_answer(rest if named else text)]
+
+    def _validated(self, data: Any) -> tuple[Any, Any]:
+        if (name := self.sole_field) and not (isinstance(data, dict) and name in data):
+            try:
+                return self._validated({name: data})
+            except InvalidOutputError:
+                if not isinstance(data, dict):
+                    raise
+        try:
+            return data, self._checked(data)
+        except InvalidOutputError:
+            data = conformed(data, self.schema)
+            return data, self._checked(data)
+
+    def _checked(self, data: Any) -> Any:
+        if self.model is None:
+            if faults := schema_faults(data, self.schema):
+                raise InvalidOutputError("\n".join(faults))
+            return data
+        try:
+            return self.model.model_validate_json(json.dumps(data))
         except pydantic.ValidationError as error:
             faults = [
                 f"{'.'.join(map(str, fault['loc'])) or 'The JSON'}: {fault['msg'].removeprefix('Value error, ')}"
                 for fault in error.errors()[:MOST_FAULTS]
             ]
             raise InvalidOutputError("\n".join(faults)) from None
-
-    @staticmethod
-    def tidy(reply: str) -> str:
-        """The JSON alone and on one line, where the reply holds any."""
-        text = (fenced(reply, ("json",)) or [reply])[0].strip()
-        starts = [text.find(mark) for mark in "{[" if mark in text]
-        try:
-            return json.dumps(json.JSONDecoder().raw_decode(text, min(starts, default=0))[0], ensure_ascii=False)
-        except (ValueError, RecursionError):
-            return reply
-
-    @property
-    def outline(self) -> str:
-        """The schema for a prompt, less the titles that pydantic makes of each name."""
-        return json.dumps(_untitled(self.schema), ensure_ascii=False)
 
 
 def _untitled(schema: Any) -> Any:

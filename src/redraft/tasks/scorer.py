@@ -1,31 +1,47 @@
-"""Checks and metrics behind one call, with their faults turned into messages."""
+"""A check or metric behind one call, with its faults turned into messages."""
 
+import functools
 import inspect
-import math
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from redraft.core.errors import InputError, RedraftError, unknown_name
+from redraft.core.plugins import Registry
 from redraft.core.score import Score, combine
+from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.metrics import BUILT_IN, MODEL_CALLS
 from redraft.metrics.judged import Subject
-from redraft.tasks.code import defined_in, describe_error, line_in
+from redraft.tasks.calling import as_score, call, dspy_extras, is_dspy_metric
+from redraft.tasks.code import code_digest, describe_error, line_in, neighbours
+from redraft.tasks.fingerprint import fingerprint, fingerprint_outside
+from redraft.tasks.imports import defined_in
 from redraft.tasks.output import InvalidOutputError, OutputType
 from redraft.tasks.schema import TaskFile, Use, misplaced
+from redraft.tasks.typed_scoring import typed_arguments
 
-ScoreFunction = Callable[..., bool | float | Score]
+ScoreFunction = Callable[..., Any]
+SCORERS: Registry[ScoreFunction] = Registry("redraft.checks", BUILT_IN)
+
+
+class CodeFiles(NamedTuple):
+    """A task's Python file and its helpers, as they were when imported."""
+
+    digest: str
+    paths: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Calls `function(row, output, **options)` and always returns a valid `Score`.
+    """Calls `function(row, output, **options)`, or a DSPy metric, and always returns a valid `Score`.
 
     With an `output_type`, an invalid output scores 0, and the user's own function is given the parsed value.
+    A DSPy metric is given an example with the `inputs` marked, and a prediction of `output` and of `fields(output)`.
     """
 
     name: str
@@ -35,6 +51,11 @@ class Scorer:
     model_calls: int = 0
     reads_text: bool = False
     output_type: OutputType | None = None
+    inputs: tuple[str, ...] = ()
+    label: str | None = None
+    fields: Callable[[str], Row] | None = None
+    dspy_style: bool = False
+    files: CodeFiles | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         return self
@@ -45,7 +66,7 @@ class Scorer:
         except InvalidOutputError as error:
             return Score(0, str(error))
         try:
-            result: Any = self.function(dict(row), output if self.reads_text else parsed, **self.options)
+            result = self._call_built_in(row, output) if self.reads_text else self._call(row, output, parsed)
         except RedraftError:
             raise
         except (Exception, SystemExit) as error:
@@ -53,19 +74,73 @@ class Scorer:
             if isinstance(error, KeyError):
                 fix = f"It is given the fields {', '.join(row)}; a check never sees the label."
             raise InputError(
-                f"{self._place(error)}{self.name} raised {describe_error(error)} on the output {output[:60]!r}. {fix}"
+                f"{self._place(error)}{self.name} raised {describe_error(error)} on the output {output[:60]!r}"
+                f"{self._which(row)}. {fix}"
             ) from error
-        if isinstance(result, Score):
-            return result
-        if isinstance(result, SupportsFloat) and math.isfinite(value := float(result)) and 0 <= value <= 1:
-            return Score(value)
-        raise InputError(
-            f"{self._place(None)}{self.name} returned {result!r}. Return a bool, a number from 0 to 1, or a Score."
-        )
+        if (score := as_score(result)) is None:
+            shown = " ".join(reprlib.repr(result).split())
+            raise InputError(
+                f"{self._place(None)}{self.name} returned {shown} for the output {output[:60]!r}"
+                f"{self._which(row)}. Return a bool, a number from 0 to 1, or a Score."
+            )
+        return score
+
+    @property
+    def identity(self) -> list[str]:
+        """Hashes of the user's code behind it, helpers included. A built-in has none."""
+        if self.reads_text:
+            return []
+        if self.files is None:
+            return [fingerprint([self.function, self.options])]
+        return [self.files.digest, *filter(None, [fingerprint_outside(self.function, self.files.paths)])]
+
+    def _call_built_in(self, row: Row, output: str) -> Any:
+        if self.output_type:
+            row, output = typed_arguments(self.name, self.output_type, row, self.options.get("label"), output)
+        return self.function(dict(row), output, **self.options)
+
+    def _call(self, row: Row, output: str, parsed: Any) -> Any:
+        """Two bare parameters don't say what a function expects. An attribute that it misses on them does."""
+        options, errors = dspy_extras(self.function) | self.options, []
+        for arguments in self._arguments(row, output, parsed):
+            try:
+                return call(functools.partial(self.function, *arguments, **options))
+            except AttributeError as error:
+                errors.append(error)
+                if not any(error.obj is argument for argument in arguments):
+                    break
+        # `example.answer` on a dict only shows that DSPy's form was meant, so that form's error says more.
+        raise errors[-1] if isinstance(errors[0].obj, dict) else errors[0]
+
+    def _arguments(self, row: Row, output: str, parsed: Any) -> Iterator[tuple[Any, Any]]:
+        """Each form in which a function may want the row and the output, the likeliest first."""
+        value = self.output_type.value_of(parsed) if self.output_type else parsed
+        if self.dspy_style or is_dspy_metric(self.function):
+            yield self._for_dspy(row, output, parsed, value)
+        yield dict(row), value
+        if value is not parsed:
+            yield dict(row), parsed
+        yield self._for_dspy(row, output, parsed, value)
+
+    def _for_dspy(self, row: Row, output: str, parsed: Any, value: Any) -> tuple[Any, Any]:
+        import dspy  # It takes a while to import.
+
+        # A task file names no output field, and DSPy's metrics expect that of the label.
+        fields = {"output": output} | ({self.label: value} if self.label else {})
+        if self.fields:
+            fields |= self.fields(output)
+        elif self.output_type:
+            fields |= self.output_type.fields_of(parsed)
+        return dspy.Example(dict(row)).with_inputs(*self.inputs), dspy.Prediction(fields)
+
+    def _which(self, row: Row) -> str:
+        names = [name for name in self.inputs if name in row] or list(row)
+        known_by = " and ".join(f"{name} is {as_text(row[name])[:60]!r}" for name in names[:3])
+        return f", in the row where {known_by}" if known_by else ""
 
     def _place(self, error: BaseException | None) -> str:
         code = getattr(self.function, "__code__", None)
-        if code is None or self.function.__module__.startswith("redraft."):
+        if code is None or str(self.function.__module__).startswith("redraft."):
             return ""
         return f"{code.co_filename}:{line_in(code.co_filename, error) or code.co_firstlineno}: "
 
@@ -91,16 +166,20 @@ def weighted(name: str, scorers: Sequence[Scorer]) -> Scorer:
 
 
 def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -> Scorer:
-    """What a task file's `use` names. `code` is its Python file, if it has one."""
+    """What a task file's `use` names: a function in its Python file `code`, a built-in, or a plugin's."""
     options = dict(use.model_extra or {})
     if code is not None:
         name = use.use.rpartition(":")[2]
         function = defined_in(code, name, "function")
-        return Scorer(name, function, _checked_options(name, function, options, typed=False), use.weight)
+        files = CodeFiles(code_digest(code), frozenset(map(str, [code, *neighbours(code)])))
+        return Scorer(name, function, _checked_options(name, function, options, typed=False), use.weight, files=files)
     name = use.use
-    if name not in BUILT_IN:
+    if name not in SCORERS:
         kind = "check" if is_check else "metric"
-        raise InputError(f"{unknown_name(kind, name, BUILT_IN)} Your own is written file.py:function.")
+        raise InputError(f"{unknown_name(kind, name, SCORERS)} Your own is written file.py:function.")
+    if name not in BUILT_IN:
+        plugin = SCORERS[name]
+        return Scorer(name, plugin, _checked_options(name, plugin, options, typed=False), use.weight)
     takes = inspect.signature(BUILT_IN[name]).parameters
     if "label" in takes:
         if is_check:
@@ -122,7 +201,7 @@ def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any]
     signature = inspect.signature(function)
     try:
         signature.bind_partial({}, "", **options)
-        signature.bind({}, "", **options)
+        signature.bind({}, "", **(dspy_extras(function) | options))
     except TypeError as error:
         if keys := [key for key in options if key in TaskFile.model_fields and key not in signature.parameters]:
             raise InputError(f"{misplaced(keys[0])}.") from None

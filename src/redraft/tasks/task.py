@@ -15,7 +15,7 @@ from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
 from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
-from redraft.tasks.code import code_digest, defined_in
+from redraft.tasks.imports import defined_in
 from redraft.tasks.output import OutputType
 from redraft.tasks.rows import Shape, checked_rows, has_columns, read_rows
 from redraft.tasks.schema import (
@@ -146,8 +146,8 @@ class Task:
 
     @property
     def scoring_code(self) -> list[str]:
-        """Hashes of the user's code behind the metric, as it is now."""
-        return [code_digest(self._find(use.code_file)) for use in self.definition.metrics if use.code_file]
+        """Hashes of the user's code behind the metric, helpers included. It imports that code, and hashes what runs."""
+        return [code for scorer in self._metric_parts for code in scorer.identity]
 
     @property
     def paths(self) -> list[Path]:
@@ -230,8 +230,17 @@ class Task:
             calls = sum(check.model_calls for check in self.checks)
             return Scorer("checks", self.assignment(with_checks=True).check, model_calls=calls)
         if isinstance(definition.metric, tuple):
-            return weighted("metrics", [self._scorer(u, ("metric", n, "use")) for n, u in enumerate(definition.metric)])
-        return self._scorer(definition.metrics[0], ("metric", "use"))
+            return weighted("metrics", self._metric_parts)
+        return self._metric_parts[0]
+
+    @cached_property
+    def _metric_parts(self) -> tuple[Scorer, ...]:
+        definition = self.definition
+        if not definition.metric and definition.checks:
+            return self.checks
+        if isinstance(definition.metric, tuple):
+            return tuple(self._scorer(use, ("metric", n, "use")) for n, use in enumerate(definition.metrics))
+        return tuple(self._scorer(use, ("metric", "use")) for use in definition.metrics)
 
     @cached_property
     def splits(self) -> Splits:
@@ -283,7 +292,8 @@ class Task:
                     use = use.model_copy(update={option: self._database(name)})
                 code = self._find(use.code_file) if use.code_file else None
                 scorer = scorer_for(use, code, self.definition, is_check=key[0] == "checks")
-        return dataclasses.replace(scorer, output_type=self.output_type)
+        inputs, label = self.definition.inputs, self.definition.label
+        return dataclasses.replace(scorer, output_type=self.output_type, inputs=inputs, label=label)
 
     def _database(self, name: str) -> Path:
         """Beside the rows, or else beside the task file, or else under the working folder."""

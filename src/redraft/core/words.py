@@ -1,0 +1,46 @@
+"""Words in any script, including those that are written without spaces."""
+
+import unicodedata
+
+import regex
+
+from redraft.core.text import straight
+
+_UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_UNSPACED_LETTER = regex.compile(rf"(?=\w)[{_UNSPACED}]")
+# Korean has spaces, but joins its particles to the word before.
+_JOINS_BEFORE, _JOINS_AFTER = rf"[^\W{_UNSPACED}]", rf"[^\W{_UNSPACED}\p{{Hangul}}]"
+
+
+def words(text: str) -> list[str]:
+    """What stands between spaces, less lone punctuation. ICU's dictionaries divide the scripts that have no spaces."""
+    pieces = []
+    for piece in text.split():
+        pieces += _divided(piece) if _UNSPACED_LETTER.search(piece) else [piece]
+    return [piece for piece in pieces if any(character.isalnum() for character in piece)]
+
+
+def contains(text: str, phrase: str) -> bool:
+    """Whether the phrase is there as whole words, in any case. Where no space would divide words, anywhere will do."""
+    phrase = _folded(phrase)
+    before = "" if _UNSPACED_LETTER.match(phrase) else f"(?<!{_JOINS_BEFORE})"
+    after = "" if _UNSPACED_LETTER.match(phrase[-1:]) else f"(?!{_JOINS_AFTER})"
+    return regex.search(before + regex.escape(phrase) + after, _folded(text)) is not None
+
+
+def tokens(text: str) -> list[str]:
+    """Words without case or punctuation. In a script without spaces, each character is one."""
+    bare = regex.sub(r"[\p{P}$+<=>^`|~]", "", _folded(text))
+    return [str(token) for token in regex.findall(rf"(?=[{_UNSPACED}])\X|[^\s{_UNSPACED}]+", bare)]
+
+
+def _divided(piece: str) -> list[str]:
+    from icu4py.breakers import WordBreaker
+
+    # Only those scripts go to ICU, so that APP-7 is one word in any sentence.
+    runs = regex.findall(rf"([{_UNSPACED}]+)|([^{_UNSPACED}\uff01\uff0c\uff1a\uff1b\uff1f]+)", piece)
+    return [word for unspaced, other in runs for word in (WordBreaker(unspaced, "und") if unspaced else [other])]
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", straight(text)).casefold().split())
