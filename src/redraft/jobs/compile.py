@@ -17,7 +17,7 @@ from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
 from redraft.jobs.examination import Examination
-from redraft.jobs.preflight import try_scoring
+from redraft.jobs.preflight import probe_metric, try_scoring
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
 from redraft.models.meter import Meter
@@ -116,6 +116,7 @@ class CompileJob:
         self._optimizer = self._make_optimizer()
         self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
         try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
+        probe_metric(task, self._splits.train)
         self._typical = typical_call(self._untuned, self._splits.train, self.demos, task.metric.model_calls)
         self.estimate: Estimate = estimate(
             self._untuned,

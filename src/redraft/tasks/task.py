@@ -161,7 +161,7 @@ class Task:
         `columns` maps a field to its column in them, where the names differ.
         """
         task = copy.copy(self)
-        for cached in ("splits", "checks", "metric"):
+        for cached in ("splits", "checks", "metric", "_metric_parts"):
             vars(task).pop(cached, None)
         task._rows, task._folders = {}, (*self._data_folders(), *self._folders)
         if isinstance(data, str | PathLike) and Path(data).is_dir():
