@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,10 +24,19 @@ def test_a_variant_does_not_differ_from_itself(scores):
 
 
 def test_intervals_agree_with_scipy():
-    after, before = [0.9, 0.5, 1, 0.7, 0.8, 0.3], [0.6, 0.5, 0.7, 0.8, 0.4, 0.1]
-    assert paired(after, before).interval == pytest.approx(tuple(stats.ttest_rel(after, before).confidence_interval()))
+    after, before = [1, 1, 1, 1, 0, 0, 1, 0, 1, 1], [0, 0, 0, 1, 1, 0, 1, 0, 0, 1]
+    padded = stats.ttest_rel([*after, 1, 0], [*before, 0, 1])
+    assert paired(after, before).interval == pytest.approx(tuple(padded.confidence_interval()))
     wilson = stats.binomtest(7, 10).proportion_ci(method="wilson")
     assert mean_interval([1] * 7 + [0] * 3) == pytest.approx(tuple(wilson))
+
+
+@pytest.mark.parametrize("rows", [8, 300])
+def test_the_p_value_is_that_of_scipys_permutation_test(rows):
+    rng = random.Random(0)
+    gaps = [rng.uniform(-0.4, 0.45) for _ in range(rows)]
+    expected = stats.permutation_test([gaps], np.mean, permutation_type="samples", n_resamples=4000, random_state=0)
+    assert paired(gaps, [0] * rows).p_value == pytest.approx(expected.pvalue, rel=0.1, abs=0.01)
 
 
 def test_small_evidence_is_not_clear():

@@ -1,6 +1,7 @@
 """A file's rows against kill -9, and jobs against a full disk."""
 
 import json
+import re
 import resource
 import subprocess
 import threading
@@ -82,7 +83,7 @@ def test_a_full_disk_leaves_the_old_output_and_the_journal_whole(cli, server):
     ]
     failed = subprocess.run([*REDRAFT, *command], preexec_fn=nearly_full, capture_output=True, text=True)
     assert (failed.returncode, Path("out.jsonl").read_text()) == (1, "old")
-    assert "out.jsonl" in failed.stderr.splitlines()[-1]
+    assert re.search(r"out\.jsonl|journal\.db", failed.stderr.splitlines()[-1])
     assert "Traceback" not in failed.stderr
     result = cli(*command, "--json").json
     assert (result["n"], result["errors"]) == (100, 0)

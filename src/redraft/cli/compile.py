@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from redraft.cli import options
 from redraft.cli.terminal import complain, json_output, progress
@@ -78,19 +78,20 @@ def compile(
             name=name,
         )
         if dry_run and as_json:
-            return emit(job.estimate.model_dump())
+            return emit({**job.estimate.model_dump(), "sensitivity": job.sensitivity.model_dump()})
         render.estimate(job.estimate)
+        render.sensitivity(job.sensitivity)
         if dry_run:
             return None
         try:
             with options.spread(ray, workers), progress("calls") as show:
                 compiled = job.run(show)
-        except KeyboardInterrupt:
-            if job.saved_to:
+        except BaseException:
+            if job.saved_to not in (None, out):
                 complain(f"The best variant so far is in {job.saved_to}, untested.")
             raise
-        return (
-            emit({"out": str(out), **compiled.to_json()})
-            if as_json
-            else render.compiled(compiled, out, capped=job.budget.capped)
-        )
+        if as_json:
+            emit({"out": str(compiled.out), **compiled.to_json()})
+        else:
+            render.compiled(compiled, compiled.out or out, capped=job.budget.capped)
+    raise Exit(1 if compiled.held_out.tuned.lost and not compiled.held_out.sound else 0)

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from redraft.cli import options
-from redraft.cli.terminal import json_output, progress, say
+from redraft.cli.terminal import complain, json_output, progress, say
 from redraft.core.errors import InputError, ModelError
 from redraft.core.files import require_writable, write_text
 
@@ -38,14 +38,17 @@ def evaluate(
     """Score a task or a variant on held-out rows."""
     from redraft.cli import render
     from redraft.jobs.evaluate import evaluate
+    from redraft.jobs.outputs import partial, sole_writer
     from redraft.jobs.row_files import require_row_file, writing_rows
     from redraft.jobs.targets import open_target
     from redraft.tasks.task import Task
 
     if out:
         require_row_file(out)
-        open_target(target).require_free(out, data)
-    with json_output(as_json) as emit:
+        opened = open_target(target)
+        for path in (out, partial(out)):
+            opened.require_free(path, data, task)
+    with json_output(as_json) as emit, sole_writer(out):
         with options.spread(ray, workers), progress("rows") as show:
             report = evaluate(
                 target,
@@ -61,21 +64,27 @@ def evaluate(
                 on_progress=show,
                 **options.settings(method, given, rounds, feedback),
             )
-        if report.errors == report.n > 0:
-            raise ModelError(f"no row produced an output: {report.scored[0].error}")
+        if report.all_failed:
+            raise ModelError(
+                f"no row produced an output: {next(row.error for row in report.rows if row.status == 'error')}"
+            )
         if out and any(row.output for row in report.rows):
-            with writing_rows(out, list(report.rows[0].inputs), scored=True) as write:
+            with writing_rows(out, list(report.rows[0].inputs), scored=True) as file:
                 for row in report.rows:
-                    write(row)
+                    file.write(row)
+            if file.path != out:
+                complain(f"{out} is left as it was, since this run is less complete. Its rows are in {file.path}.")
         if as_json:
             emit(report.to_json())
         else:
             render.evaluation(report)
+    raise Exit(1 if report.lost and not report.sound else 0)
 
 
 def compare(
     targets: Annotated[
-        list[str] | None, Argument(help="Variants, run ids, or a task for all its results. Default: every result.")
+        list[str] | None,
+        Argument(help="Variants, TASK/NAME, ids, or a task for its results here and in MLflow. Default: all here."),
     ] = None,
     html: Annotated[Path | None, Option(help="Also write one self-contained page to this file.")] = None,
     as_json: options.AsJson = False,

@@ -9,16 +9,16 @@ from redraft.core.critique import Critique
 from redraft.core.text import counted
 from redraft.core.usage import Usage
 from redraft.evaluation.diagnosis import diagnose
-from redraft.evaluation.heldout import HeldOut, points, score
+from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report
+from redraft.evaluation.stats import Sensitivity
+from redraft.evaluation.verdicts import detectable, no_verdict, points, score
 from redraft.jobs.compare import Ranking
 from redraft.jobs.compile import Compiled
 from redraft.jobs.estimate import Estimate
 from redraft.optimizers.record import Funnel, Search
 from redraft.variants.prompts import effect
 from redraft.variants.variant import Variant
-
-ENOUGH_TEST_ROWS = 100
 
 
 def estimate(plan: Estimate) -> None:
@@ -31,20 +31,22 @@ def estimate(plan: Estimate) -> None:
     say(f"About {duration(plan.expected_seconds)} ({basis}).")
 
 
+def sensitivity(expected: Sensitivity) -> None:
+    say(f"If scores are pass or fail: {detectable(expected)} Graded scores need fewer rows.")
+
+
 def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     search, held_out = result.search, result.held_out
     _search(search)
     _chosen(result.variant, search)
-    if held_out.tuned.n:
+    if held_out.sound:
         _held_out(held_out)
     say(f"\n{held_out.verdict}", "bold")
     for note in held_out.notes:
         say(note)
-    if not held_out.gain.clear and held_out.tuned.sound:
-        if capped:
-            say("For a firmer answer, compile again with a higher cap or none; the calls already made are reused.")
-        elif held_out.test_rows < ENOUGH_TEST_ROWS:
-            say(f"For a firmer answer, test on {ENOUGH_TEST_ROWS} rows or more.")
+    cut_short = capped and len(held_out.tuned.rows) < held_out.test_rows
+    if cut_short and not held_out.gain.clear and held_out.looks == 1:
+        say(f"To test this variant on all the rows: {command()} eval {shlex.quote(str(out))}")
     say(
         f"\nSearch: {counted(search.spent.calls, 'call')}. Report: {counted(held_out.spent.calls, 'call')}. "
         f"{paid(result.usage)}"
@@ -57,14 +59,16 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
 
 
 def evaluation(report: Report) -> None:
-    if report.n:
-        say(f"Score {score(report)} on {counted(report.n, 'row')} (95% interval).", "bold")
+    if reason := no_verdict(report):
+        say(reason, "bold")
+        return say(usage_line(report.usage))
+    say(f"Score {score(report)} on {counted(report.n, 'row')} (95% interval).", "bold")
     for name, value in report.parts.items():
         say(f"  {name}: {100 * value:.1f}")
     faults(report)
     if report.skipped:
         say(f"The budget ran out: the score leaves out {counted(report.skipped, 'unfinished row')}.")
-    say(usage_line(report.usage))
+    return say(usage_line(report.usage))
 
 
 def rankings(found: list[Ranking]) -> None:
@@ -211,9 +215,10 @@ def _held_out(held_out: HeldOut) -> None:
 
 
 def faults(report: Report, lead: str = "") -> None:
-    if report.errors:
-        first = next(row.error for row in report.rows if row.status == "error")
-        say(f"{lead}{counted(report.errors, 'row')} failed and scored 0. The first: {first}")
+    if failed := [row for row in report.scored if row.status == "error"]:
+        say(f"{lead}{counted(len(failed), 'row')} failed and scored 0. The first: {failed[0].error}")
+    if lost := [row for row in report.rows if row.lost]:
+        say(f"{lead}The score leaves out {counted(len(lost), 'row')} that a model failed. The first: {lost[0].error}")
     if report.bad_replies:
         replies = "1 reply was" if report.bad_replies == 1 else f"{report.bad_replies} replies were"
         say(f"{lead}{replies} empty, cut off or unreadable; the last good attempt was kept.")

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from redraft.cli import attempts, options
-from redraft.cli.terminal import json_output, progress, say
+from redraft.cli.terminal import complain, json_output, progress, say
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import counted
 
 if TYPE_CHECKING:
+    from redraft.jobs.refine import Batch
     from redraft.tasks.task import Task
 
 
@@ -45,6 +46,7 @@ def run(
     if draft is not None and not draft.strip():
         raise InputError("--draft is empty. Give it your text, or leave it out.")
     from redraft.cli.render import usage_line
+    from redraft.jobs.outputs import partial
     from redraft.jobs.refine import refine_file, refine_one
     from redraft.jobs.targets import open_target
 
@@ -54,7 +56,8 @@ def run(
         access = options.access(model, api_base, no_cache, price)
         program = opened.program(access, method, **options.settings(method, given, rounds, feedback))
         if data and out:
-            opened.require_free(out, data)
+            for path in (out, partial(out)):
+                opened.require_free(path, data)
             with options.spread(ray, workers), progress("rows") as show:
                 batch = refine_file(
                     program,
@@ -67,13 +70,8 @@ def run(
                     threads=threads,
                     on_progress=show,
                 )
-            if as_json:
-                return emit(batch.model_dump())
-            say(
-                f"Wrote {counted(batch.n, 'row')} to {batch.out}: "
-                f"{batch.errors} failed, {batch.skipped} cut short by the budget."
-            )
-            return say(usage_line(batch.usage))
+            emit(batch.model_dump()) if as_json else _report(batch, out)
+            raise Exit(1 if batch.failed else 0)
         inputs = _inputs(pairs, opened.task)
         watch = attempts.as_they_come() if program.is_chain and not as_json else None
         with options.spread(ray, workers):
@@ -84,6 +82,22 @@ def run(
             attempts.as_a_tree(trajectory)
         attempts.ending(trajectory, is_chain=program.is_chain)
         return say(usage_line(trajectory.usage), "dim")
+
+
+def _report(batch: "Batch", out: Path) -> None:
+    from redraft.cli.render import usage_line
+
+    say(
+        f"Wrote {counted(batch.n, 'row')} to {batch.out}: "
+        f"{batch.errors} failed, {batch.skipped} cut short by the budget."
+    )
+    if batch.first_error:
+        say(f"The first failure: {batch.first_error}")
+    say(usage_line(batch.usage))
+    if batch.out != str(out):
+        complain(f"{out} is left as it was, since this run is less complete.")
+    if batch.lost:
+        complain(f"The model's server failed on {counted(batch.lost, 'row')}. Run the same command to finish them.")
 
 
 def _inputs(given: list[str] | None, task: "Task") -> dict[str, Any]:

@@ -13,16 +13,22 @@ def promote(
     target: Annotated[str, Argument(help="A variant file, a run id or name@alias.")],
     to: Annotated[str | None, Option(metavar="NAME@ALIAS", help="Default: the task's name, at production.")] = None,
     margin: Annotated[float, Option(min=0, max=100, help="The points of 100 by which it may be worse.")] = 0.0,
+    require_proof: Annotated[
+        bool, Option("--require-proof", help="Move only if the rows rule out that it is worse by over the margin.")
+    ] = False,
     rollback: Annotated[bool, Option("--rollback", help="Undo the last promotion to TARGET, a name@alias.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Register a variant, and move an alias to it if it is not worse. If it is, the exit status is 1."""
     from redraft.jobs.promote import promote, roll_back
 
-    if rollback and (to or margin):
+    if rollback and (to or margin or require_proof):
         raise InputError("--rollback takes only the name@alias to roll back.")
     with json_output(as_json) as emit:
-        promotion = roll_back(target) if rollback else promote(target, to, margin=margin / 100)
+        if rollback:
+            promotion = roll_back(target)
+        else:
+            promotion = promote(target, to, margin=margin / 100, require_proof=require_proof)
         emit(promotion.model_dump()) if as_json else say(promotion.verdict)
     raise Exit(0 if promotion.promoted else 1)
 

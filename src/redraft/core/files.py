@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,13 +30,18 @@ def home(*folders: str) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only once it is whole."""
+    with scratch_for(path) as scratch:
+        yield scratch
+        put_in_place(scratch, path)
+
+
+@contextmanager
+def scratch_for(path: Path) -> Iterator[Path]:
+    """A hidden path beside `path`, which is removed afterwards."""
     path = path.resolve()
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
     except OSError as error:
         # A failed write names no file, or the scratch one.
         if error.errno and error.filename in (None, str(scratch)):
@@ -43,6 +49,13 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def put_in_place(scratch: Path, path: Path) -> None:
+    """In one step, so that a crash leaves the old file or the new one."""
+    with scratch.open("rb+") as written:
+        os.fsync(written.fileno())
+    scratch.replace(path.resolve())
 
 
 def remove_leftovers(path: Path) -> None:
@@ -62,8 +75,25 @@ def require_writable(path: Path) -> None:
         raise InputError(f"{path} is not a file. Name a file to write.")
     if not path.parent.is_dir():
         raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"{path}: the folder {path.parent} is not writable. Name another.")
+    if fault := _write_fault(path.resolve().parent):
+        raise InputError(f"{path}: the folder {path.parent} is not writable ({fault}). Name another.")
+
+
+def require_home(*folders: str) -> None:
+    """Refuse now a `REDRAFT_HOME` that can't take what a job will store in these folders."""
+    for folder in map(home, folders):
+        if fault := _write_fault(folder):
+            raise InputError(f"{folder}: {fault}. Set REDRAFT_HOME to a writable folder.")
+
+
+def _write_fault(folder: Path) -> str | None:
+    """Permissions don't tell of a full disk or a read-only mount, so this writes a byte."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"0")
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def digest(value: Any) -> str:

@@ -5,8 +5,8 @@ from statistics import fmean
 from redraft.core.text import counted
 from redraft.core.usage import Usage
 from redraft.core.value import Value
-from redraft.evaluation.heldout import points
 from redraft.evaluation.stats import FEWEST_CHANGES, Difference
+from redraft.evaluation.verdicts import not_clear, points
 
 CONTROL, BLANK, SWAPPED, PARAPHRASED = "rerun", "blanked", "swapped", "paraphrased"
 LOW_RELIANCE = 0.2
@@ -66,7 +66,7 @@ class Audit(Value):
         blank, swapped = self.effects[BLANK].score, self.effects[SWAPPED].score
         without = f"without them the score moves by {points(blank)} points"
         if not blank.clear:
-            return f"The refiner follows the critiques, but {without}, which may be noise. Tune the critic further."
+            return f"The refiner follows the critiques, but {without}, {not_clear(blank)} Tune the critic further."
         if blank.mean > 0:
             return f"The refiner follows the critiques, and they do harm: {without}. Compile again, or drop the critic."
         if swapped.n and not (swapped.clear and swapped.mean < 0):

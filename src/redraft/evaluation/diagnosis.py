@@ -24,18 +24,19 @@ class Diagnosis(Value):
 
 
 def diagnose(report: Report) -> Diagnosis:
+    rows = [row for row in report.scored if row.attempt_scores]
     verdicts = [
         (not attempt.critique.approves, score < 1)
-        for row in report.scored
+        for row in rows
         if row.trajectory
         for attempt, score in zip(row.trajectory.attempts, row.attempt_scores, strict=True)
         if attempt.critique
     ]
     objections = [faulty for objected, faulty in verdicts if objected]
     faults = [objected for objected, faulty in verdicts if faulty]
-    chains = [row.attempt_scores for row in report.scored]
+    chains = [row.attempt_scores or (row.score or 0.0,) for row in report.scored]
     rewrites: dict[int, list[tuple[float, float]]] = defaultdict(list)
-    for row in report.scored:
+    for row in rows:
         for index, attempt in enumerate(row.trajectory.attempts if row.trajectory else ()):
             if row.trajectory and attempt.parent is not None:
                 change = row.attempt_scores[index], row.attempt_scores[attempt.parent]
@@ -46,5 +47,5 @@ def diagnose(report: Report) -> Diagnosis:
         precision=fmean(objections) if objections else None,
         recall=fmean(faults) if faults else None,
         rounds=tuple(rounds),
-        oracle_ceiling=fmean(max(chain, default=0.0) for chain in chains) if chains else 0.0,
+        oracle_ceiling=fmean(map(max, chains)) if chains else 0.0,
     )

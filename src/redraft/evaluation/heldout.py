@@ -4,13 +4,20 @@ from typing import Any
 
 from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
+from redraft.evaluation import verdicts
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.report import Report
-from redraft.evaluation.stats import Difference, paired
+from redraft.evaluation.stats import Difference
+from redraft.evaluation.verdicts import beats as beats
+from redraft.evaluation.verdicts import points as points
+from redraft.evaluation.verdicts import score as score
 
 
 class HeldOut(Value):
-    """The draft, the untuned loop, the tuned one and the fair baselines, all on the same test rows."""
+    """The draft, the untuned loop, the tuned one and the fair baselines, all on the same test rows.
+
+    `looks` is how many variants have been tested on those rows, this one included.
+    """
 
     draft: Report
     untuned: Report
@@ -19,6 +26,7 @@ class HeldOut(Value):
     rounds: int
     drafter_tuned: bool = False
     test_rows: int
+    looks: int = 1
     notes: tuple[str, ...] = ()
     spent: Spend = Spend()
     usage: Usage = Usage()
@@ -34,8 +42,12 @@ class HeldOut(Value):
     @property
     def gain_from_refining(self) -> Difference:
         """Over the variant's own drafts, which leaves out what a tuned drafter gained."""
-        drafts = [row.attempt_scores[0] if row.attempt_scores else 0.0 for row in self.tuned.scored]
-        return paired(self.tuned.scores, drafts)
+        return self.tuned.against_own_drafts()
+
+    @property
+    def sound(self) -> bool:
+        """Whether there is a verdict: rows were scored, and few were lost to the provider."""
+        return self.draft.sound and self.tuned.sound
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -43,36 +55,57 @@ class HeldOut(Value):
 
     @property
     def verdict(self) -> str:
-        gain = self.gain
-        if gain.n == 0:
+        if not self.tuned.rows:
             return "The budget ran out before any test row was scored, so the variant is untested."
-        if failed := [report for report in (self.draft, self.tuned) if not report.sound]:
-            return (
-                f"No verdict: the model's server failed on {failed[0].errors} of {gain.n} test rows. "
-                "Run the same command again; the finished calls are reused."
-            )
-        size = f"{points(gain)} points on {gain.n} held-out rows"
-        rivals = [other.name for other in self.baselines if beats(other, self.tuned)]
-        rival = f" But {' and '.join(rivals)} did clearly better." if rivals else ""
+        if reason := verdicts.no_verdict(self.draft, self.tuned):
+            return reason
+        rivals = [other for other in (self.untuned, *self.baselines) if beats(other, self.tuned)]
         if self.rounds == 0:
-            drafter = f" Its tuned drafter scores {size}, against the plain draft." if gain.better or gain.worse else ""
-            return f"{self._why_no_rounds()}, so the variant only drafts.{drafter}{rival}"
-        if not gain.clear and gain.interval[0] * gain.interval[1] > 0:
-            return f"The gain is not clear: {size}, but too few rows changed to rule out chance.{rival}"
+            finding = self._finding_without_rounds()
+            if beats(self.untuned, self.draft):  # The finding has said so.
+                rivals = [other for other in rivals if other is not self.untuned]
+        elif rivals and rivals[0] is self.untuned:
+            finding = (
+                f"Tuning did not pay: the untuned loop is clearly better than the tuned one, by "
+                f"{self._size(self.untuned.against(self.tuned))}. Over the draft, the untuned loop scores "
+                f"{points(self.untuned.against(self.draft))} and the tuned one {points(self.gain)}."
+            )
+            rivals = rivals[1:]
+        else:
+            finding = self._finding(rivals)
+        return finding + (f" But {' and '.join(r.name for r in rivals)} did clearly better." if rivals else "")
+
+    def _finding(self, rivals: list[Report]) -> str:
+        gain, size = self.gain, self._size(self.gain)
         if not gain.clear:
-            return f"The gain is not clear: {size}, which may be noise.{rival}"
+            return f"The gain is not clear: {size}, {verdicts.not_clear(gain)}"
         if gain.mean < 0:
-            return f"Refining hurts: {size}. Use the draft (--rounds 0).{rival}"
-        level = [
-            other.name for other in (self.untuned, *self.baselines) if not (other.sound and beats(self.tuned, other))
-        ]
-        level = [name for name in level if name not in rivals]
+            return f"Refining hurts: {size}. Use the draft (--rounds 0)."
+        others = [other for other in (self.untuned, *self.baselines) if other not in rivals]
+        level = [other.name for other in others if not beats(self.tuned, other)]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
-        if self.drafter_tuned:
-            own = self.gain_from_refining
-            lead = "Refining pays" if own.clear and own.mean > 0 else "Refining does not clearly pay"
-            return f"{lead}: {points(own)} over the tuned drafter. Together they gain {size}.{caveat}{rival}"
-        return f"Refining pays: {size}.{caveat}{rival}"
+        if not self.drafter_tuned:
+            return f"Refining pays: {size}.{caveat}"
+        own = self.gain_from_refining
+        lead = {"better": "pays", "worse": "hurts", "not clear": "does not clearly pay"}[verdicts.outcome(own)]
+        reach = "" if own.clear else f" {verdicts.detectable(own.sensitivity)}"
+        return f"Refining {lead}: {points(own)} over the tuned drafter. Together they gain {size}.{caveat}{reach}"
+
+    def _finding_without_rounds(self) -> str:
+        gain, loop = self.gain, self.untuned.against(self.draft)
+        changed = gain.better or gain.worse
+        drafter = f" Its tuned drafter scores {self._size(gain)}, against the plain draft." if changed else ""
+        if beats(self.untuned, self.draft):
+            return (
+                f"The variant only drafts, as dev showed no gain from refining. The test rows do show one: "
+                f"the untuned loop gains {self._size(loop)}. Compile with more dev rows.{drafter}"
+            )
+        reach = "" if loop.clear else f" {verdicts.detectable(loop.sensitivity)}"
+        return f"{self._why_no_rounds()}, so the variant only drafts.{drafter}{reach}"
+
+    @staticmethod
+    def _size(difference: Difference) -> str:
+        return f"{points(difference)} points on {verdicts.held_out_rows(difference)}"
 
     def _why_no_rounds(self) -> str:
         if not any(
@@ -102,25 +135,11 @@ class HeldOut(Value):
                 for report in self.reports
             ],
             "diagnosis": self.diagnosis.model_dump(),
+            "looks": self.looks,
             "notes": self.notes,
             "spent": self.spent.model_dump(),
             "usage": self.usage.model_dump(),
         }
-
-
-def score(report: Report) -> str:
-    low, high = report.interval
-    return f"{100 * report.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
-
-
-def points(difference: Difference) -> str:
-    low, high = difference.interval
-    return f"{100 * difference.mean:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
-
-
-def beats(one: Report, other: Report) -> bool:
-    difference = one.against(other)
-    return difference.clear and difference.mean > 0
 
 
 def _difference(difference: Difference) -> dict[str, Any]:

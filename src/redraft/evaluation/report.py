@@ -9,25 +9,30 @@ from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
 from redraft.evaluation.stats import Difference, mean_interval, paired
+from redraft.tasks.splits import folded, linked
 
-MOST_OUTAGES = 0.1
+# With more of its rows lost than this, a score says too little about the rest of them.
+MOST_LOST = 0.1
 
 
 class RowResult(Value):
-    """An `error` row scores 0 and stays in the mean. A `skipped` row was cut short by the budget and is left out.
+    """One row's output and score.
 
-    `key` is a hash of the whole row, label included. `attempt_scores` has the metric for each attempt.
+    An `error` of the program's own scores 0 and stays in the mean. A row that is `lost`, or `skipped` because the
+    budget ran out, has no score and is left out. `key` is a hash of the whole row, label included.
+    `attempt_scores` has the metric for each attempt, or is empty if any attempt could not be scored.
     """
 
     key: str
     inputs: Row
+    group: str | None = None
     status: Literal["ok", "error", "skipped"] = "ok"
     output: str | None = None
     score: float | None = None
     feedback: str = ""
     parts: dict[str, float] = {}
     error: str | None = None
-    error_kind: Literal["outage", "context", "bad_reply", "invalid"] | None = None
+    error_kind: Literal["outage", "unjudged", "context", "bad_reply", "invalid"] | None = None
     attempt_scores: tuple[float, ...] = ()
     trajectory: Trajectory | None = None
     usage: Usage = Usage()
@@ -35,6 +40,11 @@ class RowResult(Value):
     @staticmethod
     def of(row: Row, inputs: Sequence[str]) -> "RowResult":
         return RowResult(key=digest(row)[:16], inputs={name: row[name] for name in inputs})
+
+    @property
+    def lost(self) -> bool:
+        """The provider failed, or the judge gave no verdict. That says nothing about the program."""
+        return self.error_kind in ("outage", "unjudged")
 
 
 class Report(Value):
@@ -46,7 +56,7 @@ class Report(Value):
 
     @property
     def scored(self) -> list[RowResult]:
-        return [row for row in self.rows if row.status != "skipped"]
+        return [row for row in self.rows if row.status != "skipped" and not row.lost]
 
     @property
     def scores(self) -> list[float]:
@@ -62,20 +72,29 @@ class Report(Value):
 
     @property
     def interval(self) -> tuple[float, float]:
-        return mean_interval(self.scores)
+        return mean_interval(self.scores, units(self.scored))
 
     @property
     def errors(self) -> int:
+        """Rows that failed for any reason, the `lost` ones included."""
         return sum(row.status == "error" for row in self.rows)
+
+    @property
+    def lost(self) -> int:
+        return sum(row.lost for row in self.rows)
+
+    @property
+    def all_failed(self) -> bool:
+        return self.errors == self.n + self.lost > 0
 
     @property
     def sound(self) -> bool:
         """Whether the score says more about the program than about its server."""
-        return self.n > 0 and sum(row.error_kind == "outage" for row in self.rows) <= MOST_OUTAGES * self.n
+        return self.n > 0 and self.lost <= MOST_LOST * (self.n + self.lost)
 
     @property
     def skipped(self) -> int:
-        return len(self.rows) - self.n
+        return sum(row.status == "skipped" for row in self.rows)
 
     @property
     def bad_replies(self) -> int:
@@ -83,7 +102,7 @@ class Report(Value):
 
     @property
     def parts(self) -> dict[str, float]:
-        names = dict.fromkeys(name for row in self.rows for name in row.parts)
+        names = dict.fromkeys(name for row in self.scored for name in row.parts)
         return {name: fmean(row.parts.get(name, 0.0) for row in self.scored) for name in names}
 
     @property
@@ -100,18 +119,28 @@ class Report(Value):
 
     def against(self, other: "Report", comparisons: int = 1) -> Difference:
         """This report less the other, on the rows that both scored."""
-        theirs = {row.key: row.score or 0.0 for row in other.scored}
+        theirs = {row.key: row for row in other.scored}
         both = [row for row in self.scored if row.key in theirs]
-        return paired([row.score or 0.0 for row in both], [theirs[row.key] for row in both], comparisons)
+        # One of the two may have been scored before the task named its groups.
+        grouped = both if any(row.group for row in both) else [theirs[row.key] for row in both]
+        after, before = [row.score or 0.0 for row in both], [theirs[row.key].score or 0.0 for row in both]
+        return paired(after, before, comparisons, units(grouped))
+
+    def against_own_drafts(self) -> Difference:
+        """What refining added to the program's first attempts."""
+        rows = [row for row in self.scored if row.attempt_scores or not row.trajectory]
+        drafts = [row.attempt_scores[0] if row.attempt_scores else 0.0 for row in rows]
+        return paired([row.score or 0.0 for row in rows], drafts, units=units(rows))
 
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "n": self.n,
-            "score": self.score if self.n else None,
-            "interval": self.interval,
-            "parts": self.parts,
+            "score": self.score if self.sound else None,
+            "interval": self.interval if self.sound else (0.0, 1.0),
+            "parts": self.parts if self.sound else {},
             "errors": self.errors,
+            "lost": self.lost,
             "skipped": self.skipped,
             "bad_replies": self.bad_replies,
             "usage": self.usage.model_dump(),
@@ -119,3 +148,23 @@ class Report(Value):
 
     def to_json(self) -> dict[str, Any]:
         return {**self.summary(), "rows": [row.model_dump(mode="json") for row in self.rows]}
+
+
+def units(rows: Sequence[RowResult]) -> list[str]:
+    """Each row's unit: rows with equal inputs, or in one group, count as one observation."""
+    # A benchmark's committed scores hold no inputs.
+    keys = ["\n".join(folded(row.inputs[name]) for name in sorted(row.inputs)) or row.key for row in rows]
+    return linked(keys, [row.group for row in rows])
+
+
+def on_the_same_rows(reports: Sequence[Report]) -> list[Report]:
+    """Reports of the same rows, with a row that any of them lost taken out of every score."""
+    lost = {row.key: row for report in reports for row in report.rows if row.lost}
+
+    def alike(row: RowResult) -> RowResult:
+        if row.lost or row.key not in lost:
+            return row
+        cause = lost[row.key]
+        return row.but(status="error", score=None, error=cause.error, error_kind=cause.error_kind)
+
+    return [report.but(rows=[alike(row) for row in report.rows]) for report in reports]

@@ -7,14 +7,16 @@ from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflow
 from redraft.core.files import digest
 from redraft.core.score import Score
 from redraft.core.threads import in_order
+from redraft.core.trajectory import Trajectory
+from redraft.core.usage import Spend
 from redraft.core.value import Row
 from redraft.evaluation.report import Report, RowResult
 from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.programs.program import Program
+from redraft.tasks.splits import group_of
 
 Metric = Callable[[Row, str], Score]
-ERROR_KINDS: dict[type, str] = {ContextOverflowError: "context", ModelError: "outage"}
 
 
 class Grader:
@@ -33,36 +35,6 @@ class Grader:
         return self._scores[key]
 
 
-def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
-    """The program is handed the row's inputs; only `grade` sees the rest. A judge's calls are not the row's usage."""
-    result, meter = RowResult.of(row, program.assignment.inputs), None
-    try:
-        with metering() as meter:
-            trajectory = program(**result.inputs)
-        result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)
-        if trajectory.stop_reason == "budget":
-            return result.but(status="skipped")
-        if (picked_text := trajectory.attempts[trajectory.pick]).invalid:
-            fault = f"no attempt was valid: {picked_text.score and picked_text.score.feedback}"
-            result = result.but(status="error", error=fault, error_kind="invalid")
-        if grade is None:
-            return result
-        with judging(lambda: program.lm):
-            scores = [grade(row, attempt.text) for attempt in trajectory.attempts]
-    except (BudgetSpentError, ModelError, BadReplyError) as error:
-        result = result.but(error=str(error), trajectory=None, usage=meter.usage if meter else result.usage)
-        if isinstance(error, BudgetSpentError):
-            return result.but(status="skipped")
-        return result.but(status="error", score=grade and 0.0, error_kind=ERROR_KINDS.get(type(error), "bad_reply"))
-    picked = scores[trajectory.pick]
-    return result.but(
-        score=picked.value,
-        feedback=picked.feedback,
-        parts=picked.parts,
-        attempt_scores=[score.value for score in scores],
-    )
-
-
 def run_rows(
     program: Program,
     rows: Sequence[Row],
@@ -70,10 +42,74 @@ def run_rows(
     *,
     threads: int,
     name: str = "",
+    group: str | None = None,
     on_row: Callable[[int], None] = lambda done: None,
 ) -> Report:
-    results = []
+    """`group` is the task's group column. Rows that met an outage are tried again, for as long as that helps."""
+    results: list[RowResult] = []
     for result in in_order(lambda row: run_row(program, row, grade), rows, threads):
         results.append(result)
         on_row(len(results))
+    waiting: list[int] = []
+    while (failed := [n for n, result in enumerate(results) if result.error_kind == "outage"]) and failed != waiting:
+        waiting = failed
+        again = list(in_order(lambda n: run_again(program, rows[n], grade, results[n]), waiting, threads))
+        for index, result in zip(waiting, again, strict=True):
+            results[index] = result
+    if group:
+        results = [result.but(group=group_of(row, group)) for row, result in zip(rows, results, strict=True)]
     return Report(name=name, rows=tuple(results))
+
+
+def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
+    """The program is handed the row's inputs; only `grade` sees the rest. A judge's calls are not the row's usage."""
+    result = RowResult.of(row, program.assignment.inputs)
+    with metering() as meter:
+        try:
+            trajectory = program(**result.inputs)
+        except BudgetSpentError as error:
+            return result.but(status="skipped", error=str(error), usage=meter.usage)
+        except (ModelError, BadReplyError) as error:
+            result = result.but(status="error", error=str(error), error_kind=_kind_of(error), usage=meter.usage)
+            return result if grade is None or result.lost else result.but(score=0.0)
+    result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)
+    if trajectory.stop_reason == "budget":
+        return result.but(status="skipped")
+    if (picked := trajectory.attempts[trajectory.pick]).invalid:
+        fault = f"no attempt was valid: {picked.score and picked.score.feedback}"
+        result = result.but(status="error", error=fault, error_kind="invalid")
+    if grade is None:
+        return result
+    try:
+        with judging(lambda: program.lm):
+            score = grade(row, trajectory.output)
+            every = _attempt_scores(row, trajectory, grade, score)
+    except BudgetSpentError as error:
+        return result.but(status="skipped", error=str(error), trajectory=None)
+    except (ModelError, BadReplyError) as error:
+        kind = "outage" if _kind_of(error) == "outage" else "unjudged"
+        return result.but(status="error", error=str(error), error_kind=kind, trajectory=None)
+    return result.but(score=score.value, feedback=score.feedback, parts=score.parts, attempt_scores=every)
+
+
+def run_again(program: Program, row: Row, grade: Metric | None, first: RowResult) -> RowResult:
+    """A second try at a row. Its finished calls are not sent again, and what the first try paid still counts."""
+    second = run_row(program, row, grade)
+    # A row that the budget can't try again is still lost to the outage.
+    kept = first if second.status == "skipped" else second
+    return kept.but(usage=kept.usage.but(paid=Spend.total([first.usage.paid, second.usage.paid])))
+
+
+def _attempt_scores(row: Row, trajectory: Trajectory, grade: Metric, picked: Score) -> list[float]:
+    """They only explain the row's score, so it stands without them."""
+    texts = [attempt.text for attempt in trajectory.attempts]
+    try:
+        return [(picked if text == trajectory.output else grade(row, text)).value for text in texts]
+    except (ModelError, BadReplyError):
+        return []
+
+
+def _kind_of(error: ModelError | BadReplyError) -> str:
+    if isinstance(error, ContextOverflowError):
+        return "context"
+    return "outage" if isinstance(error, ModelError) else "bad_reply"

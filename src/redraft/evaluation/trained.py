@@ -3,9 +3,9 @@
 from typing import Any
 
 from redraft.core.value import Value
-from redraft.evaluation.heldout import beats, points
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
+from redraft.evaluation.verdicts import beats, held_out_rows, no_verdict, not_clear, points
 
 
 class TrainedReport(Value):
@@ -23,20 +23,20 @@ class TrainedReport(Value):
 
     @property
     def has_no_output(self) -> bool:
-        return all(report.errors == report.n > 0 for report in (self.base, self.trained))
+        return all(report.all_failed for report in (self.base, self.trained))
 
     @property
     def verdict(self) -> str:
         gain = self.gain
-        if gain.n == 0:
+        if gain.n == 0 and not (self.base.lost or self.trained.lost):
             return "The budget ran out before any test row was scored, so the model is untested."
-        if not (self.base.sound and self.trained.sound):
-            return "No verdict: a model's server failed on many test rows. Run the same command again."
+        if reason := no_verdict(self.base, self.trained):
+            return reason
         if self.has_no_output:
             return f"No verdict: neither model gave an output on any test row. The first: {self.trained.rows[0].error}"
-        size = f"{points(gain)} points against its base on {gain.n} held-out rows"
+        size = f"{points(gain)} points against its base on {held_out_rows(gain)}"
         if not gain.clear:
-            return f"The gain is not clear: {size}, which may be noise."
+            return f"The gain is not clear: {size}, {not_clear(gain)}"
         if gain.mean < 0:
             return f"Training hurts: {size}. Keep the base."
         if level := [other.name for other in self.others if not beats(self.trained, other)]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.core.value import Value
+from redraft.evaluation import verdicts
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
-from redraft.jobs.targets import Target, open_target
-from redraft.variants.results import Result, stored
+from redraft.jobs.targets import Target, results_of
+from redraft.variants.results import Result, revised_between, stored
 
 
 class Entry(Value):
@@ -29,16 +30,13 @@ class Ranking(Value):
     task: str
     entries: tuple[Entry, ...]
     left_out: tuple[str, ...] = ()
+    caution: str = ""
 
     @property
     def verdict(self) -> str:
         leader, *others = self.entries
-        level = [entry.label for entry in others if entry.behind and not entry.behind.clear]
-        if not others:
-            return "There is only one result on these rows. Compile or evaluate another variant to compare."
-        if level:
-            return f"No clear difference between {leader.label} and {', '.join(level)}."
-        return f"{leader.label} is clearly the best."
+        finding = verdicts.ranking(leader.label, [(entry.label, entry.behind) for entry in others if entry.behind])
+        return f"{finding} {self.caution}".strip()
 
     def summary(self) -> dict[str, Any]:
         entries = [
@@ -49,15 +47,7 @@ class Ranking(Value):
 
 def compare(*targets: Target) -> list[Ranking]:
     """A variant stands for itself, a task for all its results, and no target for every result there is."""
-    groups: list[list[tuple[str | None, Result]]] = []
-    for target in targets:
-        opened = open_target(target)
-        label = str(target) if opened.variant and not isinstance(target, Value) else None
-        found = stored(opened.variant.id) if opened.variant else [r for r in stored() if r.task == opened.task.name]
-        if not found:
-            name = label or opened.task.name
-            raise InputError(f"{name} has no stored result here. Score it first: redraft eval {name}")
-        groups.append([(label, result) for result in found])
+    groups = [[(label, result) for result in found] for label, found in map(results_of, targets)]
     groups = groups or [[(None, result) for result in stored()]]
     exams = [
         e for e in dict.fromkeys(r.exam for _, r in groups[0]) if all(any(r.exam == e for _, r in g) for g in groups)
@@ -85,7 +75,7 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
     shared = set.intersection(*({row.key for row in result.report.scored} for _, result in results))
     if not shared:
         raise InputError("these results have no scored row in common. Evaluate them again without a cap.")
-    reports = [r.report.but(rows=[row for row in r.report.scored if row.key in shared]) for _, r in results]
+    reports = [_only(result.report, shared) for _, result in results]
     order = sorted(range(len(results)), key=lambda index: (-reports[index].score, reports[index].tokens_per_row))
     pairs = max(1, len(results) * (len(results) - 1) // 2)
     entries = [
@@ -100,4 +90,13 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
         )
         for rank, index in enumerate(order)
     ]
-    return Ranking(task=results[0][1].task, entries=tuple(entries), left_out=tuple(label for label, _ in short))
+    return Ranking(
+        task=results[0][1].task,
+        entries=tuple(entries),
+        left_out=tuple(label for label, _ in short),
+        caution=revised_between([result for _, result in results]),
+    )
+
+
+def _only(report: Report, keys: set[str]) -> Report:
+    return report.model_copy(update={"rows": tuple(row for row in report.scored if row.key in keys)})

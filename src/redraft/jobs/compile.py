@@ -1,5 +1,6 @@
 """The main job: tune on train and dev, save the variant, test it once, and track it all."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -8,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from redraft.core.errors import InputError, ModelError, unknown_name
-from redraft.core.files import digest
+from redraft.core.files import digest, require_home
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Usage
 from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.stats import expected_sensitivity
+from redraft.evaluation.verdicts import repeated_looks
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
 from redraft.jobs.examination import Examination
+from redraft.jobs.outputs import Resumable, partial, save_variant, sole_writer
 from redraft.jobs.preflight import probe_metric, try_scoring
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
@@ -31,19 +35,26 @@ from redraft.programs.draft import Draft
 from redraft.programs.program import Program
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
+from redraft.tasks.splits import units_of
 from redraft.tasks.task import Task
 from redraft.tracking.bundle import Scored
 from redraft.tracking.compile_run import CompileRun
 from redraft.variants import library, results
 from redraft.variants.access import Access
+from redraft.variants.looks import count_look
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture
 from redraft.variants.variant import Variant
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Compiled:
-    """`run_id` is the MLflow run, or `None` if tracking was off or failed. `name` is the variant's, if given."""
+    """`run_id` is the MLflow run, or `None` if tracking was off or failed. `name` is the variant's, if given.
+
+    `out` is the variant's file. A variant that got no verdict replaces nothing, so it may be beside the one asked for.
+    """
 
     program: Program
     variant: Variant
@@ -51,6 +62,7 @@ class Compiled:
     held_out: HeldOut
     run_id: str | None
     name: str | None = None
+    out: Path | None = None
 
     @property
     def usage(self) -> Usage:
@@ -99,6 +111,7 @@ class CompileJob:
         if self.out:
             Opened(task, None).require_free(self.out, self.critiques)
         require_limits(self.budget, self.threads)
+        require_home("compiled", "results")
         if self.name is not None:
             library.require_usable(task.name, self.name)
         if lacking := [name for name in task.definition.needs if not task.files[name].is_file()]:
@@ -117,6 +130,10 @@ class CompileJob:
         self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
         try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
         probe_metric(task, self._splits.train)
+        definition = task.definition
+        if not definition.group and "group" in self._splits.test[0] and "group" not in definition.inputs:
+            logger.warning('If the column "group" marks related rows, add group = "group" to the task.')
+        self.sensitivity = expected_sensitivity(units_of(self._splits.test, definition.inputs, definition.group))
         self._typical = typical_call(self._untuned, self._splits.train, self.demos, task.metric.model_calls)
         self.estimate: Estimate = estimate(
             self._untuned,
@@ -153,41 +170,67 @@ class CompileJob:
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
         for model in self._models:
             model.source()
-        with CompileRun(self.task.name, self._params(), name=self.name, enabled=self.track) as run:
+        resumable = Resumable(self._models, self.task.definition.model_dump(), self._params(), self.out)
+        with (
+            sole_writer(self.out),
+            CompileRun(self.task.name, self._params(), name=self.name, enabled=self.track) as run,
+        ):
+            resumable.start()
             started = time.monotonic()
             with job(self._models, self.budget, self.threads) as meter:
                 announce = _reporter(meter, self.estimate.expected_calls, on_progress)
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
-                variant = self._keep(tuned, self.out)
-                if self.out:
-                    _partial(self.out).unlink(missing_ok=True)
+                variant = self._keep_untested(tuned)
                 examination = Examination(self.task, self._untuned, tuned, self._typical, self.threads, announce)
                 tune_drafter = self._tune_drafter if self.baselines else None
                 with run.recording(tuned):
                     held_out = examination.run(self._splits.test, tune_drafter, self.estimate.search_calls)
             remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
-            if held_out.tuned.errors == held_out.tuned.n > 0:
+            if held_out.tuned.all_failed:
                 raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
+            held_out = self._with_looks(variant, held_out)
+            self._deliver(variant, tested=held_out.sound)
+            if held_out.sound:
+                resumable.finish()
             run.log(variant, self._optimizer.search, held_out, *self._store(variant, held_out))
-        return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id, self.name)
+        return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id, self.name, self.saved_to)
 
     def _search(self) -> Program:
         try:
             tuned = self._optimizer.compile(self._untuned, trainset=self._splits.train, valset=self._splits.dev)
         except KeyboardInterrupt:
-            if self._optimizer.best is not None and self.out:
-                self._keep(self._optimizer.best, _partial(self.out))
+            if self._optimizer.best is not None:
+                self._keep_untested(self._optimizer.best)
             raise
         return tuned
 
-    def _keep(self, program: Program, out: Path | None) -> Variant:
+    def _keep_untested(self, program: Program) -> Variant:
+        """Beside `out`, so that neither the search nor an earlier variant is lost if the job ends here."""
         variant = capture(self.task, program)
-        if out:
-            variant.save(out)
-            self.saved_to = out
+        if self.out:
+            variant.save(partial(self.out))
+            self.saved_to = partial(self.out)
         remember(variant)
         return variant
+
+    def _deliver(self, variant: Variant, *, tested: bool) -> None:
+        if self.out is None:
+            return
+        if not tested and self.out.exists():
+            logger.warning("%s is left as it was, since the new variant is untested.", self.out)
+            return
+        if earlier := save_variant(variant, self.out):
+            logger.info("What %s held before is now in %s.", self.out, earlier)
+        self.saved_to = self.out
+        partial(self.out).unlink(missing_ok=True)
+
+    def _with_looks(self, variant: Variant, held_out: HeldOut) -> HeldOut:
+        if not held_out.sound:
+            return held_out
+        looks = count_look(variant, self.task.splits.test)
+        note = repeated_looks(looks, held_out.tuned, held_out.draft)
+        return held_out.but(looks=looks, notes=[*held_out.notes, *filter(None, [note])])
 
     def _tune_drafter(self, budget: Budget) -> Program:
         optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._options)
@@ -207,7 +250,7 @@ class CompileJob:
         ]
         arms = []
         for stored, report, name in scored:
-            library.keep(stored, self.name if stored is variant else None)
+            library.keep(stored, self.name if stored is variant and held_out.sound else None)
             result = (
                 results.result_of(stored, self.task, self.task.splits.test, report.but(name=name))
                 if report.sound
@@ -286,11 +329,6 @@ def compile(
 
 def _unusual(method: str) -> str:
     return "" if method == "self-refine" else f"{method} "
-
-
-def _partial(out: Path) -> Path:
-    """Where Ctrl-C leaves the best so far: beside `out`, which may hold a finished variant."""
-    return out.with_name(f"{out.stem}.partial.json")
 
 
 def _reporter(meter: Meter, expected_calls: int, on_progress: OnProgress | None) -> Any:

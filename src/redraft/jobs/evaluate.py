@@ -12,6 +12,7 @@ from redraft.core.usage import Budget
 from redraft.core.value import Row
 from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_rows
+from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import try_scoring
 from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
 from redraft.models.connect import Model
@@ -19,8 +20,9 @@ from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Task
-from redraft.variants import results
+from redraft.variants import library, results
 from redraft.variants.access import Access
+from redraft.variants.looks import count_look
 
 logger = logging.getLogger(__name__)
 
@@ -53,19 +55,26 @@ def evaluate(
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.assignment.checks))
     _warn_of_examples(program, chosen)
     variant = opened.as_run(program)
+    resumable = Resumable(program.models, "eval", variant.id, chosen)
     with job(program.models, budget, threads) as meter:
         fetch_weights(program)
+        resumable.start()
         report = run_rows(
             program,
             chosen,
             Grader(task.metric),
             threads=threads,
             name=_name(opened, {"method": method, **settings}),
+            group=task.definition.group,
             on_row=row_progress("Scoring", len(chosen), on_progress),
         )
     report = report.but(judging=meter.usage.beyond(report.usage))
-    if report.sound and report.n > report.errors:
+    if report.sound and not report.all_failed:
         results.store(results.result_of(variant, task, rows, report))
+        library.keep(variant)
+        count_look(variant, rows)
+    if not (report.lost or report.skipped):
+        resumable.finish()
     return report
 
 

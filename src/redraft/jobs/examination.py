@@ -8,7 +8,7 @@ from redraft.core.errors import ModelError
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
 from redraft.evaluation.heldout import HeldOut
-from redraft.evaluation.report import Report, RowResult
+from redraft.evaluation.report import Report, RowResult, on_the_same_rows
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
 from redraft.models.meter import Meter, metering
@@ -55,9 +55,9 @@ class Examination:
             self.notes.append(SELF_JUDGED)
         with metering() as meter:
             draft, untuned, tuned = self._main(rows, meter)
-            done = rows[: draft.n]
-            if len(done) < len(rows):
-                self.notes.append(f"The budget covered {len(done)} of the {len(rows)} test rows.")
+            if len(draft.rows) < len(rows):
+                self.notes.append(f"The budget covered {len(draft.rows)} of the {len(rows)} test rows.")
+            done = [row for row, result in zip(rows, draft.rows, strict=False) if tuned.sound and not result.lost]
             baselines = self._baselines(done, tuned, meter, tune_drafter, search_calls) if tune_drafter and done else []
         return HeldOut(
             draft=draft,
@@ -79,13 +79,14 @@ class Examination:
         results: dict[str, list[RowResult]] = {name: [] for name in arms}
         while rows and (size := int(min(len(rows), self._calls_left(meter) / most))) > 0:
             self.announce("Testing the draft, the untuned loop and the tuned one")
-            reports = {name: self._score(name, program, rows[:size]) for name, program in arms.items()}
+            # The tuned one goes first, so that its traces show the model's latency and not a shared reply's.
+            reports = {name: self._score(name, arms[name], rows[:size]) for name in reversed(arms)}
             if any(report.skipped for report in reports.values()):
                 break
             for name, report in reports.items():
                 results[name] += report.rows
             rows = rows[size:]
-        return [Report(name=name, rows=tuple(found)) for name, found in results.items()]
+        return on_the_same_rows([Report(name=name, rows=tuple(found)) for name, found in results.items()])
 
     def _baselines(
         self, rows: Sequence[Row], tuned: Report, meter: Meter, tune_drafter: DrafterTuner, search_calls: int
@@ -119,7 +120,9 @@ class Examination:
         left_out += [report.name for report in reports if report.skipped]
         if left_out:
             self.notes.append(f"The budget left no room for these baselines: {', '.join(left_out)}.")
-        return [report for report in reports if not report.skipped]
+        if unsound := [report.name for report in reports if not (report.skipped or report.sound)]:
+            self.notes.append(f"Too many calls failed to score these baselines: {', '.join(unsound)}.")
+        return [report for report in reports if report.sound and not report.skipped]
 
     def _sampler(self, samples: int) -> tuple[str, Program] | None:
         """As many drafts as the tuned loop makes calls, where something can choose among them without the label."""
@@ -130,7 +133,7 @@ class Examination:
         return None
 
     def _score(self, name: str, program: Program, rows: Sequence[Row]) -> Report:
-        return run_rows(program, rows, self._grade, threads=self.threads, name=name)
+        return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=self.task.definition.group)
 
     def _calls_left(self, meter: Meter) -> float:
         return meter.calls_left(self.typical_call)

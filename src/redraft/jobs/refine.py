@@ -6,14 +6,15 @@ from pathlib import Path
 
 import dspy
 
-from redraft.core.errors import ModelError
 from redraft.core.progress import OnProgress
 from redraft.core.threads import in_order
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Budget, Usage
 from redraft.core.value import Row, Value
-from redraft.evaluation.runner import run_row
+from redraft.evaluation.report import RowResult
+from redraft.evaluation.runner import run_again, run_row
 from redraft.jobs.evaluate import job, row_progress
+from redraft.jobs.outputs import Resumable, sole_writer
 from redraft.jobs.row_files import require_row_file, writing_rows
 from redraft.jobs.targets import fetch_weights
 from redraft.programs.program import Program
@@ -25,11 +26,16 @@ REMEMBERED_REPLIES = 2000
 
 
 class Batch(Value):
+    """`lost` of the `errors` were the provider's. A run that `failed` has replaced no file, and is worth repeating."""
+
     out: str
     n: int
     errors: int
     skipped: int
     usage: Usage
+    lost: int = 0
+    failed: bool = False
+    first_error: str | None = None
 
 
 def refine_one(
@@ -63,30 +69,36 @@ def refine_file(
     for row in itertools.islice(stream_rows(data, shape), limit):
         total += 1
         names |= dict.fromkeys(row)
-    # A run that a cap cuts short must not take the place of an earlier one.
-    written = out.with_name(f"{out.stem}.partial{out.suffix}") if budget.capped and out.exists() else out
     rows = itertools.islice(stream_rows(data, shape), total)
-    errors = skipped = outputs = 0
-    first_error = None
+    resumable = Resumable(program.models, "run", task.name, data.resolve(), out.resolve())
     with (
+        sole_writer(out),
         job(program.models, budget, threads) as meter,
-        writing_rows(written, list(names), scored=False) as write,
+        writing_rows(out, list(names), scored=False) as file,
         dspy.context(disable_history=True),
     ):
         meter.remembered = REMEMBERED_REPLIES
         fetch_weights(program)
+        resumable.start()
         on_row = row_progress("Refining", total, on_progress)
-        results = in_order(lambda row: (row, run_row(program, row, None)), rows, threads)
-        for done, (row, result) in enumerate(results, 1):
-            write(result, {name: value for name, value in row.items() if name not in result.inputs})
-            on_row(done)
-            first_error = first_error or (result.error if result.status == "error" else None)
-            errors += result.status == "error"
-            skipped += result.status == "skipped"
-            outputs += result.output is not None
-        if not outputs:
-            # Raised inside, so that an earlier output file is not replaced by one with nothing in it.
-            raise ModelError(f"no row produced an output: {first_error or 'the budget ran out'}")
-    if not skipped:
-        written = written.replace(out) if written != out else out
-    return Batch(out=str(written), n=total, errors=errors, skipped=skipped, usage=meter.usage)
+        for row, result in in_order(lambda row: (row, _refine_row(program, row)), rows, threads):
+            file.write(result, {name: value for name, value in row.items() if name not in result.inputs})
+            on_row(file.n)
+    if not (file.failed or file.skipped):
+        resumable.finish()
+    return Batch(
+        out=str(file.path),
+        n=total,
+        errors=file.errors,
+        skipped=file.skipped,
+        usage=meter.usage,
+        lost=file.lost,
+        failed=file.failed,
+        first_error=file.first_error,
+    )
+
+
+def _refine_row(program: Program, row: Row) -> RowResult:
+    """Rows are written as they come, so one that meets an outage is tried again at once."""
+    result = run_row(program, row, None)
+    return run_again(program, row, None, result) if result.lost else result

@@ -1,20 +1,59 @@
-"""Results for each row, as JSON Lines or CSV."""
+"""Results for each row, as JSON Lines or CSV, in a file that never takes the place of a better one."""
 
 import csv
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
-from filelock import FileLock, Timeout
-
-from redraft.core.errors import InputError
-from redraft.core.files import digest, home, remove_leftovers, replacing
+from redraft.core.errors import InputError, ModelError
+from redraft.core.files import put_in_place, scratch_for
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
+from redraft.jobs.outputs import partial
 
 CSV_COLUMNS = ("output", "score", "status", "stop_reason", "error")
+# A run may fail on this much more of its rows than the file that it replaces.
+MORE_FAILURES = 0.1
+
+
+class RowFile:
+    """Writes results and counts them. `path` is where they went, and `failed` whether the run needs repeating."""
+
+    def __init__(self, out: Path, stream: TextIO, columns: Sequence[str], *, scored: bool) -> None:
+        self.path, self.failed = out, False
+        self.n = self.errors = self.lost = self.skipped = self.outputs = 0
+        self.first_error: str | None = None
+        self._stream, self._columns = stream, columns
+        self._added = [name for name in CSV_COLUMNS if scored or name != "score"]
+        self._csv = csv.writer(stream) if _is_csv(out) else None
+        if self._csv:
+            self._csv.writerow(map(_cell, [*map(self._heading, columns), *self._added]))
+
+    def write(self, result: RowResult, others: Row | None = None) -> None:
+        """`others` are the row's columns beside its inputs."""
+        if self._csv:
+            given = {**(others or {}), **result.inputs}
+            found = {**vars(result), "stop_reason": result.trajectory and result.trajectory.stop_reason}
+            self._csv.writerow(map(_cell, [*map(given.get, self._columns), *map(found.get, self._added)]))
+        else:
+            record = result.model_dump(mode="json") | ({"other_columns": others} if others else {})
+            self._stream.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+        self.n += 1
+        self.errors += result.status == "error"
+        self.lost += result.lost
+        self.skipped += result.status == "skipped"
+        self.outputs += result.output is not None
+        if result.status == "error":
+            self.first_error = self.first_error or result.error
+
+    def _heading(self, column: str) -> str:
+        name = column
+        while name in self._added or (name != column and name in self._columns):
+            name = f"input_{name}"
+        return name
 
 
 def require_row_file(out: Path) -> None:
@@ -23,43 +62,38 @@ def require_row_file(out: Path) -> None:
 
 
 @contextmanager
-def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator[Callable[..., object]]:
-    """Yields `write(result, other_columns)`. `out` is replaced only once every row is written."""
-    is_csv, added = out.suffix.lower() == ".csv", [name for name in CSV_COLUMNS if scored or name != "score"]
+def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator[RowFile]:
+    """The file appears once every row is written. If the run failed or met a cap, it goes beside an existing `out`."""
     # Excel needs the byte-order mark to read UTF-8.
-    with (
-        _alone_at(out),
-        replacing(out) as scratch,
-        scratch.open("w", encoding="utf-8-sig" if is_csv else "utf-8", errors="replace", newline="") as stream,
-    ):
-        writer = csv.writer(stream)
-
-        def write(result: RowResult, others: Row | None = None) -> None:
-            if is_csv:
-                given, stop_reason = (
-                    {**(others or {}), **result.inputs},
-                    result.trajectory and result.trajectory.stop_reason,
-                )
-                found = {**vars(result), "stop_reason": stop_reason}
-                writer.writerow(map(_cell, [*map(given.get, columns), *map(found.get, added)]))
-            else:
-                kept = {"other_columns": others} if others else {}
-                stream.write(json.dumps(result.model_dump(mode="json") | kept, ensure_ascii=False) + "\n")
-
-        if is_csv:
-            writer.writerow(map(_cell, [*(f"input_{name}" if name in added else name for name in columns), *added]))
-        yield write
+    encoding = "utf-8-sig" if _is_csv(out) else "utf-8"
+    with scratch_for(out) as scratch:
+        with scratch.open("w", encoding=encoding, errors="replace", newline="") as stream:
+            file = RowFile(out, stream, columns, scored=scored)
+            yield file
+        if not file.outputs:
+            raise ModelError(f"no row produced an output: {file.first_error or 'the budget ran out'}")
+        share = file.errors / file.n
+        worse = share > MORE_FAILURES and out.exists() and share > _failed_share(out) + MORE_FAILURES
+        file.failed = bool(file.lost) or worse
+        if (file.failed or file.skipped) and out.exists():
+            file.path = partial(out)
+        put_in_place(scratch, file.path)
+    if not (file.failed or file.skipped):
+        partial(out).unlink(missing_ok=True)
 
 
-@contextmanager
-def _alone_at(out: Path) -> Iterator[None]:
-    try:
-        lock = FileLock(home("locks") / digest(out.resolve())[:32]).acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another run is writing {out}. Wait for it, or name another file.") from None
-    with lock:
-        remove_leftovers(out)
-        yield
+def _failed_share(path: Path) -> float:
+    """Of the rows in an earlier run's file. Any other file is taken to be good."""
+    rows = failed = 0
+    with suppress(ValueError, csv.Error, AttributeError), path.open(encoding="utf-8-sig", newline="") as stream:
+        for row in csv.DictReader(stream) if _is_csv(path) else map(json.loads, stream):
+            rows += 1
+            failed += row.get("status") in ("error", "skipped")
+    return failed / max(1, rows)
+
+
+def _is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
 
 
 def _cell(value: object) -> str:

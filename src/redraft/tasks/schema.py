@@ -85,6 +85,7 @@ class TaskFile(Value):
     needs: tuple[Text, ...] = ()
     columns: dict[Text, Text] = {}
     split_seed: int = 0
+    group: Text | None = None
     feedback: Feedback | None = None
     pick: Pick = "last"
     reply_tokens: int | None = Field(default=None, gt=0)

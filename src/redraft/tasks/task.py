@@ -44,6 +44,7 @@ class Task:
     `output` may be a pydantic model, and `drafter` a `dspy.Module` that takes the inputs as keywords.
 
     `data` is one file or list, which is split by `split_seed`, or a mapping of train, dev and test.
+    `group` names a column: rows with one value in it stay in one split, and count as one observation.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Task:
         refine: Mapping[str, str] | None = None,
         reply_tokens: int | None = None,
         split_seed: int = 0,
+        group: str | None = None,
     ) -> None:
         self._functions: dict[str, Any] = {}
         self._rows: dict[str, Sequence[Mapping[str, Any]]] = {}
@@ -94,6 +96,7 @@ class Task:
             refine=refine or {},
             reply_tokens=reply_tokens,
             split_seed=split_seed,
+            group=group,
         )
         self._find: Callable[[str], Path] = Path.cwd().joinpath
 
@@ -254,9 +257,10 @@ class Task:
         if data is None:
             raise InputError(f'{self._place(())}the task has no rows. Add data = "rows.csv", or pass --data.')
         if not isinstance(data, DataFiles):
-            return split(self._named_rows(data), inputs, self.definition.split_seed)
+            return split(self._named_rows(data), inputs, self.definition.split_seed, self.definition.group)
         rows = [self._named_rows(getattr(data, name)) for name in SPLITS]
-        require_disjoint({f"{n} ({getattr(data, n)})": part for n, part in zip(SPLITS, rows, strict=True)}, inputs)
+        named = {f"{n} ({getattr(data, n)})": part for n, part in zip(SPLITS, rows, strict=True)}
+        require_disjoint(named, inputs, self.definition.group)
         return Splits(*rows)
 
     def read(self, rows: Rows, columns: Mapping[str, str] | None = None, *, labelled: bool = True) -> list[Row]:

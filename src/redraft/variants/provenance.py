@@ -4,6 +4,7 @@ from pathlib import Path
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, file_digest, home, write_text
+from redraft.metrics import DATABASE_OPTIONS
 from redraft.tasks.code import code_digest
 from redraft.tasks.schema import Use
 from redraft.variants.variant import Variant
@@ -19,10 +20,11 @@ def remember(variant: Variant) -> None:
 
 def require_harmless(variant: Variant) -> None:
     """A variant's prompts decide what the model writes, so running that is running its author's code."""
-    settings = vars(variant.settings)
+    settings, scoring = vars(variant.settings), (*variant.task.checks, *variant.task.metrics)
     acts = {
         "runs the code that the model writes": variant.task.runs_outputs or "python" in (settings.get("tools") or ()),
         f"sends the model the files in {settings.get('documents')}": settings.get("documents"),
+        "reads a database and shows the model its values": any(use.use in DATABASE_OPTIONS for use in scoring),
         f"uses the file {settings.get('memory')}": settings.get("memory"),
     }
     if (doing := [act for act, does in acts.items() if does]) and not _note(variant.id).exists():

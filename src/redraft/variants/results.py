@@ -20,6 +20,15 @@ from redraft.variants.variant import Variant
 
 # These go into a file's name, and a result may come from someone else's tracker.
 Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]+$")]
+# Built-ins that now score some outputs otherwise than they first did. Raise a number when one changes again.
+REVISIONS = dict.fromkeys(
+    [
+        *("exact_match", "numeric_match", "token_f1", "field_match", "program_answer", "json_schema"),
+        *("python_tests", "python_runs", "code_speed", "readability"),
+        *("max_words", "required_words", "forbidden_words"),
+    ],
+    2,
+)
 logger = logging.getLogger(__name__)
 
 
@@ -35,6 +44,7 @@ class Result(Value):
     report: Report
     # As `redraft show` gives them, so that a comparison needs no variant file.
     prompts: dict[str, Any] = {}
+    revisions: dict[str, int] = {}
 
 
 def result_of(variant: Variant, scored_by: Task, rows: Sequence[Row], report: Report) -> Result:
@@ -52,7 +62,19 @@ def result_of(variant: Variant, scored_by: Task, rows: Sequence[Row], report: Re
         time=time.time(),
         report=report,
         prompts=describe(variant),
+        revisions={use.use: REVISIONS[use.use] for use in scoring if use.use in REVISIONS},
     )
+
+
+def revised_between(results: Sequence[Result]) -> str:
+    """A caution, if a built-in metric was corrected after one of these results was stored and before another."""
+    names = {name for result in results for name in result.revisions}
+    if revised := sorted(name for name in names if len({result.revisions.get(name) for result in results}) > 1):
+        return (
+            f"Not all were scored by the present {', '.join(revised)}, which may account for a difference. "
+            "Score the older again with `redraft eval`; its calls are reused."
+        )
+    return ""
 
 
 def store(result: Result) -> None:
@@ -60,7 +82,7 @@ def store(result: Result) -> None:
     try:
         path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
         earlier = read(path) if path.exists() else None
-        if earlier is None or result.report.errors <= earlier.report.errors:
+        if earlier is None or earlier.revisions != result.revisions or result.report.errors <= earlier.report.errors:
             write_text(path, result.model_dump_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)

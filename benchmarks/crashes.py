@@ -1,0 +1,203 @@
+"""Ends `compile` and `run` at random moments, runs the same command again, and counts what was lost.
+
+Each trial has a folder, a home and a scripted model server of its own, all on this machine. It needs Linux.
+"""
+
+import json
+import os
+import random
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import redraft  # noqa: F401 (it turns MLflow's telemetry off, for the server too)
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.files import REDRAFT, write_rows, write_task
+from support.server import ModelServer
+from support.writer import rows, writer
+
+KILL, SERVER, DISK, TRACKER = "`kill -9`", "A dead server", "A full disk", "A dead tracker"
+# `run` logs nothing, so a dead tracker can't touch it.
+KINDS = [(fault, job) for fault in (KILL, SERVER, DISK) for job in ("compile", "run")] + [(TRACKER, "compile")]
+# With one call at a time, every call but the last is known to have finished.
+COMMANDS = {
+    "compile": ["compile", "task", "--out", "out.json", "--search-calls", "60", "--no-baselines", "--threads", "1"],
+    "run": ["run", "task", "--data", "in.jsonl", "--out", "out.csv", "--threads", "1"],
+}
+OUTPUTS = {"compile": "out.json", "run": "out.csv"}
+EARLIER = b"An earlier job's good work."
+
+
+class Outcome(NamedTuple):
+    """`stopped`: the fault ended the job. `in_flight` calls had not finished, and were sent again."""
+
+    stopped: bool
+    file_lost: bool
+    paid_twice: int
+    in_flight: int
+    finished_alike: bool
+
+
+class Link:
+    """A TCP relay to a server on loopback. While it is cut, connections drop and new ones are refused."""
+
+    def __init__(self, target: int) -> None:
+        self.port, self._target, self._sockets = 0, target, []
+        self.restore()
+
+    def restore(self) -> None:
+        if not self._sockets:
+            listener = socket.create_server(("127.0.0.1", self.port))
+            self.port, self._sockets = listener.getsockname()[1], [listener]
+            threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+
+    def cut(self) -> None:
+        while self._sockets:
+            with self._sockets.pop(0) as end, suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            while True:
+                ends = [listener.accept()[0], socket.create_connection(("127.0.0.1", self._target))]
+                self._sockets += ends
+                for pair in (ends, ends[::-1]):
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._relay, args=pair, daemon=True).start()
+
+    @staticmethod
+    def _relay(source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+
+class Trial:
+    """One job in a new folder, whose output file already holds something."""
+
+    def __init__(self, job: str, folder: Path, tracker: Link | None = None) -> None:
+        self.folder, self.out, self.tracker = folder, folder / OUTPUTS[job], tracker
+        self.server, self.due, self._due_at = ModelServer(self._answer), threading.Event(), 0
+        self.link = Link(self.server.server_port)
+        write_task(folder=folder / "task")
+        write_rows(folder / "in.jsonl", rows(40))
+        self.out.write_bytes(EARLIER)
+        self.command = [*COMMANDS[job], "--model", "scripted", "--api-base", f"http://127.0.0.1:{self.link.port}/v1"]
+        self.environment = {**os.environ, "REDRAFT_HOME": str(folder / "home")}
+        if tracker:
+            self.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{tracker.port}"
+        elif job == "compile":
+            self.command.append("--no-track")
+
+    def start(self, *arguments: str) -> subprocess.Popen:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return subprocess.Popen(
+            [*REDRAFT, *(arguments or self.command)], cwd=self.folder, env=self.environment, **quiet
+        )
+
+    def strike(self, fault: str, call: int, delay: float) -> int:
+        """Starts the job, brings the fault `delay` seconds after its `call`th request, and returns its exit status."""
+        self._due_at, process = call, self.start()
+        if not self.due.wait(300):
+            process.kill()
+            raise RuntimeError(f"the job never made call {call}")
+        time.sleep(delay)
+        if fault == KILL:
+            process.kill()
+        elif fault == DISK:  # From here on, every write of that process to a file fails.
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
+        else:
+            (self.tracker if fault == TRACKER else self.link).cut()
+        return process.wait()
+
+    def close(self) -> None:
+        self.link.cut()
+        self.server.stop()
+
+    def _answer(self, messages: list[dict[str, str]]) -> str:
+        if len(self.server.bodies) == self._due_at:
+            self.due.set()
+        return writer(messages)
+
+
+@contextmanager
+def new_trial(job: str, tracker: Link | None = None) -> Iterator[Trial]:
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(job, Path(folder), tracker)
+        try:
+            yield trial
+        finally:
+            trial.close()
+
+
+def unbroken(job: str) -> tuple[bytes, int]:
+    """The job's output and its number of calls, with no fault."""
+    with new_trial(job) as trial:
+        if trial.start().wait():
+            raise RuntimeError(f"`{job}` failed with no fault")
+        return trial.out.read_bytes(), len(trial.server.bodies)
+
+
+def crash(fault: str, job: str, whole: tuple[bytes, int], rng: random.Random, tracker: Link | None = None) -> Outcome:
+    expected, calls = whole
+    # One fault in four comes after the last call, while the results are being written.
+    call, delay = (
+        (calls, rng.uniform(0, 0.3)) if rng.random() < 0.25 else (rng.randint(1, calls), rng.uniform(0, 0.005))
+    )
+    with new_trial(job, tracker) as trial:
+        status = trial.strike(fault, call, delay)
+        before = [json.dumps(body, sort_keys=True) for body in trial.server.bodies]
+        file_lost = not trial.out.exists() or trial.out.read_bytes() not in (EARLIER, expected)
+        trial.link.restore()
+        if tracker:
+            tracker.restore()
+        finished = trial.start(*["upload"] * (fault == TRACKER)).wait() == 0 and trial.out.read_bytes() == expected
+        if job == "compile":
+            file_lost |= EARLIER not in (path.read_bytes() for path in trial.folder.glob("out*.json"))
+        if tracker:
+            finished &= not list(trial.folder.glob("home/pending/*.json"))
+        sent = Counter(json.dumps(body, sort_keys=True) for body in trial.server.bodies)
+        twice = {request for request, times in sent.items() if times > 1}
+        return Outcome(status != 0, file_lost, len(twice - {before[-1]}), int(before[-1] in twice), finished)
+
+
+@contextmanager
+def mlflow_server() -> Iterator[Link]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder, **options) as server:
+        try:
+            if not any("startup complete" in line for line in server.stdout):
+                raise RuntimeError("MLflow's server did not start")
+            threading.Thread(target=server.stdout.read, daemon=True).start()
+            yield Link(port)
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def crashes(trials: int, seed: int) -> Iterator[str]:
+    rng, whole = random.Random(seed), {job: unbroken(job) for job in COMMANDS}
+    yield (
+        "| Fault | Job | Trials | Stopped | Good files lost | Finished calls paid twice | Calls in flight, sent again "
+        "| Then ended as if unbroken |\n|---|---|--:|--:|--:|--:|--:|--:|"
+    )
+    for (fault, job), count in Counter(islice(cycle(KINDS), trials)).items():
+        with mlflow_server() if fault == TRACKER else nullcontext() as tracker:
+            outcomes = [crash(fault, job, whole[job], rng, tracker) for _ in range(count)]
+        totals = " | ".join(str(sum(column)) for column in zip(*outcomes, strict=True))
+        yield f"| {fault} | `{job}` | {count} | {totals} |"

@@ -1,0 +1,118 @@
+"""Every decision that is drawn from scores, and the words for it: for `compile`, `eval`, `compare` and `promote`."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from redraft.core.text import counted
+from redraft.evaluation.report import Report
+from redraft.evaluation.stats import ALPHA, ROUNDING, Difference, Sensitivity
+
+Outcome = Literal["better", "worse", "not clear"]
+
+
+class Gate(NamedTuple):
+    """Whether a variant may take another's place, and what the rows leave open."""
+
+    passed: bool
+    caution: str
+
+
+def outcome(difference: Difference) -> Outcome:
+    if not difference.clear:
+        return "not clear"
+    return "better" if difference.mean > 0 else "worse"
+
+
+def beats(one: Report, other: Report) -> bool:
+    return one.sound and other.sound and outcome(one.against(other)) == "better"
+
+
+def gate(difference: Difference, margin: float, *, proof: bool, doubt: str = "") -> Gate:
+    """A variant passes if it is no more than `margin` worse: on average, or with `proof`, across the whole interval.
+
+    A `doubt` that the two were scored alike is passed on, and leaves nothing proven.
+    """
+    low = difference.interval[0]
+    if difference.mean < -margin - ROUNDING:
+        return Gate(False, doubt)
+    # To pass on no margin is to claim a gain, which takes the test as well.
+    if low > -margin and (margin > 0 or difference.clear):
+        return Gate(not (proof and doubt), doubt)
+    open_case = f"{-100 * low:.1f} points worse" if low < 0 else "no better"
+    advice = detectable(difference.sensitivity) if proof else "To refuse in such a case, pass --require-proof."
+    return Gate(not proof, f"These rows can't rule out that it is {open_case}. {advice} {doubt}".strip())
+
+
+def no_verdict(*reports: Report) -> str | None:
+    """Why nothing can be concluded from these reports, if that is so."""
+    for report in reports:
+        if report.lost and not report.sound:
+            share = f"{report.lost} of {counted(report.n + report.lost, 'row')}"
+            first = next(row for row in report.rows if row.lost)
+            if first.error_kind == "unjudged":
+                return f"No verdict: the judge could not score {share} ({first.error}). Give it a stronger model."
+            return (
+                f"No verdict: the model's server failed on {share} ({first.error}). "
+                "Run the same command again; the finished calls are reused."
+            )
+    if not all(report.n for report in reports):
+        return "No verdict: the budget ran out before any row was scored."
+    return None
+
+
+def not_clear(difference: Difference) -> str:
+    """What follows the size of a difference that is not clear: why, and what it would take."""
+    low, high = difference.interval
+    why = "but too few rows changed to rule out chance" if low * high > 0 else "which may be noise"
+    return f"{why}. {detectable(difference.sensitivity)}".strip()
+
+
+def detectable(sensitivity: Sensitivity | None) -> str:
+    if sensitivity is None:
+        return ""
+    rows, more = counted(sensitivity.rows, "row"), max(1, sensitivity.rows_needed - sensitivity.rows)
+    reach = (
+        f"With {rows}, no difference can be detected"
+        if sensitivity.detectable is None
+        else f"{rows} can detect a difference of about {100 * sensitivity.detectable:.1f} points (four times in five)"
+    )
+    return f"{reach}; one of {100 * sensitivity.target:.1f} points would take about {more:,} more."
+
+
+def repeated_looks(looks: int, after: Report, before: Report) -> str | None:
+    """What it costs to have tested `looks` variants on one test split."""
+    if looks < 2:
+        return None
+    allowed = after.against(before, looks)
+    return (
+        f"This is look {looks} at these test rows. If you keep the best of {looks} variants, its score flatters it, "
+        f"and the chance of a false gain grows from {ALPHA / 2:.1%} to as much as {min(1, looks * ALPHA / 2):.1%}. "
+        f"Allowing for that, the gain is {points(allowed)}, which is {'clear' if allowed.clear else 'not clear'}. "
+        "Confirm your choice on new rows: redraft eval VARIANT --data FILE"
+    )
+
+
+def ranking(leader: str, others: Sequence[tuple[str, Difference]]) -> str:
+    """`others` are the rest, best first, each with its difference from the leader."""
+    level = [(label, difference) for label, difference in others if not difference.clear]
+    if not others:
+        return "There is only one result on these rows. Compile or evaluate another variant to compare."
+    if not level:
+        return f"{leader} is clearly the best."
+    labels = ", ".join(label for label, _ in level)
+    return f"No clear difference between {leader} and {labels}. {detectable(level[0][1].sensitivity)}".strip()
+
+
+def held_out_rows(difference: Difference) -> str:
+    rows = counted(difference.n, "held-out row")
+    return rows if difference.units in (None, difference.n) else f"{rows} ({difference.units} independent)"
+
+
+def score(report: Report) -> str:
+    low, high = report.interval
+    return f"{100 * report.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+
+
+def points(difference: Difference) -> str:
+    low, high = difference.interval
+    return f"{100 * difference.mean:+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
