@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 MOVED: dict[str, tuple[str, ...]] = {
     "core.text": ("core.code_blocks", "core.words"),
     "tasks.code": ("tasks.imports",),
+    "tasks.records": ("tasks.columns", "tasks.workbook", "tasks.decode"),
 }
 # Old attributes of tasks, programs and steps.
 ATTRIBUTES: dict[str, str] = {}

@@ -46,12 +46,15 @@ def init(
 
 
 def _init_from(folder: Path, rows: Path, brief: str | None, label: str | None) -> None:
+    from redraft.tasks.decode import is_packed
     from redraft.tasks.propose import propose
 
     out = folder / "task.toml"
     if out.exists():
         raise InputError(f"{out} exists already. Name another folder.")
-    name = re.sub(r"[^\w .-]+", "-", rows.stem).strip(" .-")[:100] or "task"
+    name = (
+        re.sub(r"[^\w .-]+", "-", (rows.with_suffix("") if is_packed(rows) else rows).stem).strip(" .-")[:100] or "task"
+    )
     data_path = Path(os.path.relpath(rows.resolve(), folder.resolve())).as_posix()
     text = propose(rows, name=name, data_path=data_path, brief=brief, label=label)
     try:

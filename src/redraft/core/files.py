@@ -14,6 +14,7 @@ from typing import Any
 import platformdirs
 
 from redraft.core.errors import InputError
+from redraft.core.jsonable import row_json
 
 
 def home(*folders: str) -> Path:
@@ -98,7 +99,7 @@ def _write_fault(folder: Path) -> str | None:
 
 def digest(value: Any) -> str:
     """A hash of JSON-like data that ignores key order."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=row_json).encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:

@@ -1,9 +1,10 @@
-"""Rows from the user's files, checked against the task's fields."""
+"""Rows from the user's files or from Python, checked against the task's fields."""
 
 import ast
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,42 +12,62 @@ from typing import Any, NamedTuple
 
 from redraft.core.errors import InputError
 from redraft.core.text import as_text
+from redraft.core.text import plain as plain_value
 from redraft.core.value import Row
-from redraft.tasks.records import Placed, no_column, plain, read_records
+from redraft.tasks.chat import chat_columns, chat_key
+from redraft.tasks.columns import RESULT_COLUMNS, Placed, is_results, no_column, plain
+from redraft.tasks.limits import MAX_FIELD_CHARACTERS, require_within_limits
+from redraft.tasks.records import read_records, records_of
 
-MAX_FIELD_CHARACTERS = 100_000
 _WRAPPERS = ("data", "rows", "items", "records", "results", "examples")
 
 
 class Shape(NamedTuple):
-    """Every row needs the `fields`. `columns` maps a field to a column of another name, or to several, as "a+b"."""
+    """Every row needs the `fields`. `columns` maps a field to a column of another name, or to several, as "a+b".
+
+    `label` says which field is the label. `defaults` has the value for a field that a row may leave out.
+    """
 
     fields: Sequence[str]
     lists: Sequence[str] = ()
     columns: Mapping[str, str] = {}
+    label: str | None = None
+    defaults: Mapping[str, Any] = {}
 
     def sources(self, field: str) -> list[str]:
         return [name.strip() for name in self.columns[field].split("+")] if field in self.columns else [field]
 
+    @property
+    def wanted(self) -> list[str]:
+        """The columns that must be there."""
+        return [column for field in self.fields if field not in self.defaults for column in self.sources(field)]
 
-def read_rows(path: Path, shape: Shape) -> list[Row]:
-    """Columns beside the fields are kept for the metric."""
-    return list(stream_rows(path, shape, limited=True))
+
+def read_rows(rows: Any, shape: Shape) -> list[Row]:
+    """From a file's path, or anything that `records_of` takes. Columns beside the fields are kept for the metric."""
+    if isinstance(rows, str | PathLike):
+        return list(stream_rows(Path(rows), shape, limited=True))
+    return checked_rows(((f"row {number}", row) for number, row in enumerate(records_of(rows), 1)), shape)
 
 
 def stream_rows(path: Path, shape: Shape, *, limited: bool = False) -> Iterator[Row]:
     """One row in memory at a time, so that the file may be of any size."""
-    wanted = [column for field in shape.fields for column in shape.sources(field)]
     empty = True
-    for place, record in read_records(path, wanted, limited=limited):
+    for place, record in read_records(path, shape.wanted, limited=limited):
         empty = False
         yield _checked(place, record, shape)
     if empty:
-        raise InputError(f"{path} has no rows. Add some, with the columns {', '.join(wanted)}.")
+        raise InputError(f"{path} has no rows. Add some, with the columns {', '.join(shape.wanted)}.")
 
 
 def checked_rows(records: Iterable[Placed], shape: Shape) -> list[Row]:
-    return [_checked(place, record, shape) for place, record in records]
+    """For records given in Python. Objects such as a `dspy.Image` or an enum stay as they are."""
+    rows = []
+    for place, record in records:
+        given = dict(record) if hasattr(record, "keys") else record
+        require_within_limits(place, given)
+        rows.append(_checked(place, _without_numpy(given), shape))
+    return rows
 
 
 def has_columns(rows: Any, shape: Shape) -> bool:
@@ -54,45 +75,98 @@ def has_columns(rows: Any, shape: Shape) -> bool:
         if isinstance(rows, str | PathLike):
             next(stream_rows(Path(rows), shape))
         else:
-            checked_rows((("", row) for row in rows[:1]), shape)
+            read_rows(records_of(rows)[:1], shape)
     except InputError:
         return False
     return True
 
 
 def _checked(place: str, record: Any, shape: Shape) -> Row:
-    if not hasattr(record, "keys"):
+    if not isinstance(record, dict):
         raise InputError(f"{place}: a row must be an object with the keys {', '.join(shape.fields)}.")
-    given = dict(record)
-    names = {field: [_find(place, given, c) for c in shape.sources(field)] for field in shape.fields}
+    given = _with_chat_columns(place, {str(name): value for name, value in record.items()}, shape)
+    names = {field: _columns_of(place, given, field, shape) for field in shape.fields}
     row = {name: value for name, value in given.items() if not any(name in found for found in names.values())}
     for field, found in names.items():
         values = [given[name] for name in found]
         value = values[0] if len(values) == 1 else " ".join(as_text(v).strip() for v in values if not _blank(v))
-        text = "" if _blank(value) else as_text(value)
-        if len(text) > MAX_FIELD_CHARACTERS:
-            raise InputError(f"{place}: {field!r} is over the limit of {MAX_FIELD_CHARACTERS} characters.")
-        if re.search("[\ud800-\udfff]", text):
-            raise InputError(f"{place}: {field!r} holds half of a Unicode character. Type it again.")
-        row[field] = listed(f"{place}: {field!r}", value) if field in shape.lists else value
-        if not text.strip() or row[field] == []:
-            raise InputError(f"{place}: {field!r} is empty. Fill it in, or remove the row.")
+        if _blank(value) and field in shape.defaults:
+            row[field] = shape.defaults[field]
+        else:
+            row[field] = _field(f"{place}: {field!r}", value, is_list=field in shape.lists)
     return row
 
 
+def _field(place: str, value: Any, *, is_list: bool) -> Any:
+    if _blank(value):
+        raise InputError(f"{place} is empty. Fill it in, or remove the row.")
+    texts = list(_texts(value))
+    if any(isinstance(text, bytes) for text in texts):
+        raise InputError(f"{place} holds bytes. Save it as text, or give it in Python as a dspy.Image or the like.")
+    if sum(map(len, texts)) > MAX_FIELD_CHARACTERS:
+        raise InputError(f"{place} is over the limit of {MAX_FIELD_CHARACTERS:,} characters.")
+    if re.search("[\ud800-\udfff]", "".join(texts)):
+        raise InputError(f"{place} holds half of a Unicode character. Type it again.")
+    return listed(place, value) if is_list else value
+
+
+def _texts(value: Any) -> Iterator[Any]:
+    """The text in a value. An object such as an image has none, and so no limit on its length."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str | bytes):
+        yield value
+    elif isinstance(value, int | float):
+        yield str(value)
+
+
 def _blank(value: Any) -> bool:
-    """pandas writes an empty cell as NaN."""
+    """pandas writes an empty cell as NaN. An empty list is a value."""
+    if isinstance(value, str):
+        return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _find(place: str, record: Row, column: str) -> str:
-    if column in record:
-        return column
-    alike = [name for name in record if plain(name) == plain(column)]
-    if len(alike) != 1:
-        refuse_nested(place, record)
-        raise InputError(no_column(place, column, record))
-    return alike[0]
+def _without_numpy(value: Any) -> Any:
+    """With numpy's numbers and arrays, at any depth, as Python's."""
+    if type(value) is dict:
+        return {_without_numpy(key): _without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy, value))
+    return plain_value(value) if type(value).__module__ == "numpy" else value
+
+
+def _with_chat_columns(place: str, record: Row, shape: Shape) -> Row:
+    """A conversation gets the columns of `chat_columns`, unless the row has all that the task needs as it is."""
+    key = chat_key(record)
+    if key is None or all(_matches(record, column) for column in shape.wanted):
+        return record
+    columns = chat_columns(place, record[key], labelled=shape.label is not None)
+    inputs = [field for field in shape.fields if field != shape.label]
+    for field, column in ((inputs[0] if len(inputs) == 1 else None, "prompt"), (shape.label, "reply")):
+        if field and column in columns and field not in (*shape.columns, *columns) and not _matches(record, field):
+            columns[field] = columns.pop(column)
+    return {**columns, **record}
+
+
+def _columns_of(place: str, record: Row, field: str, shape: Shape) -> list[str]:
+    if field in RESULT_COLUMNS and field not in shape.columns and f"input_{field}" in record and is_results(record):
+        return [f"input_{field}"]
+    found = []
+    for column in shape.sources(field):
+        matches = _matches(record, column)
+        if len(matches) > 1:
+            raise InputError(f"{place}: the column {column!r} is there twice. Rename one.")
+        if not matches and field not in shape.defaults:
+            refuse_nested(place, record)
+            raise InputError(no_column(place, column, record))
+        found += matches
+    return found
+
+
+def _matches(record: Row, column: str) -> list[str]:
+    return [column] if column in record else [name for name in record if plain(name) == plain(column)]
 
 
 def refuse_nested(place: str, record: Row) -> None:
@@ -102,20 +176,29 @@ def refuse_nested(place: str, record: Row) -> None:
 
 
 def listed(place: str, value: Any) -> list[Any]:
-    """As JSON, as Python prints a list, or with an item to a line, or between commas or semicolons."""
+    """A list written as JSON, as Python prints it, with an item to a line, or between commas or semicolons."""
     if isinstance(value, list | tuple):
         return list(value)
     text = as_text(value).strip()
-    if not text.startswith("["):
-        if "\n" not in text and "," in text and ";" in text:
-            raise InputError(
-                f'{place} has both commas and semicolons. Write it as ["a, b", "c"], or an item to a line.'
-            )
-        separator = next((mark for mark in "\n,;" if mark in text), ",")
-        return [item.strip() for item in text.split(separator) if item.strip()]
+    if text.startswith("["):
+        return _bracketed(place, text)
+    if "\n" not in text and "," in text and ";" in text:
+        raise InputError(f'{place} has both commas and semicolons. Write it as ["a, b", "c"], or an item to a line.')
+    separator = next((mark for mark in "\n,;" if mark in text), ",")
+    if items := [item.strip() for item in text.split(separator) if item.strip()]:
+        return items
+    raise InputError(f"{place} is empty. Fill it in, or remove the row.")
+
+
+def _bracketed(place: str, text: str) -> list[Any]:
     for read in (json.loads, ast.literal_eval):
         try:
-            return list(read(text))
-        except (ValueError, SyntaxError, TypeError, RecursionError):
+            with warnings.catch_warnings(action="ignore"):  # Of a stray backslash.
+                items = list(read(text))
+            # Python's literals include bytes and sets, and an escape may be half of a character.
+            json.dumps(items, ensure_ascii=False).encode()
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
+        require_within_limits(place, items)
+        return items
     raise InputError(f'{place} starts with "[" but is no JSON list. Write ["a", "b"] with straight quotes, or a, b.')

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib import resources
@@ -17,7 +17,8 @@ from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.imports import defined_in
 from redraft.tasks.output import OutputType
-from redraft.tasks.rows import Shape, checked_rows, has_columns, read_rows
+from redraft.tasks.records import by_split, records_of
+from redraft.tasks.rows import Shape, has_columns, read_rows
 from redraft.tasks.schema import (
     EXAMPLE_FIELDS,
     IN_PYTHON,
@@ -34,7 +35,8 @@ from redraft.tasks.scorer import ScoreFunction, Scorer, scorer_for, weighted
 from redraft.tasks.splits import Splits, require_disjoint, split
 from redraft.tasks.toml import Key, place_of, read_task_file
 
-Rows = str | PathLike[str] | Sequence[Mapping[str, Any]]
+# A path, or rows in Python: dicts, `dspy.Example`s, a DataFrame or a Hugging Face dataset.
+Rows = str | PathLike[str] | Iterable[Any]
 Scoring = ScoreFunction | str | Mapping[str, Any]
 
 
@@ -169,9 +171,10 @@ class Task:
         task._rows, task._folders = {}, (*self._data_folders(), *self._folders)
         if isinstance(data, str | PathLike) and Path(data).is_dir():
             data = split_files(Path(data))
-        first = next(iter(data.values()), ()) if isinstance(data, Mapping) else data
-        columns = self.shape(first, columns).columns
-        task.definition = self.definition.but(data=task._name_data(data), columns=columns)
+        named = task._name_data(data)
+        first = next(iter(named.values()), "") if isinstance(named, Mapping) else named
+        columns = self.shape(task._rows.get(first, first), columns).columns
+        task.definition = self.definition.but(data=named, columns=columns)
         given = {name: Path(name).resolve() for name in task.definition.data_files}
         task._find = lambda name: given.get(name) or self._find(name)
         return task
@@ -265,10 +268,8 @@ class Task:
 
     def read(self, rows: Rows, columns: Mapping[str, str] | None = None, *, labelled: bool = True) -> list[Row]:
         """Rows from a file or a list, checked for this task's fields."""
-        shape = self.shape(rows, columns, labelled=labelled)
-        if isinstance(rows, str | PathLike):
-            return read_rows(Path(rows), shape)
-        return checked_rows(((f"row {number}", row) for number, row in enumerate(rows, 1)), shape)
+        rows = rows if isinstance(rows, str | PathLike) else records_of(rows)
+        return read_rows(rows, self.shape(rows, columns, labelled=labelled))
 
     def shape(self, rows: Rows, columns: Mapping[str, str] | None = None, *, labelled: bool = True) -> Shape:
         """With no `columns`, those of the task's own data apply if these rows have them."""
@@ -278,7 +279,7 @@ class Task:
         if strange := [field for field in columns or () if field not in every]:
             raise InputError(f"--map: {unknown_name('field', strange[0], every)}")
         chosen = {field: column for field, column in (columns or definition.columns).items() if field in fields}
-        shape = Shape(fields, definition.lists, chosen)
+        shape = Shape(fields, definition.lists, chosen, definition.label if labelled else None)
         return shape if columns or not chosen or has_columns(rows, shape) else shape._replace(columns={})
 
     def _named_rows(self, name: str) -> list[Row]:
@@ -349,10 +350,11 @@ class Task:
 
     def _name_data(self, data: Rows | Mapping[str, Rows] | None, name: str = "data") -> Any:
         if isinstance(data, Mapping):
-            return {part: self._name_data(rows, part) for part, rows in data.items()}
+            parts = {part: self._name_data(rows, part) for part, rows in by_split(data).items()}
+            return parts["train"] if list(parts) == ["train"] else parts
         if data is None or isinstance(data, str | PathLike):
             return data and str(data)
-        self._rows[IN_PYTHON + name] = data
+        self._rows[IN_PYTHON + name] = records_of(data)
         return IN_PYTHON + name
 
 

@@ -9,22 +9,34 @@ from pydantic import ValidationError
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.tasks.decode import read_text
+from redraft.tasks.limits import MAX_DEPTH, MAX_TASK_BYTES, parser_limits, require_within_limits, too_deep
 from redraft.tasks.schema import DataFiles, DraftPrompt, StepPrompt, TaskFile, misplaced
 
 Key = tuple[int | str, ...]
+MOST_FAULTS_SHOWN = 20
+_NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+# tomllib takes quadratic time and memory over `a.a.a...`, so such a key is refused before it is parsed.
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_NAME}[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}", re.M)
 
 
 def read_task_file(path: Path) -> TaskFile:
-    text = read_text(path)
+    text = read_text(path, MAX_TASK_BYTES)
+    if deep := _DEEP_KEY.search(text):
+        line_number = text.count("\n", 0, deep.end()) + 1
+        raise too_deep(f"{path}:{line_number}")
     try:
-        return TaskFile.model_validate(tomllib.loads(text))
+        with parser_limits(str(path)):
+            keys = tomllib.loads(text)
+        require_within_limits(str(path), keys)
+        return TaskFile.model_validate(keys)
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
         place = f"{path}:{line[1]}" if line else str(path)
         hint = 'Text goes in straight double quotes ("), with / and not \\ in paths.'
         raise InputError(f"{place}: not valid TOML: {error}. {hint}") from None
     except ValidationError as error:
-        faults = [_explain(path, fault["loc"], fault["type"], fault["msg"], fault["input"]) for fault in error.errors()]
+        errors = error.errors()[:MOST_FAULTS_SHOWN]
+        faults = [_explain(path, fault["loc"], fault["type"], fault["msg"], fault["input"]) for fault in errors]
         raise InputError("\n".join(dict.fromkeys(filter(None, faults)))) from None
 
 
@@ -48,6 +60,8 @@ def place_of(path: Path, key: Key) -> str:
 
 
 def _explain(path: Path, key: Key, kind: str, message: str, given: object) -> str | None:
+    if not key:
+        return f"{path}: {message.removeprefix('Value error, ')}."
     if key[0] == "data" and len(key) > 1:
         # Pydantic reports both forms of `data`; only the one that the user wrote matters.
         if (key[1] == "DataFiles") != (isinstance(given, dict) or len(key) > 2):

@@ -1,22 +1,68 @@
-"""An Excel workbook's cells as text, much as a CSV saved from it would have them."""
+"""The records of an Excel workbook. Its cells become text, much as in a CSV file saved from it."""
 
 import datetime
 import io
+import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from redraft.core.errors import InputError
-from redraft.tasks.decode import MAX_FILE_BYTES, read_bytes
+from redraft.tasks.columns import HEADER_WITHIN_LINES, Header, Placed, find_header, plain
+from redraft.tasks.decode import read_bytes
+from redraft.tasks.limits import MAX_FILE_BYTES
+
+# What zipfile and openpyxl raise for a damaged file.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
 
 
 class BadCell(str):
     """Empty text, with the reason why the cell has no value. That matters only in a column that is needed."""
 
     fault = ""
+
+
+def workbook_records(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
+    """From the one visible sheet that has the `wanted` columns, or with none, the most columns."""
+    fitting, faults = [], []
+    for name, rows in sheets(path):
+        top = list(itertools.islice(rows, HEADER_WITHIN_LINES))
+        try:
+            # A sheet's row ends at its last filled cell.
+            width = max(map(len, top), default=0)
+            readings = [Header(n, [*map(str.strip, row), *[""] * (width - len(row))]) for n, row in enumerate(top, 1)]
+            header = find_header(f"{path} [{name}]", readings, wanted)
+            fitting.append((name, header, itertools.chain(top[header.line :], rows)))
+        except InputError as error:
+            faults.append(error)
+    if not fitting:
+        raise faults[0] if faults else InputError(f"{path} has no visible sheet.")
+    widest = max(header.filled for _, header, _ in fitting)
+    fitting = [sheet for sheet in fitting if wanted or sheet[1].filled == widest]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{path}: the sheets {fitting[0][0]!r} and {fitting[1][0]!r} both hold rows. Hide all but one."
+        )
+    name, header, body = fitting[0]
+    for number, cells in enumerate(body, header.line + 1):
+        for column, cell in zip(header.names, cells, strict=False):
+            if isinstance(cell, BadCell) and plain(column) in map(plain, wanted):
+                raise InputError(cell.fault)
+        yield from header.record(f"{path} [{name}]:{number}", cells)
 
 
 def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
@@ -31,7 +77,7 @@ def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
             values, formulas = (
                 openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=only) for only in (True, False)
             )
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError):
+    except _DAMAGE:
         raise InputError(f"{path} is damaged, has a password, or is no xlsx file. Save it again as .xlsx.") from None
     for sheet in values.worksheets:
         if sheet.sheet_state == "visible":
@@ -44,7 +90,7 @@ def _rows(place: str, values: Any, formulas: Any) -> Iterator[list[str]]:
     try:
         for row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
             yield [_text(place, cell, formula) for cell, formula in zip(*row, strict=True)]
-    except (zipfile.BadZipFile, SyntaxError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{place} is damaged ({error}). Save it again as .xlsx.") from None
 
 
@@ -68,7 +114,7 @@ def _number(value: float, style: str) -> str:
     """Only a style that changes what the number means is applied: 0.15 as 15%, and 7 as 007 or 00-07."""
     if style.endswith("%"):
         return f"{100 * value:.15g}%"
-    if value != int(value):
+    if value % 1:
         return f"{value:.15g}"
     digits = str(int(value))
     if value < 0 or not re.fullmatch("0[0 -]*", style) or len(digits) > style.count("0"):

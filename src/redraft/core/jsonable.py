@@ -1,0 +1,18 @@
+"""JSON for the values in a row that are not JSON themselves."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from redraft.core.text import plain
+from redraft.core.value import Value
+
+
+def row_json(value: Any) -> Any:
+    """The `default` for `json.dumps` in a digest. Stored digests hold the `str` of a path, a date or a `Value`.
+
+    For the rest, `str` would shorten an image in a history, order a set by chance, or give an address.
+    """
+    lossy = isinstance(value, BaseModel | set | frozenset) and not isinstance(value, Value)
+    bare = type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__
+    return plain(value) if lossy or bare or hasattr(value, "dtype") else str(value)
