@@ -75,6 +75,16 @@ def test_thinking_that_never_ends_is_a_cut_off_reply(reply):
         "Hier ist die überarbeitete Fassung:\n\n{}",
         "Voici la version corrigée :\n\n{}",
         "好的\uff0c以下是修改后的版本\uff1a\n{}",
+        "I've revised the message to name the ticket.\n\n{}",
+        "Sure, here is the revised text. {}",
+        "Here's my attempt:\n\n> {}",
+        "Here's the revised version:\r\n\r\n{}\r\n\r\nLet me know if you need more changes.",
+        "Here's the revised version:\n\n{}\n\nIt now names the ticket.",
+        "Hapa kuna toleo lililorekebishwa:\n\n{}",
+        "<revised>{}</revised>",
+        "```{}```",
+        "{}\n\nNote: I kept it to one line.",
+        "{}\n\nThis version names the ticket.",
         "Revised draft: {}",
         "**Revised version:**\n{}",
         "### Revised text\n{}",
@@ -133,6 +143,9 @@ def test_code_is_read_without_its_fence_and_label(reply):
         "There is no need to rewrite it, since it does what was asked.",
         "I'm sorry, but I can't help with that request.",
         "I cannot rewrite this without knowing the ticket.",
+        "I don't think any changes are needed.",
+        "Since the feedback is positive, I will keep the draft as is.",
+        "Lo siento, no puedo reescribir este texto.",
         "As an AI language model, I have no access to your tracker.",
         "Please provide the draft that you want revised.",
         "Feedback: This rewritten message is indeed clear. Good job!",
@@ -165,6 +178,13 @@ def test_a_remark_is_no_rewrite(reply):
         (LETTER, f"{LETTER}\n\nLet me know if you have any questions."),
         (LETTER, f"{LETTER}\n\nLet me know if you want to change the address.\n\nBest,\nJo"),
         (LETTER, f"{LETTER}\n\nI've added a voucher to your account."),
+        ("Nice day.", "Nice day. Would you like me to book a table?"),
+        ("I ate there.", "I ate there.\n\nI kept going back."),
+        ("Version 2 is out.", "Version 2 is out.\n\nThis version starts faster."),
+        ("Open the lid. Press start.", "To brew a cup:\n\n1. Open the lid.\n2. Press start."),
+        ("Your rent is due.", "Dear Ms Ito and family:\n\nYour rent is due."),
+        ("3 + 4 = 8. The answer is 8.", "The original answer was wrong. The answer is 7."),
+        ("The code has a bug.", "The code is already correct."),
         ("Can you come? Yes.", "Sure! I can come on Monday."),
         ("Release 2 is out.", "Release 2 is out.\n\nChanges:\n- Faster login"),
         (f"```python\n{CODE}\n```", f"```python\n{FIXED}\n```"),
@@ -190,6 +210,12 @@ def test_wanted_text_is_never_cut(draft, text):
 )
 def test_what_the_request_asks_for_stays(text, given, feedback):
     assert rewrite_in(text, "17", given, feedback) == text
+
+
+def test_the_feedback_said_back_is_no_rewrite_unless_it_may_be_the_answer():
+    long_draft = "We will be closed on Monday and on Tuesday, and open again at nine on Wednesday."
+    assert rewrite_in("Add the address.", long_draft, feedback="Add the address.") is None
+    assert rewrite_in("Add the address.", "Address added", feedback="Add the address.") == "Add the address."
 
 
 def test_an_approval_before_the_draft_gives_the_draft():

@@ -90,7 +90,9 @@ class Critique(Value):
             # A small model may say "revise" and then that no changes are needed, which leaves nothing to do.
             approved = plain_key(feedback) == plain_key(APPROVAL)
         else:
-            full_marks = bool(scores) and not weak and len(scores) == len(angles)
+            marked = {plain_key(criterion) for criterion in scores}
+            only_reasons = all(plain_key(line.partition(":")[0]) in marked for line in feedback.splitlines() if line)
+            full_marks = only_reasons and not weak and len(scores) == len(angles)
             approved = prose.approves(feedback, outright=bool(weak)) or (full_marks and not prose.objects(feedback))
         return (
             cls(verdict="approve", scores=scores)

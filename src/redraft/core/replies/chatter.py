@@ -28,7 +28,7 @@ REVISED_LABEL = any_of(
     rf"^[#* ]{{0,6}}{_REVISED} (?:draft|version|text)\**(?::\**|$)",
 )
 REVISION = any_of(
-    rf"\b(?:revis(?:ed|ion)|rewrit\w+|reworded|(?:{_REVISED}|\w+er|concise) (?:version|draft))\b",
+    rf"\b(?:revis(?:ed|ions?)|rewrit\w+|reworded|(?:{_REVISED}|\w+er|concise) (?:version|draft))\b",
     rf"\b(?:the|an?|my) (?!final|new){_REVISED} (?:\w+ )?{TEXT}\b",
     r"\b(?:based on|following|incorporat\w+|address\w+|per|with) (?:the|your) feedback\b",
     either("überarbeitet korrigiert verbessert révisé corrigé amélioré revisad corregid corrigid mejorad rivist"),
@@ -36,9 +36,12 @@ REVISION = any_of(
 )
 PRESENTS = any_of(rf"(?:^|[.!,] ){_HERE_IS}\b", rf"^{_ASSENT}[,.!\uff0c\uff01\u3001]", "以下[是はがに]|这是|다음은")
 _UP_TO_COLON = re.compile(r".*?(?::(?:\*\*)?(?=\s|$)|\uff1a)")
+_PRESENTING_SENTENCE = any_of(rf"(?:{_ASSENT}\W++)*+{_HERE_IS} (?:the|a|my) {_REVISED} (?:text|draft|version)\.(?= )")
 _OPENER = any_of(
     rf"(?:{_ASSENT}\W++)++",
     rf"(?:{_ASSENT}\W++)*+(?:{_HERE_IS}|{_EDITED}) .*\b(?:version|draft|feedback|revised).*",
+    rf"(?:{_ASSENT}\W++)*+i(?:'ve| have)? (?:revised|rewritten|rewrote|reworded) (?:it|the {TEXT})\b.*",
+    rf"(?:thanks|thank you) for (?:the|your) feedback\W++{_EDITED} (?:it|the {TEXT})\b.*",
 )
 _NOTE = any_of(rf"\W*+(?:{_ASSENT}\b|{_EDITED}|(?:the |this )?{_REVISED} {TEXT}|original\b|before:|changes\b)")
 
@@ -56,32 +59,42 @@ _ABOUT_REWRITE = either(
     r"(?:in )?(?:this|the) (?:revised|rewritten) \w+ (?!is \d)",
     r"(?:word|character) count\b|changes made\**:|explanation of (?:the )?changes|(?:here(?:'s| is) )?what i changed",
 )
-_ACCOUNT = rf"(?:note\W{{1,4}})?(?:(?:in )?this (?:{_REVISED} {TEXT}|version|revision|rewrite)\b|{_EDITED})"
+_ABOUT_VERSION = rf"(?:in )?this (?:{_REVISED} {TEXT}|version|revision|rewrite)\b"
 _HEADING = r"(?:(?:key |main |summary of |what )?(?:changes|changed|improvements)|explanation|rationale)\**(?::|$)"
+# The groups are kinds of sign-off that may be the text's own words, each in another kind of text.
 SIGN_OFF = any_of(
     rf"(?:^|(?<=[.!] ))[(*_]{{0,2}}(?P<offer>{_OFFER})",
     rf"(?<=\n)[(*_# ]{{0,5}}{_ABOUT_REWRITE}",
-    rf"(?<=\n\n)[(*_# ]{{0,5}}(?:(?P<account>{_ACCOUNT})|(?P<heading>{_HEADING}))",
+    rf"(?<=\n\n)(?:---\s{{1,3}}(?=(?:{_HEADING}|note\b))|[(*_# ]{{0,5}}(?:note\W{{1,4}}(?:{_EDITED}|{_ABOUT_VERSION})|"
+    rf"(?P<account>{_EDITED})|(?P<version>{_ABOUT_VERSION})|(?P<section>{_HEADING}|it(?: is \w+)? now\b)))",
 )
 EDITING = any_of(
     r"\b(?:(?:any|further|other|more|additional) (?:change|adjustment|edit|modification)s|tweak|revis|refine|rewrit)",
-    r"\b(?:feedback|draft|wording|tone|concise|shorter|longer|me to (?:adjust|change))\b",
+    r"\b(?:feedback|draft|wording|tone|concise|shorter|longer|me to:|me to (?:adjust|change))(?!\w)",
     "änderungen|cambios|ajustes|modifications|修改|调整",
 )
-PERSONAL = any_of(r"\b(?:i|we|my|our|you|your|dear|hi|hello|thanks|regards|ich|sie|je|vous|usted)\b|[您你我]")
+ADDRESSES_READER = any_of(r"\b(?:you|your|dear|hi|hello|thanks|regards|ihre?|vous|votre|usted)\b|[您你]")
+FIRST_PERSON = any_of(r"\b(?:i|we|my|our)\b")
 
 # In place of the text.
 _CANNOT = r"\bi(?:'m| am)? (?:can ?not|can't|won't|will not|unable to|not able to|(?:do not|don't) need to) (?:\w+ )?"
 _DECLINES = any_of(
     rf"{_CANNOT}(?:rewrit|revis|rephras|improve (?:on |upon )?(?:it|th)|comply|fulfil+ (?:that|this|your) request)",
-    rf"{_CANNOT}(?:help|assist)(?: you)? with (?:that|this)(?: request)?$",
+    rf"{_CANNOT}(?:help|assist)(?: you)? with (?:that|this)(?: request)?$|sorry,? (?:but )?{_CANNOT}do that$",
+    r"(?:\bnot|n't) (?:\w+ ){0,2}(?:rewrite|reword|rephrase) (?:it|th\w+)\b|"
+    r"\bi(?:'d| would) rather not (?:change|edit)",
+    r"\bnicht (?:umschreiben|überarbeiten)|\bno puedo reescribir|\bne peux pas réécrire|无法(?:改写|重写)",
+    r"\bi (?:dis)?agree with the feedback\b.*\bdraft\b",
     rf"{_CANNOT}(?:provide|write|create|generate) (?:\w+ ){{0,4}}(?:version|rewrite|revision|review|content)",
     r"\bas an ai\b",
     r"\b(?:please|could you|can you) (?:provide|share|paste|clarify) (?:\w+ ){1,5}(?:draft|text|feedback|review)\b",
-    r"^(?:i(?:'d| would| will)? )?(?:keep|leave) (?:it|the draft|the text) (?:as|unchanged)",
+    r"(?:^|\bi(?:'d|'ll|'ve| would| will| have)? )(?:keep|kept|leave|left) (?:it|the draft|the text) (?:as |unchanged)",
     r"^(?:unchanged|lgtm|same as (?:before|above|the draft)|(?:\w+ )?looks (?:good|great|fine)(?: to me| as is)?)$",
-    rf"(?:^|, |\b(?:but|since|as|that|think|believe) )(?:the|this|your) (?:\w+ ){{0,2}}{TEXT} (?:\w+ ){{0,2}}"
-    r"(?:already|indeed|(?:fine|good|correct) as)\b",
+    rf"(?:^|, |\b(?:but|since|as|that|think|believe) )(?:the|this|your) (?:\w+ ){{0,2}}(?:{TEXT}|original) "
+    r"(?:\w+ ){0,2}(?:already|indeed|(?:fine|good|great|correct) as)\b",
+    rf"^(?:this|it)(?:'s| is) already (?:an? (?:\w+ ){{1,3}}{TEXT}\b|perfect$)",
+    r"^(?:it|this|the)(?: \w+){0,3}(?:'s| is)? already (?:meets|satisfies|follows|"
+    r"(?:clear|concise|correct|accurate)\b)",
 )
 _COMMENTS = any_of(
     rf"^(?:the|this|your) (?:(?:rewritten|original|provided|given|current|previous|above) {TEXT}|draft) (?:Q )?"
@@ -93,7 +106,7 @@ _LONGEST_COMPLAINT = 2
 
 def lead_in(line: str) -> str:
     """The start of a line that presents a text, as "Sure! Here is the revised version:" does. Else empty."""
-    if label := REVISED_LABEL.match(line):
+    if label := REVISED_LABEL.match(line) or _PRESENTING_SENTENCE.match(straight(line[:_OPENING])):
         return label[0]
     start = _UP_TO_COLON.match(line[:_OPENING])
     if not start:

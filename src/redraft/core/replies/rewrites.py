@@ -18,13 +18,21 @@ from redraft.core.text import straight
 ALIKE = 0.5
 # How many lines may come before a rewrite, and how many places are tried for the start of a sign-off.
 MOST_CHATTER = 12
+# A draft of so few words may be replaced by a text that has none of them.
+SHORT_DRAFT = 12
 
 _FENCE = re.compile(r"^[ \t]*+(`{3,}+|~{3,}+)([^`\n]*+)$", re.M)
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 _LABEL = re.compile(r"^[#* ]{0,6}(?P<name>[^\W\d][\w -]{0,40})\*{0,2}:(?:\*\*)?(?:[ \t]++|\r?$)", re.M)
 _PROMPT_LABELS = ("feedback", "its feedback", "draft", "earlier draft")
 _RULE = re.compile(r"\A(?:---|\*\*\*)\s*\n|\n(?:---|\*\*\*)\Z")
-_QUOTED = re.compile(r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d')
+_WRAPPED = re.compile(
+    r'"([^"]+)"|\u201c([^\u201c\u201d]+)\u201d|"""(.+)"""|`([^`]+)`|```([^`\n]+)```|'
+    r"<(?:revised\w*|rewrite|draft)>(.+)</(?:revised\w*|rewrite|draft)>",
+    re.S,
+)
+_SALUTATION = any_of(r"dear\b|to whom|hello\b|hi\b|estimad|querid|尊敬|亲爱")
+_LIST_ITEM = re.compile(r"[-*•|]|\d+[.)]")
 
 _INSTRUCTION_LEAD_IN = any_of(
     r"^[#* ]{0,6}(?:[a-z]+[ _]){0,2}instructions?(?: for the \w+)?\**(?::\**|$)(?<!these instructions:)",
@@ -62,7 +70,7 @@ def instruction_in(reply: str) -> str:
     if blocks and (_FENCE.match(text) or len(blocks[0].split()) > 5 or len(blocks[0]) > len(outside)):
         text = blocks[0]
     text = _Request("").without_sign_off(_INSTRUCTION_EXPLAINED.split(text, maxsplit=1)[0].strip(), chatty=True)
-    return _unquoted(re.sub(r"(?m)^> ?", "", text) if text.startswith("> ") else text)
+    return _unwrapped(text.removeprefix("> ") if "\n>" not in text else text)
 
 
 class _Request:
@@ -110,28 +118,26 @@ class _Request:
         body = self.without_sign_off(body, chatty=body != text)
         if body != text and not _RULE.search(self.draft):
             body = _RULE.sub("", body).strip()
-        wants_quotes = self.draft.startswith(('"', "\u201c")) or re.search(r"\bquot", self.asked)
-        return body if wants_quotes else _unquoted(body)
+        wanted = self.draft[:1] == body[:1] or re.search(r"\bquot|backtick|code block|\btags?\b", self.asked)
+        return body if wanted or self.draft.startswith(('"', "\u201c")) else _unwrapped(body)
 
     def without_sign_off(self, text: str, *, chatty: bool) -> str:
         """`chatty` says that the reply had a preamble, which makes a sign-off likelier."""
-        # In a letter or a review, "Let me know if you can come" and "I kept the receipt" are the writer's own words.
-        personal = chatter.PERSONAL.search(self.draft)
         for found in list(chatter.SIGN_OFF.finditer(straight(text)))[-MOST_CHATTER:]:
             before, after = text[: found.start()].strip(), text[found.start() :].strip()
-            line = after.partition("\n")[0]
-            may_be_own = (found["offer"] or found["account"]) and personal and not chatter.EDITING.search(line)
-            may_be_section = found["heading"] and (not chatty or found["heading"].strip("*:").lower() in self.asked)
-            out_of_place = not before or (found["offer"] and after != line)
-            if may_be_own or may_be_section or out_of_place or self._wants_line(line):
+            if not before or self._may_be_own_words(found, chatty) or self._wants_line(after.partition("\n")[0]):
                 continue
             # Were it part of the rewrite, the rest would be less like the draft without it.
-            if self._likeness(before) >= 0.9 * self._likeness(f"{before} {prose.QUOTATION.sub('', after)}"):
+            whole = self._likeness(f"{before} {prose.QUOTATION.sub('', after)}")
+            if whole < ALIKE or self._likeness(before) >= 0.9 * whole:
                 return before
         return text
 
     def is_remark(self, text: str) -> bool:
         """What reads as a remark is still a rewrite if it is like the draft, or the task is to write such texts."""
+        repeats_feedback = _overlap(_words(text), _words(self.feedback)) > 0.9 and prose.objects(self.feedback)
+        if repeats_feedback and self.draft_words.total() > SHORT_DRAFT:
+            return self._likeness(text) < ALIKE / 2
         if not chatter.is_remark(text) or chatter.is_remark(self.draft):
             return False
         own_words = prose.QUOTATION.sub("", text)
@@ -146,22 +152,49 @@ class _Request:
         declined = first not in text and self.is_remark(first) and not prose.objects(first)
         return declined and not chatter.lead_in(first) and self._likeness(text) < ALIKE / 2
 
+    def _may_be_own_words(self, sign_off: re.Match[str], chatty: bool) -> bool:
+        """A letter may end "Let me know if you can come", a review "I kept the receipt", release notes "Changes:"."""
+        line, _, later = sign_off.string[sign_off.start() :].partition("\n")
+        about_editing = chatter.EDITING.search(line)
+        if sign_off["offer"]:
+            mid_paragraph = sign_off.string[sign_off.start() - 1] != "\n" and not chatty
+            in_letter = chatter.ADDRESSES_READER.search(self.draft) or later
+            return bool((mid_paragraph or in_letter) and not about_editing)
+        if sign_off["account"]:
+            personal = chatter.FIRST_PERSON.search(self.draft) or chatter.ADDRESSES_READER.search(self.draft)
+            return bool(personal and not about_editing)
+        if sign_off["version"]:
+            return bool(re.search(r"version|release", f"{self.draft.casefold()} {self.asked}") and not about_editing)
+        return bool(sign_off["section"] and (not chatty or sign_off["section"].strip("*:").lower() in self.asked))
+
+    def _only_introduces(self, line: str, rest: str) -> bool:
+        """In any language: a line that ends in a colon and is about nothing in the request, before the draft again."""
+        words = _words(line)
+        if not line.endswith((":", "\uff1a")) or not 3 <= words.total() <= 15 or _SALUTATION.match(line):
+            return False
+        unrelated = all(len(word) < 5 for word in words & (self.draft_words + _words(self.asked)))
+        return unrelated and not _LIST_ITEM.match(rest) and self._likeness(rest) >= ALIKE
+
     def _without_preamble(self, text: str) -> str:
         lines = text.split("\n", MOST_CHATTER)
         for number, line in enumerate(lines[:MOST_CHATTER]):
             lead_in = chatter.lead_in(line)
-            if not lead_in or self._wants_line(lead_in):
+            about_revision = chatter.REVISION.search(lead_in) or chatter.REVISED_LABEL.match(line)
+            # A draft that itself opens "Sure, here is the list:" is no reason to keep "here is the revised version:".
+            unlike_draft = about_revision and not chatter.REVISION.search(f"{self.draft}\n{self.asked}")
+            if not lead_in or (not unlike_draft and self._wants_line(lead_in)):
                 continue
             before, after = "\n".join(lines[:number]), "\n".join([line[len(lead_in) :], *lines[number + 1 :]]).strip()
-            if chatter.REVISION.search(lead_in) or chatter.REVISED_LABEL.match(line):
+            if about_revision:
                 if chatter.is_note(before) or self._likeness(after) >= self._likeness(before):
                     return after
             # "Here is your invoice:" presents something of the draft's own, and "Here is a shorter one:" does not.
             elif not number and all(len(word) < 5 for word in _words(lead_in) & self.draft_words):
                 return after
         first, _, rest = text.partition("\n")
-        is_aside = rest.lstrip("\r").startswith(("\n", "\r")) and (chatter.is_opener(first) or self.is_remark(first))
-        return rest.strip() if is_aside and not self._wants_line(first) else text
+        first, is_paragraph, rest = first.strip(), rest.startswith(("\n", "\r\n")), rest.strip()
+        is_aside = chatter.is_opener(first) or self.is_remark(first) or self._only_introduces(first, rest)
+        return rest if is_paragraph and is_aside and not self._wants_line(first) else text
 
     def _without_label(self, text: str) -> str:
         label = _LABEL.match(text)
@@ -218,9 +251,12 @@ def _code_blocks(text: str) -> tuple[list[str], str]:
     return [textwrap.dedent(block).strip() for block in blocks if block.strip()], "".join(outside).strip()
 
 
-def _unquoted(text: str) -> str:
-    quoted = _QUOTED.fullmatch(text)
-    return (quoted[1] or quoted[2]).strip() if quoted else text
+def _unwrapped(text: str) -> str:
+    """A text that is one quotation, without the marks of that."""
+    if all(line.startswith(">") and not line.startswith(">>") for line in text.splitlines()):
+        text = re.sub(r"(?m)^> ?", "", text)
+    wrapped = _WRAPPED.fullmatch(text)
+    return "".join(wrapped.groups("")).strip() if wrapped else text
 
 
 def _words(text: str) -> Counter[str]:
