@@ -13,6 +13,7 @@ from redraft.core.errors import BadReplyError, ModelError
 from redraft.core.replies import without_thinking
 from redraft.core.replies.judgements import choice_in, ratings_in
 from redraft.core.score import Score
+from redraft.models import context
 from redraft.models.adapter import LeanAdapter
 from redraft.models.connect import beside, connect
 from redraft.models.metered import MeteredLM
@@ -48,13 +49,13 @@ class Prefer(dspy.Signature):
 @contextmanager
 def judging(default: Callable[[], MeteredLM]) -> Iterator[None]:
     """Set the model for judges that name none. An outer block's model takes precedence."""
-    with dspy.context(redraft_judge=dspy.settings.get("redraft_judge") or default):
+    with context.using(judge=context.current().judge or default):
         yield
 
 
 def judge_model(name: str | None) -> MeteredLM:
     """The named model, else the one set by `judging`. Inside `judging`, its calls count against the same budget."""
-    default = dspy.settings.get("redraft_judge")
+    default = context.current().judge
     return beside(default(), name) if default else connect(name)
 
 
@@ -107,8 +108,12 @@ def _is_usable_field_name(name: str) -> bool:
 
 
 def _ask(lm: MeteredLM, signature: type[dspy.Signature], read: Reader, **fields: str) -> dspy.Prediction:
+    options = lm.options(0, None)
+    # A judge never samples, but a temperature that the user left unset stays unset.
+    if "temperature" in options:
+        options["temperature"] = 0.0
     try:
-        with dspy.context(adapter=_JudgeAdapter(read), redraft_step="judge"):
-            return dspy.Predict(signature)(lm=lm, config={} if lm.reasons else {"temperature": 0.0}, **fields)
+        with dspy.context(adapter=_JudgeAdapter(read)), context.using(step="judge"):
+            return dspy.Predict(signature)(lm=lm, config=options, **fields)
     except BadReplyError as error:
         raise NoVerdictError(f"the judge gave no verdict: {error}") from None
