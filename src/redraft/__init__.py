@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from redraft.core.trajectory import Trajectory as Trajectory
     from redraft.core.usage import Budget as Budget
     from redraft.evaluation.report import Report as Report
+    from redraft.jobs.align import align as align
     from redraft.jobs.audit import audit as audit
     from redraft.jobs.compare import compare as compare
     from redraft.jobs.compile import compile as compile
@@ -57,6 +58,7 @@ _HOMES = {
     "Task": "tasks.task",
     "Trajectory": "core.trajectory",
     "Variant": "variants.variant",
+    "align": "jobs.align",
     "audit": "jobs.audit",
     "cluster": "models.cluster",
     "compare": "jobs.compare",

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from redraft.cli import audit, compile, evaluate, run, ship, show, start, train
+from redraft.cli import align, audit, compile, evaluate, run, ship, show, start, train
 from redraft.cli.terminal import Notices, complain
 from redraft.core.errors import InputError, RedraftError
 
@@ -24,6 +24,7 @@ app.command()(run.run)
 app.command()(compile.compile)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.compare)
+app.command()(align.align)
 app.command()(audit.audit)
 app.command()(train.train)
 app.command()(show.show)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from redraft.alignment.cautions import judge_cautions
 from redraft.core.errors import ModelError
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
@@ -67,7 +68,7 @@ class Examination:
             rounds=self.tuned.settings.rounds,
             drafter_tuned=_draft_prompt(self.tuned) != _draft_prompt(self.untuned),
             test_rows=len(rows),
-            notes=tuple(self.notes),
+            notes=(*self.notes, *judge_cautions(self.task.definition, draft, tuned)),
             spent=Spend(**meter.spent._asdict()),
             usage=meter.usage,
         )

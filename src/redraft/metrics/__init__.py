@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from redraft.core.score import Score
 from redraft.metrics.acronym import acronym
+from redraft.metrics.aligned import aligned_judge
 from redraft.metrics.answers import exact_match, field_match, numeric_match, program_answer, token_f1
 from redraft.metrics.code import code_speed, python_runs, python_tests
 from redraft.metrics.coverage import concept_coverage
@@ -22,7 +23,7 @@ from redraft.metrics.sql import sql_match, sql_runs
 _FORM = (max_words, min_words, required_words, forbidden_words, regex, json_schema)
 _ANSWERS = (exact_match, numeric_match, token_f1, field_match, program_answer)
 _CODE = (python_runs, python_tests, code_speed, readability)
-_OTHERS = (judge, pairwise_judge, concept_coverage, acronym, sentiment)
+_OTHERS = (judge, pairwise_judge, aligned_judge, concept_coverage, acronym, sentiment)
 _SLOTS = (slot_f1, known_keys, values_in_text)
 _SPEECH = (same_words, no_new_words, no_corrections)
 _SQL = (sql_match, sql_runs)
@@ -31,5 +32,5 @@ BUILT_IN: dict[str, Callable[..., Score]] = {
 }
 # The option of each that names a database, which is looked for beside the task's rows and beside its file.
 DATABASE_OPTIONS = {function.__name__: "databases" for function in _SQL}
-MODEL_CALLS = {"judge": 1, "pairwise_judge": 2}
+MODEL_CALLS = {"judge": 1, "pairwise_judge": 2, "aligned_judge": 1}
 RUN_CODE = frozenset(function.__name__ for function in (*_CODE, program_answer))

@@ -13,9 +13,11 @@ from typing import Any, Self
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
+from redraft.metrics.aligned import AlignedJudge
 from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
 from redraft.tasks.imports import defined_in
+from redraft.tasks.judge_file import with_judge, with_judge_files
 from redraft.tasks.output import OutputType
 from redraft.tasks.records import by_split, records_of
 from redraft.tasks.rows import Shape, has_columns, read_rows
@@ -101,6 +103,7 @@ class Task:
             group=group,
         )
         self._find: Callable[[str], Path] = Path.cwd().joinpath
+        self.definition = with_judge_files(self.definition, None)
 
     @classmethod
     def from_signature(cls, source: Any, *, name: str | None = None, **options: Any) -> Self:
@@ -110,8 +113,8 @@ class Task:
         return cls(**{**task_arguments(source), **({"name": name} if name else {}), **options})
 
     @classmethod
-    def load(cls, name_or_path: str | PathLike[str]) -> Self:
-        """A task file, a folder that holds `task.toml`, or a built-in task."""
+    def load(cls, name_or_path: str | PathLike[str], *, aligned: bool = True) -> Self:
+        """A task file, a folder that holds `task.toml`, or a built-in task. `aligned` reads in its aligned judge."""
         name = str(name_or_path)
         path = Path(name) / "task.toml" if Path(name).is_dir() else Path(name)
         if path.suffix == ".json":
@@ -124,7 +127,8 @@ class Task:
                     raise InputError(f"{path} does not exist. Check the path, or start a task with `redraft init`.")
                 raise InputError(f"{unknown_name('task', name, built_in_tasks())} Or name a task file.")
             path = built_in_tasks()[name]
-        return cls.from_definition(read_task_file(path), path.resolve().parent.joinpath, path)
+        definition = with_judge_files(read_task_file(path), path) if aligned else read_task_file(path)
+        return cls.from_definition(definition, path.resolve().parent.joinpath, path)
 
     @classmethod
     def from_definition(
@@ -159,6 +163,14 @@ class Task:
         """Every file that the task is made of."""
         examples = [getattr(self.definition, step).examples for step in STEPS]
         return [*filter(None, [self.source]), *self.files.values(), *map(self._find, filter(None, examples))]
+
+    def with_judge(self, judge: AlignedJudge) -> Self:
+        """The same task, scored by an aligned judge."""
+        task = copy.copy(self)
+        for cached in ("metric", "_metric_parts"):
+            vars(task).pop(cached, None)
+        task.definition = with_judge(self.definition, judge, "the judge")
+        return task
 
     def with_data(self, data: Rows | Mapping[str, Rows], columns: Mapping[str, str] | None = None) -> Self:
         """The same task on other rows: a file, a list, three of them, or a folder of train, dev and test files.

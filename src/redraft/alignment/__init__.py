@@ -1,0 +1,1 @@
+"""Tuning a judge to people's ratings."""

@@ -1,0 +1,100 @@
+"""A judge's one-word verdict, read from its token probabilities.
+
+A sampled mark ties most texts with each other. The probabilities behind it still put them in order.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dspy import lm15
+from dspy.adapters import Prompt
+from dspy.clients.requests import build_request
+
+from redraft.core.errors import BadReplyError
+from redraft.core.replies import without_thinking
+from redraft.core.text import describe
+from redraft.core.value import Row
+from redraft.models import context
+from redraft.models.judge import NoVerdictError
+from redraft.models.metered import MeteredLM
+
+
+class Question(NamedTuple):
+    """`words` are the allowed verdicts, worst first. With `explains`, a reason comes before the verdict."""
+
+    text: str
+    words: tuple[str, ...]
+    reply_tokens: int
+    explains: bool = False
+
+    def about(self, inputs: Row, output: str) -> str:
+        return f"{describe(inputs, inputs)}\n\nThe text to judge:\n{output}\n\n{self.text}"
+
+    def answer(self, value: float, comment: str) -> str:
+        """The reply that gives a rating from 0 to 1, for an example."""
+        word = self.words[round(value * (len(self.words) - 1))]
+        return f"{comment}\nVerdict: {word}".strip() if self.explains else word
+
+
+QUESTIONS = {
+    "yes-no": Question("Is this text good? Answer Yes or No.", ("No", "Yes"), 8),
+    "mark": Question("Mark this text from 1 (bad) to 5 (good). Answer with the digit alone.", tuple("12345"), 8),
+    "explained": Question(
+        "In one short sentence, say whether this text does what was asked, and name its worst fault if it has one. "
+        'Then write "Verdict: Yes" if it is good, or else "Verdict: No".',
+        ("No", "Yes"),
+        160,
+        explains=True,
+    ),
+}
+
+
+def ask(lm: MeteredLM, question: Question, instructions: str, turns: Sequence[str]) -> tuple[float, str]:
+    """The expected verdict from 0 to 1, and the reason. Without probabilities, the verdict is the word as written."""
+    response = reply_to(lm, instructions, turns, question.reply_tokens, logprobs=True)
+    try:
+        text = without_thinking(response.text or "")
+    except BadReplyError as error:
+        raise NoVerdictError(f"the judge gave no verdict: {error}") from None
+    words = [word.lower() for word in question.words]
+    # A reason may hold the word "no" too.
+    lead = r"(?:\bverdict\W*|\A\W*(?=\w+\W*\Z))" if question.explains else r"\b"
+    found = list(re.finditer(rf"{lead}({'|'.join(words)})\b", text, re.I))
+    if not found:
+        raise NoVerdictError("the judge gave no verdict: unreadable reply")
+    verdict = found[-1 if question.explains else 0]
+    word = verdict[1].lower()
+    weights = _probabilities(response.logprobs or (), text[verdict.start(1) :], word, words) or {word: 1.0}
+    expected = sum(words.index(word) * weight for word, weight in weights.items()) / sum(weights.values())
+    return expected / (len(words) - 1), text[: verdict.start()].strip(" \n*#") if question.explains else ""
+
+
+def reply_to(
+    lm: MeteredLM, instructions: str, turns: Sequence[str], tokens: int, *, logprobs: bool = False
+) -> lm15.Response:
+    """The model's whole response to a chat. The turns are the user's and the assistant's in turn."""
+    roles = (lm15.Message.user, lm15.Message.assistant)
+    prompt = Prompt(system=instructions, messages=[roles[n % 2](turn) for n, turn in enumerate(turns)])
+    options = lm.options(0, tokens, logprobs=logprobs) | ({} if lm.reasons else {"temperature": 0.0})
+    with context.using(step="judge"):
+        response: lm15.Response = lm(build_request(lm, prompt, options))
+    return response
+
+
+def _probabilities(tokens: Sequence[lm15.TokenLogprob], ending: str, word: str, words: list[str]) -> dict[str, float]:
+    """Each verdict's probability at the token where the reply's `ending` begins."""
+    later = len(re.findall(rf"\b{word}\b", ending, re.I))
+    places = [token for token in tokens if _word(token.token) == word]
+    if len(places) < later:
+        return {}
+    weights: dict[str, float] = {}
+    for text, logprob in {other.token: other.logprob for other in (places[-later], *places[-later].top)}.items():
+        if _word(text) in words:
+            weights[_word(text)] = weights.get(_word(text), 0.0) + math.exp(logprob)
+    return weights if any(weights.values()) else {}
+
+
+def _word(token: str) -> str:
+    return re.sub(r"\W", "", token).lower()
