@@ -49,9 +49,10 @@ class Handler(BaseHTTPRequestHandler):
 
 class ModelServer(ThreadingHTTPServer):
     request_queue_size = 128
+    handler = Handler
 
     def __init__(self, script=writer):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", 0), self.handler)
         self.script, self.bodies, self.keys = script, [], set()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.flags = ["--model", "scripted", "--api-base", self.url]

@@ -24,6 +24,10 @@ class OutageError(UnreachableError):
     """Call after call has failed for good, so the job stops. Run again, it resumes from the journal."""
 
 
+class UnavailableError(ModelError):
+    """The provider is down, overloaded or out of quota, which says nothing of this request."""
+
+
 class RejectedError(ModelError):
     """The provider is up, and won't take this request."""
 

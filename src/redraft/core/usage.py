@@ -21,6 +21,12 @@ class Amount(NamedTuple):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    @staticmethod
+    def of_call(input_tokens: int, output_tokens: int, price: tuple[float, float] | None) -> "Amount":
+        """One call of this size. `price` is dollars per million input and output tokens."""
+        per_input, per_output = price or (0.0, 0.0)
+        return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
+
     def plus(self, other: "Amount", times: int = 1) -> "Amount":
         return Amount(
             self.calls + times * other.calls,

@@ -15,7 +15,7 @@ from redraft.evaluation.runner import Grader, run_rows
 from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import try_scoring
 from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
-from redraft.models.connect import Model
+from redraft.models.connect import Model, metering_default_lm
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.program import Program
@@ -82,7 +82,7 @@ def evaluate(
 def job(models: Sequence[MeteredLM], budget: Budget | None, threads: int) -> Iterator[Meter]:
     """One outermost meter. A job that ends by itself needs nothing kept for a resume."""
     require_prices(models, budget)
-    with metering(budget, threads) as meter:
+    with metering(budget, threads) as meter, metering_default_lm(models[0]):
         yield meter
     for model in models:
         if model.journal:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from redraft.core.text import as_text, counted
 from redraft.core.value import Row
-from redraft.tasks.labels import free_score, label_texts
+from redraft.tasks.labels import free_score, label_texts, score_without_model
 from redraft.tasks.task import Task
 
 SAMPLE_OUTPUT = "A sample answer, to try the scoring."
@@ -28,11 +28,9 @@ def try_scoring(task: Task, rows: Sequence[Row], *, with_checks: bool) -> None:
     slow = definition.runs_outputs or any(":" in use.use for use in (*definition.checks, *definition.metrics))
     checks = task.checks if with_checks else ()
     for row in rows[:1] if slow else rows:
-        if not task.metric.model_calls:
-            task.metric(row, SAMPLE_OUTPUT)
+        score_without_model(task.metric, row, SAMPLE_OUTPUT)
         for check in checks:
-            if not check.model_calls:
-                check({name: row[name] for name in definition.inputs}, SAMPLE_OUTPUT)
+            score_without_model(check, {name: row[name] for name in definition.inputs}, SAMPLE_OUTPUT)
 
 
 def probe_metric(task: Task, rows: Sequence[Row]) -> list[str]:

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from dspy.utils.exceptions import LMConfigurationError
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, home
+from redraft.models import context
 from redraft.models.dspy_internals import route
 from redraft.models.journal import Journal
 from redraft.models.metered import MeteredLM
@@ -55,6 +57,15 @@ def beside(lm: MeteredLM, other: Model | None) -> MeteredLM:
         return lm
     on_server = isinstance(other, str) and not names_provider(other)
     return connect(other, api_base=lm.api_base if on_server else None, cache=lm.journal is not None)
+
+
+def metering_default_lm(jobs_model: MeteredLM) -> AbstractContextManager[None]:
+    """Under a cap, calls to DSPy's configured LM are reserved first, so that a user's metric can't pass the cap."""
+    lm, meter = dspy.settings.lm, context.current().meter
+    if lm is None or meter is None or not meter.capped:
+        return nullcontext()
+    block: AbstractContextManager[None] = dspy.context(lm=beside(jobs_model, lm))
+    return block
 
 
 def names_provider(name: str) -> bool:

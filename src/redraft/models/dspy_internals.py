@@ -3,6 +3,7 @@
 tests/models/test_dspy_internals.py fails when any of it changes.
 """
 
+import copy
 import traceback
 from typing import Any
 
@@ -15,11 +16,13 @@ from dspy.clients.call_result import CallResult, combine, response_text
 from dspy.clients.execution import PreparedCall, finalize, prepare
 from dspy.clients.lm15_boundary import request_kwargs
 from dspy.clients.model_metadata import model_info
+from dspy.clients.requests import build_request
 from dspy.utils.exceptions import LMError
 
 __all__ = [
     "CLIENT_KEYS",
-    "PreparedCall",
+    "MeteredUsage",
+    "WrappingLM",
     "error_body",
     "model_info",
     "part_from_dict",
@@ -31,6 +34,26 @@ __all__ = [
     "route",
     "watching_the_stream",
 ]
+
+
+class WrappingLM(dspy.BaseLM):
+    """An LM that stands in front of `inner`, and leaves to it what only it can know."""
+
+    inner: dspy.BaseLM
+
+    @property
+    def _capability_engine(self) -> dspy.BaseLM:
+        return self.inner
+
+    def _build_adapter_request(self, prompt: Any, options: dict[str, Any] | None) -> lm15.Request:
+        # Options such as Claude's `thinking` are read by the provider's own rules.
+        inner = copy.copy(self.inner)
+        inner.kwargs = {key: value for key, value in inner.kwargs.items() if key in CLIENT_KEYS} | self.kwargs
+        return build_request(inner, prompt, options)
+
+
+class MeteredUsage(dict[str, Any]):
+    """The usage of a call that is on a meter already."""
 
 
 def route(lm: dspy.BaseLM) -> Any:
@@ -52,6 +75,7 @@ def record(lm: dspy.BaseLM, call: PreparedCall, answers: list[tuple[lm15.Respons
         if not paid:
             results[-1].usage = {}
     result = results[0] if len(results) == 1 else combine(results, model_type=lm.model_type)
+    result.usage = MeteredUsage(result.usage)
     result.cost, result.cache_hit = cost, not any(paid for _, paid in answers)
     return finalize(lm, call, result)
 

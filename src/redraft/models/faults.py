@@ -10,7 +10,7 @@ from dspy.utils import exceptions
 from redraft.models.dspy_internals import error_body
 from redraft.models.requests import prompt_text
 
-# A server that drops turns has filled its context, and none has a smaller one than this.
+# No server cuts a prompt to a context of fewer tokens than this.
 SMALLEST_CONTEXT = 1_000
 
 _TOO_LONG = re.compile(r"context (size|length|window|limit)|exceed_context|too many (input )?tokens|is too long", re.I)
@@ -93,9 +93,8 @@ def why_unfinished(response: lm15.Response) -> str | None:
 def was_truncated(request: lm15.Request, response: lm15.Response) -> bool:
     """Whether the server read fewer tokens than the prompt must have. Ollama drops old turns without a word."""
     read = response.usage.input_tokens or 0
-    if read < SMALLEST_CONTEXT:
-        return False
-    text = prompt_text(request)
-    is_ollama = (response.provider_data or {}).get("system_fingerprint") == "fp_ollama" or "ollama" in request.model
-    # Any other server gets more leeway, since some report only an estimate.
-    return read < 0.9 * len(_PIECE.findall(text) if is_ollama else text.split())
+    if (response.provider_data or {}).get("system_fingerprint") == "fp_ollama" or "ollama" in request.model:
+        pieces = len(_PIECE.findall(prompt_text(request)))
+        return pieces > SMALLEST_CONTEXT and 0 < read < 0.95 * pieces
+    # Any other server gets more leeway, since some report an estimate or a constant.
+    return read > SMALLEST_CONTEXT and read < 0.9 * len(prompt_text(request).split())

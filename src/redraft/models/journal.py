@@ -1,7 +1,6 @@
 """Every finished call on disk. It is both the cache and what a killed job resumes from."""
 
 import json
-import logging
 import sqlite3
 import threading
 from collections.abc import Sequence
@@ -10,10 +9,9 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from redraft.core.errors import InputError
+from redraft.core.errors import InputError, RedraftError
 
 FORMAT = 1
-logger = logging.getLogger(__name__)
 
 
 class Reply(NamedTuple):
@@ -42,7 +40,6 @@ class Journal:
         self._lock = threading.Lock()
         self._unsettled: set[str] = set()
         self._running: set[str] = set()
-        self._failed = False
         try:
             with FileLock(f"{path}.lock"):
                 self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
@@ -111,8 +108,7 @@ class Journal:
             try:
                 return self._db.execute(statement, values).fetchall()
             except sqlite3.Error as error:
-                # A full disk costs the ability to resume, which is no reason to lose the job too.
-                if not self._failed:
-                    logger.warning("%s: %s. Calls go on, but may not be journaled.", self._path, error)
-                self._failed = True
-                return []
+                # Calls that went on unrecorded would all be paid for again.
+                raise RedraftError(
+                    f"{self._path}: {error}. Free some space and run the same command, or pass --no-cache."
+                ) from error

@@ -12,10 +12,13 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from redraft.core.errors import BudgetSpentError
+import dspy
+
+from redraft.core.errors import BudgetSpentError, ContextOverflowError, ModelError, RejectedError, UnavailableError
 from redraft.core.threads import Gate, wait
 from redraft.core.usage import Amount, Budget, Spend, Usage
 from redraft.models import context
+from redraft.models.outside_calls import OutsideCalls
 
 # Different requests that must fail in a row to end a job. It is more where that many can be in flight at once.
 OUTAGE_REQUESTS = 12
@@ -28,14 +31,24 @@ class Breaker:
         self.has_answered = False
         self._failed: set[str] = set()
         self._in_a_row = 0
+        self._unavailable = 0
 
     def answered(self) -> None:
-        self.has_answered, self._in_a_row = True, 0
+        self.has_answered, self._in_a_row, self._unavailable = True, 0, 0
 
-    def trips_on(self, key: str, threads: int) -> bool:
+    def replayed(self) -> None:
+        """A journaled reply shows that some requests can be answered, but not that the provider is up now."""
+        self.has_answered, self._in_a_row = True, self._unavailable
+
+    def trips_on(self, key: str, error: ModelError, threads: int) -> bool:
         """Count a request that failed for good. One that failed before is no news."""
-        self._in_a_row += key not in self._failed
-        self._failed.add(key)
+        # A server that turns down one request, or finds it too long, is not down.
+        if isinstance(error, ContextOverflowError) or (isinstance(error, RejectedError) and self.has_answered):
+            return False
+        if key not in self._failed:
+            self._failed.add(key)
+            self._in_a_row += 1
+            self._unavailable += isinstance(error, UnavailableError)
         return self._in_a_row >= max(OUTAGE_REQUESTS, 2 * threads)
 
 
@@ -126,6 +139,15 @@ class Meter:
             for meter in self.chain:
                 meter.needed[step] = meter.needed[step].plus(amount)
 
+    def charge(self, step: str, amount: Amount) -> None:
+        """Count a call that was made with no reservation, and raise if it has passed a cap."""
+        with self._lock:
+            self.settle(Amount(), amount, paid=True)
+            self.need(step, amount)
+            for meter in self.chain:
+                if cap := meter._cap_passed(Amount()):
+                    raise BudgetSpentError(f"the cap of {cap} is reached")
+
     def trim(self) -> None:
         most = self.chain[-1].remembered
         if most is not None and len(self.replies) > 2 * most:
@@ -159,8 +181,10 @@ def current_meter() -> Meter | None:
 def metering(budget: Budget | None = None, threads: int | None = None) -> Iterator[Meter]:
     """Count, and cap, the calls made inside the block."""
     meter = Meter(budget, current_meter(), threads)
+    tracker = dspy.settings.usage_tracker
+    tracking = nullcontext() if isinstance(tracker, OutsideCalls) else dspy.context(usage_tracker=OutsideCalls(tracker))
     try:
-        with context.using(meter=meter):
+        with context.using(meter=meter), tracking:
             yield meter
     finally:
         # After Ctrl-C, threads still at work must not start further calls.

@@ -16,13 +16,13 @@ import greenback
 from dspy import lm15
 from dspy.utils.callback import with_callbacks
 
-from redraft.core.errors import BadReplyError, ContextOverflowError, ModelError, OutageError, RejectedError
+from redraft.core.errors import BadReplyError, ModelError, OutageError
 from redraft.core.files import digest
 from redraft.core.spans import record_model_call
 from redraft.core.threads import off_loop, wait
 from redraft.core.usage import Amount
 from redraft.models import context
-from redraft.models.dspy_internals import CLIENT_KEYS, part_from_dict, prepare, record
+from redraft.models.dspy_internals import CLIENT_KEYS, WrappingLM, part_from_dict, prepare, record
 from redraft.models.journal import Journal, Reply
 from redraft.models.meter import Meter
 from redraft.models.providers import Format, Provider
@@ -41,7 +41,7 @@ LONGEST_REPLY = 16_000
 _PROVIDERS: WeakKeyDictionary[dspy.BaseLM, Provider] = WeakKeyDictionary()
 
 
-class MeteredLM(dspy.BaseLM):
+class MeteredLM(WrappingLM):
     """Wraps a DSPy LM. `source()` tells one server or set of weights from another of the same name.
 
     For a local model, its first call fetches and checks the weights.
@@ -66,18 +66,11 @@ class MeteredLM(dspy.BaseLM):
         self.journal = journal
         self.price = price or self.provider.price
         self.by_name = False
-        # The longest reply, if the user has set one for this run. It comes before the task's.
-        self.reply_tokens: int | None = None
         self._source: str | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MeteredLM":
         # Copies of a program share their model's engine and journal.
         return self
-
-    @property
-    def _capability_engine(self) -> dspy.BaseLM:
-        # DSPy reads what a model supports from here.
-        return self.inner
 
     @property
     def supports_response_schema(self) -> bool:
@@ -118,7 +111,7 @@ class MeteredLM(dspy.BaseLM):
         options: dict[str, Any] = {"rollout_id": sample} if sample else {}
         if self._temperature is not None:
             options["temperature"] = SAMPLING_TEMPERATURE if sample else self._temperature
-        if limit := self.reply_tokens or self._own_limit or reply_tokens:
+        if limit := self._own_limit or reply_tokens:
             options["max_tokens"] = limit
         if schema is not None and self.supports_response_schema:
             # Strict mode would refuse a schema that has optional fields.
@@ -129,9 +122,8 @@ class MeteredLM(dspy.BaseLM):
         return options
 
     def priced(self, input_tokens: int, output_tokens: int) -> Amount:
-        """One call of this size. `price` is dollars per million input and output tokens."""
-        per_input, per_output = self.price or (0.0, 0.0)
-        return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
+        """One call of this size."""
+        return Amount.of_call(input_tokens, output_tokens, self.price)
 
     def complete(self, request: lm15.Request) -> Any:
         return self(request)
@@ -198,7 +190,7 @@ class MeteredLM(dspy.BaseLM):
             most = self._worst_case(request, limit)
             meter.reserve(most, lost)
             meter.settle(most, self._amount(reply), paid=False)
-            breaker.answered()
+            breaker.replayed()
             return reply, False
         try:
             reply = self._pay(key, request, limit, lost, meter)
@@ -206,11 +198,7 @@ class MeteredLM(dspy.BaseLM):
             if reply.cut_off and (roomier := self._limit(request, meter)) != limit:
                 reply = self._pay(key, request, roomier, 0, meter)
         except ModelError as error:
-            # A server that turns down one request, or finds it too long, is not down.
-            is_up = isinstance(error, ContextOverflowError) or (
-                isinstance(error, RejectedError) and breaker.has_answered
-            )
-            if not is_up and breaker.trips_on(key, meter.threads):
+            if breaker.trips_on(key, error, meter.threads):
                 raise OutageError(f"every call is failing, so the job stops here. The last error: {error}") from None
             raise
         breaker.answered()
@@ -232,10 +220,12 @@ class MeteredLM(dspy.BaseLM):
             self.provider.has_thought |= reply.thought
             return reply
         finally:
-            if self.journal:
-                starved = reply and reply.cut_off and limit != self._limit(request, meter)
-                self.journal.end(key, None if reply is None or reply.fault or starved else reply, lost)
-            meter.settle(most, spent, paid=True)
+            try:
+                if self.journal:
+                    starved = reply and reply.cut_off and limit != self._limit(request, meter)
+                    self.journal.end(key, None if reply is None or reply.fault or starved else reply, lost)
+            finally:
+                meter.settle(most, spent, paid=True)
 
     def _key(self, request: lm15.Request, sample: Any) -> str:
         self._source = self._source or off_loop(self.source)

@@ -37,6 +37,7 @@ _NAMES_THE_FORMAT = re.compile(
     r"structured output|additionalProperties",
     re.I,
 )
+_REFUSES_EVERY_SCHEMA = re.compile(r"response_format.{0,40}unavailable|not support.{0,30}json_schema", re.I)
 
 
 class Format(IntEnum):
@@ -58,6 +59,7 @@ class Provider:
         self._refused: set[str] = set()
         # The strongest format left for each schema: one that is too intricate says nothing of the others.
         self._formats: dict[str, Format] = {}
+        self._strongest = Format.SCHEMA
         self.has_thought = False
         # Until when, by the monotonic clock, the provider has asked for no more calls.
         self.paused_until = 0.0
@@ -69,15 +71,12 @@ class Provider:
         """DSPy's entry for the model, which is empty for one that it does not know."""
         if self._route:
             return dict(model_info(self._route.provider, self._route.model))
-        prefix, _, name = self._lm.model.partition("/")
-        return dict(model_info(prefix, name)) if self.is_hosted and name else {}
+        return _data_by_name(self._lm.model) if self.is_hosted else {}
 
     @property
     def price(self) -> tuple[float, float] | None:
         """The list price, in dollars per million input and output tokens."""
-        if self._lm.kwargs.get("api_base") or not {"input_cost_per_token", "output_cost_per_token"} <= self.data.keys():
-            return None
-        return self.data["input_cost_per_token"] * 1e6, self.data["output_cost_per_token"] * 1e6
+        return None if self._lm.kwargs.get("api_base") else _price_in(self.data)
 
     @property
     def is_openai_reasoning_model(self) -> bool:
@@ -141,6 +140,8 @@ class Provider:
                 return True
         if not (self.is_hosted and sent.config.response_format and _NAMES_THE_FORMAT.search(message)):
             return False
+        if _REFUSES_EVERY_SCHEMA.search(message):
+            self._strongest = Format.ANY_JSON
         wanted = asked.config.response_format
         strength, form = self._format(wanted)
         # Another thread may have stepped down already, and a weaker format may come out the same.
@@ -150,7 +151,7 @@ class Provider:
         return True
 
     def _format(self, wanted: dict[str, Any]) -> tuple[Format, dict[str, Any] | None]:
-        strength = self._formats.get(repr(wanted), self.best_format)
+        strength = min(self._formats.get(repr(wanted), self.best_format), self._strongest)
         schema: Schema | None = wanted.get("schema")
         if schema is not None and strength == Format.SCHEMA:
             return strength, wanted
@@ -177,6 +178,23 @@ class Provider:
     def _thinking_budget(self) -> int:
         thinking = self._lm.kwargs.get("thinking")
         return int(thinking.get("budget_tokens") or 0) if isinstance(thinking, dict) else 0
+
+
+@functools.cache
+def list_price(model: str) -> tuple[float, float] | None:
+    """The price of `provider/model`, in dollars per million input and output tokens."""
+    return _price_in(_data_by_name(model))
+
+
+def _data_by_name(model: str) -> dict[str, Any]:
+    provider, _, name = model.partition("/")
+    return dict(model_info(provider, name)) if name else {}
+
+
+def _price_in(data: dict[str, Any]) -> tuple[float, float] | None:
+    if "input_cost_per_token" not in data or "output_cost_per_token" not in data:
+        return None
+    return data["input_cost_per_token"] * 1e6, data["output_cost_per_token"] * 1e6
 
 
 def shows_thinking(response: lm15.Response) -> bool:

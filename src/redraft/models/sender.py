@@ -21,6 +21,7 @@ from redraft.core.errors import (
     ModelError,
     RedraftError,
     RejectedError,
+    UnavailableError,
     UnreachableError,
 )
 from redraft.core.text import estimate_tokens
@@ -128,17 +129,21 @@ class Sender:
 
     def _explain(self, error: Exception, fault: Fault) -> RedraftError:
         """Only a `ModelError` or a bad reply lets the job go on to other rows."""
-        cause, has_answered = self._cause(error), self._provider.answers > 0
+        cause, status = self._cause(error), getattr(error, "status", None) or 0
+        has_answered = self._provider.answers > 0
         if fault == Fault.TOO_LONG:
             return ContextOverflowError(cause)
         if fault == Fault.BLOCKED:
             return BadReplyError(f"the provider's filter stopped the reply ({cause})")
-        if getattr(error, "status", None) == HTTPStatus.NOT_FOUND and not has_answered:
+        if status == HTTPStatus.NOT_FOUND and not has_answered:
             return InputError(f"{self._name}: {cause}. Check the model's name, and that --api-base ends in /v1.")
         if fault == Fault.UNUSABLE:
             return InputError(f"{self._name} can't be used: {cause}")
-        if isinstance(error, LMTransportError) and "connect to" in cause and not has_answered:
+        cannot_connect = isinstance(error, LMTransportError) and "connect to" in cause
+        if cannot_connect and not has_answered:
             return UnreachableError(f"{self._name}: {cause}. Check that the server is running, and its address.")
+        if cannot_connect or fault == Fault.RATE_LIMIT or status > HTTPStatus.INTERNAL_SERVER_ERROR:
+            return UnavailableError(f"{self._name}: {cause}")
         return (RejectedError if fault == Fault.REJECTED else ModelError)(f"{self._name}: {cause}")
 
     def _cause(self, error: Exception) -> str:

@@ -9,6 +9,7 @@ from redraft.core.errors import RedraftError
 from redraft.core.score import Score
 from redraft.core.text import as_text
 from redraft.core.value import Row
+from redraft.tasks.scorer import Scorer
 from redraft.tasks.task import Task
 
 
@@ -41,12 +42,20 @@ def label_texts(task: Task, row: Row) -> list[str]:
 
 def free_score(task: Task, row: Row, output: str) -> Score | None:
     """The metric's score, or `None` if the metric fails or would call a model through DSPy."""
-    if task.metric.model_calls:
+    try:
+        return score_without_model(task.metric, row, output)
+    except RedraftError:
+        return None
+
+
+def score_without_model(scorer: Scorer, row: Row, output: str) -> Score | None:
+    """The score, or `None` if it would take a model call through DSPy."""
+    if scorer.model_calls:
         return None
     try:
         with _no_model_calls() if "dspy" in sys.modules else nullcontext():
-            return task.metric(row, output)
-    except (_ModelWantedError, RedraftError):
+            return scorer(row, output)
+    except _ModelWantedError:
         return None
 
 

@@ -1,0 +1,42 @@
+"""Each of DSPy's private parts that the model layer uses, by what it does. A failure here means that DSPy changed."""
+
+import dspy
+import pytest
+from dspy import lm15
+from support.provider import Refusal
+
+import redraft
+from redraft.models import dspy_internals as internals
+
+
+def test_a_route_and_its_model_data():
+    route = internals.route(dspy.LM("anthropic/claude-opus-4-7"))
+    assert (route.provider, route.model, route.adapter) == ("anthropic", "claude-opus-4-7", "AnthropicLM")
+    assert internals.route(dspy.LM("Qwen/Qwen3-8B")) is None
+    data = internals.model_info(route.provider, route.model)
+    assert data["supports_sampling_params"] is False
+    assert {"supports_reasoning", "max_output_tokens", "input_cost_per_token", "output_cost_per_token"} <= data.keys()
+    assert internals.model_info("anthropic", "claude-fable-5")["thinking_always_on"]
+    assert {"api_key", "api_base", "timeout"} <= internals.CLIENT_KEYS
+
+
+def test_a_stored_part_keeps_its_spelling():
+    stored = {"type": "tool_call", "id": "1", "name": "add", "input": {"a": 1}}
+    assert internals.part_from_dict(stored) == lm15.ToolCallPart(id="1", name="add", input={"a": 1})
+    assert internals.part_to_dict(internals.part_from_dict(stored)) == stored
+
+
+def test_a_wrapper_builds_requests_and_reports_capabilities_as_its_model_does():
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    lm = redraft.connect(dspy.LM("anthropic/claude-sonnet-4-5", thinking=thinking)).copy(max_tokens=2000)
+    call = internals.prepare(lm, "Hello", {"n": 2}, rollout_id=3)
+    assert (call.n, call.rollout_id, call.request.config.max_tokens) == (2, 3, 2000)
+    assert call.request.config.extensions == {"thinking": thinking}
+    assert lm.supports_function_calling
+
+
+def test_the_body_of_an_error_can_be_reached(provider):
+    lm = provider("gemini", lambda messages: Refusal(429, "Slow down.", retry_delay="7s")).lm(num_retries=0)
+    with pytest.raises(dspy.LMError) as raised:
+        lm("Hello", cache=False)
+    assert '"retryDelay": "7s"' in internals.error_body(raised.value)
