@@ -68,16 +68,16 @@ def test_retry_after_is_honoured_up_to_a_cap(serve, monkeypatch):
     assert waits[1] == metered.LONGEST_WAIT
 
 
-def test_rows_that_keep_failing_stay_in_the_denominator_and_are_counted_apart(serve):
+def test_rows_that_the_server_keeps_failing_have_no_score_and_are_counted_apart(serve):
     data = rows(10)
     doomed = [", ".join(row["concepts"]) for row in (data[2], data[7])]
     server = serve(
         lambda messages: Fault(500) if any(d in messages[-1]["content"] for d in doomed) else writer(messages)
     )
     report, sound = evaluate(server, data=data), evaluate(serve(), data=data)
-    assert (report.n, report.errors) == (10, 2)
+    assert (report.n, report.errors, report.lost) == (8, 2, 2)
     assert [row.status for row in report.rows].index("error") == 2
-    assert report.score == pytest.approx((sum(sound.scores) - sound.scores[2] - sound.scores[7]) / 10)
+    assert report.score == pytest.approx((sum(sound.scores) - sound.scores[2] - sound.scores[7]) / 8)
 
 
 def test_a_refused_key_stops_at_once_and_is_not_echoed(serve, monkeypatch):
