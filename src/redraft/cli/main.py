@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from redraft.cli import align, audit, compile, evaluate, run, ship, show, start, train
+from redraft.cli import align, audit, compile, evaluate, run, serve, ship, show, start, train
 from redraft.cli.terminal import Notices, complain
 from redraft.core.errors import InputError, RedraftError
 
@@ -31,6 +31,7 @@ app.command()(show.show)
 app.command()(show.diff)
 app.command()(show.export)
 app.command()(ship.promote)
+app.command()(serve.serve)
 app.command()(ship.upload)
 app.command()(start.ui)
 

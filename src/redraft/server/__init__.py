@@ -1,0 +1,1 @@
+"""A variant behind the chat-completions API."""

@@ -1,0 +1,239 @@
+"""The official client against the real server, on loopback."""
+
+import asyncio
+import json
+import threading
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from support.server import Fault
+from support.writer import concepts_task, sentence, writer
+
+import redraft
+from redraft.server import app
+from redraft.server.listen import listen, server_for, url_of
+from redraft.server.service import Service
+
+CONCEPTS = ["anchor", "barrel", "candle", "dragon"]
+ASK = {"model": "any", "messages": [{"role": "user", "content": ", ".join(CONCEPTS)}]}
+
+
+def asking(content):
+    return {"model": "any", "messages": [{"role": "user", "content": content}]}
+
+
+def forgetful(messages):
+    return sentence(CONCEPTS[:2]) if messages[-1]["content"].count("\n") == 0 else writer(messages)
+
+
+@pytest.fixture
+def start(serve):
+    """Starts a server, and gives a client of it. Its `upstream` is the scripted model's server."""
+    running = []
+
+    def start(script=forgetful, task=None, key=None, max_bytes=10_000, max_requests=64, **settings):
+        upstream, task = serve(script), task or concepts_task(feedback="checks")
+        program = redraft.load(task, redraft.connect("scripted", api_base=upstream.url, cache=False), **settings)
+        limits = {"key": key, "max_bytes": max_bytes, "max_requests": max_requests}
+        server = server_for(app.create_app(Service("concepts/1", task, program), **limits))
+        listener = listen("127.0.0.1", 0, has_key=False)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        client = openai.OpenAI(base_url=url_of(listener), api_key=key or "none", max_retries=0, timeout=60)
+        client.upstream = upstream
+        running.append((client, server, thread))
+        return client
+
+    yield start
+    for client, server, thread in running:
+        client.close()
+        server.should_exit = True
+        thread.join()
+
+
+def refusal(client, **request):
+    with pytest.raises(openai.APIStatusError) as caught:
+        client.chat.completions.create(**ASK | request)
+    assert set(caught.value.body) == {"message", "type", "param", "code"}
+    return caught.value
+
+
+def fetch(client, path, body=None, **headers):
+    request = urllib.request.Request(str(client.base_url).removesuffix("/v1/") + path, body, headers)
+    try:
+        with urllib.request.urlopen(request) as response:
+            return response.status, json.load(response)
+    except urllib.error.HTTPError as error:
+        return error.code, json.load(error)
+
+
+def test_the_reply_is_the_refined_output_with_the_usage_of_every_call(start):
+    client = start()
+    earlier = [{"role": "user", "content": "walnut"}, {"role": "assistant", "content": None}]
+    reply = client.chat.completions.create(model="any", messages=[*earlier, *ASK["messages"]], temperature=1.5)
+    openai.types.chat.ChatCompletion.model_validate(reply.to_dict())
+    assert reply.choices[0].message.content == sentence(CONCEPTS)
+    sent = client.upstream.requests
+    assert reply.redraft == {"stop_reason": "checks_passed", "attempts": 2, "calls": len(sent), "checks_passed": True}
+    assert reply.usage.prompt_tokens == sum(len(turn["content"].split()) for turns in sent for turn in turns)
+    assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens
+    assert (reply.id, reply.trace_id) == (reply._request_id, None)
+    assert "walnut" not in str(sent)
+    assert [model.id for model in client.models.list()] == [reply.model]
+
+
+def test_a_stream_says_what_a_whole_reply_does(start):
+    client = start()
+    whole = client.chat.completions.create(**ASK)
+    with client.chat.completions.stream(**ASK, stream_options={"include_usage": True}) as stream:
+        streamed = stream.get_final_completion()
+    assert (streamed.choices[0].message.content, streamed.usage) == (whole.choices[0].message.content, whole.usage)
+    chunks = list(client.chat.completions.create(**ASK, stream=True))
+    for chunk in chunks:
+        openai.types.chat.ChatCompletionChunk.model_validate(chunk.to_dict())
+    assert [chunk.choices[0].finish_reason for chunk in chunks] == [None, None, "stop"]
+    assert chunks[-1].redraft == whole.redraft
+
+
+@pytest.mark.parametrize("reply", ["one\n\ndata: [DONE]\n\n中文 \u2028 🙂", Fault(400, "no such thing")])
+def test_a_slow_stream_opens_before_its_output_or_its_failure(start, monkeypatch, reply):
+    monkeypatch.setattr(app, "HEARTBEAT_SECONDS", 0.01)
+    opened = threading.Event()
+    stream = start(lambda _: opened.wait(60) and reply, rounds=0).chat.completions.create(**ASK, stream=True)
+    assert next(stream).choices[0].delta.role == "assistant"
+    opened.set()
+    if isinstance(reply, Fault):
+        with pytest.raises(openai.APIError, match="no such thing"):
+            list(stream)
+    else:
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == reply
+
+
+def test_several_inputs_are_a_json_object_and_nothing_else_in_it_is_sent(start):
+    task = redraft.Task("note", "Write a note.", ["change", "ticket"], label="gold")
+    client = start(lambda _: "Done.", task, rounds=0)
+    text = json.dumps({"change": "Retry uploads", "ticket": "APP-7", "gold": "the label"})
+    client.chat.completions.create(**asking([{"type": "text", "text": text}]))
+    assert "APP-7" in str(client.upstream.requests)
+    assert "the label" not in str(client.upstream.requests)
+    for text in ("Retry uploads", "[1]", "[" * 5000):
+        assert '{"change": "...", "ticket": "..."}' in refusal(client, **asking(text)).body["message"]
+    assert refusal(client, **asking('{"change": "x"}')).body["message"].startswith("The input 'ticket' is missing")
+    assert refusal(client, **asking('{"change": "\\ud800", "ticket": "x"}')).status_code == 400
+
+
+def test_a_typed_output_is_json_or_an_error(start):
+    schema = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
+    task = redraft.Task("count", "Count.", ["text"], output=schema)
+    client = start(lambda turns: '```json\n{"count": 2}\n```' if "two" in str(turns) else "{}", task, rounds=0)
+    assert json.loads(client.chat.completions.create(**asking("two")).choices[0].message.content) == {"count": 2}
+    error = refusal(client, **asking("none"))
+    assert (error.status_code, error.code) == (502, "invalid_output")
+
+
+def test_a_wrong_request_is_refused_before_any_call(start):
+    client = start()
+    for request, status, param in [
+        ({"messages": []}, 400, "messages"),
+        ({"messages": "hello"}, 400, "messages"),
+        ({"messages": [{"role": "system", "content": "Be brief."}]}, 400, "messages"),
+        (asking("  "), 400, "messages"),
+        (asking(None), 400, "messages"),
+        (asking([{"type": "image_url", "image_url": {"url": "data:,"}}]), 400, "messages"),
+        ({"n": 2}, 400, "n"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, 400, "tools"),
+        (asking("anchor " * 2000), 413, None),
+    ]:
+        error = refusal(client, **request)
+        assert (error.status_code, error.param, error.type) == (status, param, "invalid_request_error"), request
+    for body in (b"", b"{", b"[]", b"\xff", b"[" * 5000):
+        status, reply = fetch(client, "/v1/chat/completions", body)
+        assert (status, reply["error"]["code"]) == (400, "invalid_request")
+    assert fetch(client, "/v1/chat/completions")[0] == 405
+    with pytest.raises(openai.NotFoundError, match="Use POST /v1/chat/completions"):
+        client.responses.create(model="any", input="anchor")
+    assert not client.upstream.requests
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_models_failure_has_its_status_and_the_server_goes_on(start, stream):
+    faults = {"down": Fault(503), "long": Fault(400, "maximum context length exceeded"), "keyless": Fault(401, "sk-1")}
+    client = start(lambda turns: faults.get(turns[-1]["content"].split()[-1], "Fine."), rounds=0)
+    errors = [refusal(client.with_options(max_retries=2), **asking(word), stream=stream) for word in faults]
+    assert [(error.status_code, error.code) for error in errors] == [
+        (502, "model_error"),
+        (400, "context_length_exceeded"),
+        (500, "internal_error"),
+    ]
+    assert errors[-1].request_id in errors[-1].message
+    assert "sk-1" not in errors[-1].message
+    assert sum("keyless" in str(turns) for turns in client.upstream.requests) == 1
+    assert client.chat.completions.create(**ASK).choices[0].message.content == "Fine."
+
+
+def test_a_key_guards_all_but_the_health_route(start):
+    client = start(key="s3cret")
+    stranger = client.with_options(api_key="s3cre")
+    assert isinstance(refusal(stranger), openai.AuthenticationError)
+    assert fetch(client, "/v1/models")[0] == fetch(client, "/v1/models", Authorization="Bearer é")[0] == 401
+    assert fetch(client, "/health") == (200, {"status": "ok"})
+    assert not client.upstream.requests
+    assert client.chat.completions.create(**ASK, extra_headers={"Origin": "http://localhost"}).choices
+
+
+def test_with_no_key_a_web_page_is_refused(start):
+    assert refusal(start(), extra_headers={"Origin": "http://localhost"}).status_code == 403
+
+
+def test_requests_run_side_by_side_and_each_gets_its_own_reply(start):
+    together = threading.Barrier(5, timeout=60)
+    client = start(lambda turns: (together.wait(), turns[-1]["content"].split()[-1])[1], rounds=0)
+
+    async def ask_all():
+        async with openai.AsyncOpenAI(base_url=client.base_url, api_key="none") as many:
+            return await asyncio.gather(*(many.chat.completions.create(**asking(f"w{n}")) for n in range(5)))
+
+    replies = asyncio.run(ask_all())
+    assert [reply.choices[0].message.content for reply in replies] == [f"w{n}" for n in range(5)]
+    assert len({reply.id for reply in replies}) == 5
+    assert {reply.redraft["calls"] for reply in replies} == {1}
+
+
+def test_a_full_server_says_so_and_recovers(start):
+    arrived, released = threading.Event(), threading.Event()
+    client = start(lambda _: (arrived.set(), released.wait(60), "Fine.")[2], max_requests=1, rounds=0)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(client.chat.completions.create, **ASK)
+        assert arrived.wait(60)
+        assert isinstance(refusal(client), openai.RateLimitError)
+        released.set()
+    assert first.result().choices
+    assert client.chat.completions.create(**ASK).choices
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_run_of_a_client_that_left_is_cancelled(start, monkeypatch, stream):
+    monkeypatch.setattr(app, "HEARTBEAT_SECONDS", 0.01)
+    arrived, ended, answer = threading.Event(), threading.Event(), Service.answer
+
+    async def watched(*arguments):
+        try:
+            return await answer(*arguments)
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(Service, "answer", watched)
+    client = start(lambda turns: (arrived.set(), ended.wait(60), forgetful(turns))[2])
+
+    async def leave():
+        async with openai.AsyncOpenAI(base_url=client.base_url, api_key="none") as impatient:
+            asked = asyncio.create_task(impatient.chat.completions.create(**ASK, stream=stream))
+            await asyncio.to_thread(arrived.wait, 60)
+            await (await asked).close() if stream else asked.cancel()
+
+    asyncio.run(leave())
+    assert ended.wait(30)
+    assert len(client.upstream.requests) == 1
