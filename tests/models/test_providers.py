@@ -9,12 +9,14 @@ import time
 import pydantic
 import pytest
 from dspy import lm15
+from support.files import COVERAGE, write_task
 from support.provider import PROVIDERS, Refusal, Stopped
 from support.writer import concepts_task, rows, writer
 
 import redraft
 from redraft import Budget
 from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflowError, OutageError
+from redraft.jobs.targets import results_of
 from redraft.models.meter import metering
 from redraft.models.providers import THINKING_TOKENS
 
@@ -139,6 +141,19 @@ def test_the_users_own_max_tokens_is_sent_as_it_is(provider):
     lm = redraft.connect(server.lm(max_tokens=3000))
     lm("Hello", **lm.options(0, 128))
     assert {call.limit for call in server.calls} == {3000}
+
+
+def test_the_reply_tokens_flag_comes_before_the_tasks_limit_and_makes_another_variant(provider, cli):
+    server = provider("deepseek")
+    task = write_task(f"reply_tokens = 2\n{COVERAGE}")
+    flags = ["--model", server.rules.model, "--api-base", server.url, "--rounds", 0]
+    cut_off = cli("eval", task, *flags)
+    assert (cut_off.status, "reply_tokens" in cut_off.err.replace("-", "_")) == (1, True)
+    assert cli("eval", task, *flags, "--reply-tokens", 300, "--json").json["errors"] == 0
+    assert cli("run", task, *flags, "--reply-tokens", 400, "--input", "concepts=oyster").status == 0
+    assert sorted({call.limit for call in server.calls}) == [2, 300, 400]
+    redraft.evaluate(task, by_name(server), rounds=0, reply_tokens=500)
+    assert len({result.variant for result in results_of(task)[1]}) == 2
 
 
 def test_each_provider_gets_the_strongest_format_that_it_takes(provider):

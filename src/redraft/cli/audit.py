@@ -24,6 +24,7 @@ def audit(
     given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
+    reply_tokens: options.ReplyTokens = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
     max_calls: options.MaxCalls = None,
@@ -51,6 +52,7 @@ def audit(
                 trust_code=trust_code,
                 track=track,
                 on_progress=show,
+                reply_tokens=reply_tokens,
                 **options.settings(method, given, rounds, feedback),
             )
         emit({**found.model_dump(mode="json"), "verdict": found.verdict}) if as_json else show_audit(found)

@@ -23,6 +23,7 @@ def evaluate(
     given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
+    reply_tokens: options.ReplyTokens = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
     ray: options.Ray = None,
@@ -62,6 +63,7 @@ def evaluate(
                 threads=threads,
                 trust_code=trust_code,
                 on_progress=show,
+                reply_tokens=reply_tokens,
                 **options.settings(method, given, rounds, feedback),
             )
         if report.all_failed:

@@ -37,6 +37,9 @@ Rounds = Annotated[int | None, Option(min=0, max=100, help="The most rounds. Def
 Feedback = Annotated[
     Literal["checks", "self"] | None, Option(help="Whether the checks steer the loop, or the model alone.")
 ]
+ReplyTokens = Annotated[
+    int | None, Option(min=1, help="The longest reply, over the task's. A model that thinks gets room for that too.")
+]
 Limit = Annotated[int | None, Option(min=1, help="Use only the first rows (in a compile: of the test split).")]
 Threads = Annotated[int, Option(min=1, max=256, help="Calls at a time.")]
 MaxCalls = Annotated[int | None, Option(min=0, help="A hard cap on model calls.")]

@@ -28,6 +28,7 @@ def run(
     given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
+    reply_tokens: options.ReplyTokens = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
     ray: options.Ray = None,
@@ -54,7 +55,8 @@ def run(
     with json_output(as_json) as emit:
         opened = open_target(target, trust_code=trust_code)
         access = options.access(model, api_base, no_cache, price)
-        program = opened.program(access, method, **options.settings(method, given, rounds, feedback))
+        settings = options.settings(method, given, rounds, feedback)
+        program = opened.program(access, method, reply_tokens=reply_tokens, **settings)
         if data and out:
             for path in (out, partial(out)):
                 opened.require_free(path, data)

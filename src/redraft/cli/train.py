@@ -52,6 +52,7 @@ def train(
     given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
+    reply_tokens: options.ReplyTokens = None,
     limit: Annotated[int | None, Option(min=1, help="Test on only the first held-out rows.")] = None,
     threads: options.Threads = options.THREADS,
     max_calls: options.MaxCalls = None,
@@ -79,7 +80,7 @@ def train(
         "completions": completions,
         "seed": seed,
     }
-    settings = options.settings(method, given, rounds, feedback)
+    settings = options.settings(method, given, rounds, feedback) | {"reply_tokens": reply_tokens}
     settings |= {name: value for name, value in chosen.items() if value is not None}
     with json_output(as_json) as emit:
         with progress("done") as show:

@@ -35,15 +35,16 @@ class Opened:
     bundle: Path | None = None
 
     def program(self, model: Model | Access | None, method: str | None = None, **settings: Any) -> Program:
-        """Settings that are `None` are left as the target has them."""
+        """Settings that are `None` are left as the target has them. `reply_tokens` takes the place of the task's."""
         given = {name: value for name, value in settings.items() if value is not None}
+        task = self.task.with_reply_tokens(given.pop("reply_tokens", None))
         self._adopt_trained_weights()
-        models = Access.of(model).models(self.task, self.variant)
+        models = Access.of(model).models(task, self.variant)
         if self.variant is None:
-            return method_named(method or "self-refine")(self.task, models, **given)
+            return method_named(method or "self-refine")(task, models, **given)
         if not self.trust_code:
             require_harmless(self.variant)
-        program = restore(self.variant, self.task, models, method, **given)
+        program = restore(self.variant, task, models, method, **given)
         if program.settings.feedback == "checks":
             require_complete(self.variant, self.bundle)
         return program
@@ -70,12 +71,14 @@ class Opened:
 
     def as_run(self, program: Program) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""
+        limit = program.assignment.reply_tokens
         if self.variant is None:
-            return capture(self.task, program)
+            return capture(self.task.with_reply_tokens(limit), program)
         # How a model is reached is no part of what is measured.
         known = self.variant.steps
         steps = {name: state.but(served=known.get(name, state).served) for name, state in step_states(program).items()}
-        return self.variant.but(method=program.name, settings=program.settings, steps=steps)
+        task = self.variant.task.but(reply_tokens=limit)
+        return self.variant.but(task=task, method=program.name, settings=program.settings, steps=steps)
 
 
 def open_target(target: Target, *, trust_code: bool = False) -> Opened:

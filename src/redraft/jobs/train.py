@@ -98,6 +98,7 @@ def train(
     require_limits(budget, threads)
     options = _take_options(kind, settings, columns)
     opened = _open(target, task, data, columns if data is not None else None, trust_code)
+    opened = opened.with_task(opened.task.with_reply_tokens(settings.pop("reply_tokens", None)))
     access, folder = Access.of(model), Path(out)
     _require_folder(opened, folder)
     if teacher and not (access.model or opened.variant):

@@ -172,6 +172,14 @@ class Task:
         task.definition = with_judge(self.definition, judge, "the judge")
         return task
 
+    def with_reply_tokens(self, tokens: int | None) -> Self:
+        """The same task with this limit on each reply. `None` leaves it as it is."""
+        if tokens in (None, self.definition.reply_tokens):
+            return self
+        task = copy.copy(self)
+        task.definition = self.definition.but(reply_tokens=tokens)
+        return task
+
     def with_data(self, data: Rows | Mapping[str, Rows], columns: Mapping[str, str] | None = None) -> Self:
         """The same task on other rows: a file, a list, three of them, or a folder of train, dev and test files.
 

@@ -36,7 +36,7 @@ def without_thinking(reply: str) -> str:
                 answer, depth = tag.end(), 0
     if _opens_thinking(reply, answer):
         if last_closed <= answer:
-            raise BadReplyError("cut-off reply (the model was still thinking; raise reply_tokens)")
+            raise BadReplyError("cut-off reply (the model was still thinking; raise --reply-tokens)")
         answer = last_closed
     return _ANSWER_MARKERS.sub("", reply[answer:]).strip() if answer else reply
 
