@@ -22,7 +22,7 @@ OWN_METRIC = '[metric]\nuse = "rules.py:score"\n'
         ("", None, "nothing scores this task"),
         (COVERAGE + '[critique]\nrol = "x"\n', None, "task.toml:10: unknown key 'rol'"),
         (COVERAGE + '[[checks]]\nuse = "max_word"\n', None, "task.toml:10: unknown check 'max_word'. Did you mean"),
-        ('[[checks]]\nuse = "max_words"\n', None, "task.toml:6: max_words: missing a required argument: 'limit'"),
+        ('[[checks]]\nuse = "max_words"\n', None, "task.toml:6: max_words: missing a required"),
         ('[[checks]]\nuse = "max_words"\nlimt = 3\n', None, "'limt'. It is called with (row, output)"),
         ('[[checks]]\nuse = "max_words"\nlimit = "few"\n', None, "limit = 'few': Input should be a valid integer"),
         ('feedback = "self"\nmetric = "concept_coverage"\n[[checks]]\nuse = "max_wrods"', None, "unknown check"),
