@@ -199,10 +199,12 @@ def test_under_a_cap_what_is_reserved_is_the_limit(provider):
     assert ([call.limit for call in server.calls], round(meter.paid.cost, 2)) == ([16_000], 0.24)
 
 
-def test_a_cap_that_no_call_fits_says_why(provider):
-    lm = redraft.connect(provider("responses").lm(), price=(1, 15))
-    with metering(Budget(max_cost=0.20)), pytest.raises(BudgetSpentError, match=r"16,000 out.*\$0.24.*--reply-tokens"):
-        lm("Think hard.")
+@pytest.mark.parametrize("command", [["eval"], ["run", "--input", "concepts=oyster"]])
+def test_a_cap_that_no_call_fits_says_why(provider, cli, command):
+    server = provider("responses")
+    flags = ["--model", server.rules.model, "--api-base", server.url, "--price", "1,15", "--max-cost", 0.20]
+    said = " ".join(cli(*command, write_task(), *flags).err.split())
+    assert len(re.findall(r"16,000 out.{0,30}\$0.24.{0,30}--reply-tokens", said)) == 1
 
 
 @pytest.mark.parametrize("name", ["gemini", "groq", "claude"])

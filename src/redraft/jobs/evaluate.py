@@ -84,6 +84,8 @@ def job(models: Sequence[MeteredLM], budget: Budget | None, threads: int) -> Ite
     require_prices(models, budget)
     with metering(budget, threads) as meter, metering_default_lm(models[0]):
         yield meter
+    if meter.too_small and not meter.spent.calls:
+        logger.warning("No call was made: %s.", meter.too_small)
     for model in models:
         if model.journal:
             model.journal.job_done()

@@ -71,6 +71,8 @@ class Meter:
         self.paid = Amount()
         self.on_spend: Callable[[Amount], None] | None = None
         self.closed = False
+        # Why no call could be made at all, if that is so.
+        self.too_small = ""
         # The most replies that are kept in memory. The journal has the others.
         self.remembered: int | None = None
         self._in_flight = Amount()
@@ -160,10 +162,11 @@ class Meter:
         if self.closed or self.spent.calls or not self.budget.passed_by(most._replace(calls=0)):
             return f"the cap of {cap} is reached"
         cost = f", or ${most.cost:.2g}" if most.cost else ""
-        return (
+        self.too_small = (
             f"the cap of {cap} is less than one call may take: {most.input_tokens:,} tokens in and "
             f"{most.output_tokens:,} out, thinking included{cost}. Raise the cap, or lower --reply-tokens"
         )
+        return self.too_small
 
     def _cap_passed(self, extra: Amount) -> str | None:
         if self.closed:
