@@ -95,7 +95,7 @@ def test_a_cap_ends_the_search_and_keeps_the_test():
     aligned = redraft.align("support.toml", thumbs(), scripted.lm, budget=Budget(max_calls=90))
     assert (list(aligned.dev), len(aligned.test["aligned judge"])) == (["untuned", "yes-no"], 20)
     assert "The cap ended the search early." in aligned.notes
-    assert len(scripted.requests) <= 90
+    assert len(scripted.requests) == 60, "two judges on dev, and the untuned one, which won, on test"
 
 
 def test_a_model_that_gives_no_verdict_makes_no_judge():

@@ -17,8 +17,10 @@ from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflow
 from redraft.core.replies import without_thinking
 from redraft.core.text import counted, describe, estimate_tokens
 from redraft.core.threads import in_order
+from redraft.core.usage import Amount
 from redraft.metrics.aligned import Form, JudgePrompt, Rating
 from redraft.models.judge import NoVerdictError
+from redraft.models.meter import current_meter
 from redraft.models.metered import MeteredLM
 from redraft.models.verdict import reply_to
 
@@ -103,6 +105,9 @@ class JudgeSearch:
             self._try(f"{base.name}, {counted(len(examples), 'example')}", base.prompt.but(examples=examples))
 
     def _try(self, name: str, prompt: JudgePrompt) -> Candidate:
+        meter, calls = current_meter(), sum(map(len, self.ratings.dev))
+        if meter and meter.calls_left(Amount(calls=1)) < calls:
+            raise BudgetSpentError("the cap leaves too few calls to score a judge on all of dev")
         self.announce(f"Trying a judge on dev: {name}")
         readings = self.read(prompt, self.ratings.dev)
         score = concordance(self.ratings.kind, self.ratings.dev, readings)
