@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft.metrics import (
+    concept_coverage,
     exact_match,
     field_match,
     forbidden_words,
@@ -15,6 +16,7 @@ from redraft.metrics import (
     required_words,
     slot_f1,
     token_f1,
+    values_in_text,
 )
 from redraft.metrics.answers import SAME_ANSWER
 
@@ -56,6 +58,18 @@ def matches(metric, label, output):
         ("3", "The answer is 3 + 4 = 7"),
         ("7", "The answer is 7, or maybe 8"),
         ("7", "The answer is 7. No, wait. It is 8."),
+        ("7", "For one box the answer is 7. Then double it, to get 14."),
+        ("1", "#### 1. Add them\nThat makes 14."),
+        ("5", "negative 5"),
+        ("234", "1_234"),
+        ("5", "3万5千"),
+        ("3h30", "2h30"),
+        ("5 feet 3 inches", "6 feet 3 inches"),
+        ("x=2, y=3", "x=7, y=3"),
+        ("10 to 20", "15 to 20"),
+        ("2+3i", "5+3i"),
+        ("March 3, 2020", "March 9, 2020"),
+        ("5%", "0.5"),
     ],
 )
 def test_different_numbers_do_not_match(label, output):
@@ -102,6 +116,25 @@ def test_different_numbers_do_not_match(label, output):
         ("42", "\N{FULLWIDTH DIGIT FOUR}\N{FULLWIDTH DIGIT TWO}"),
         ("42", "\N{ARABIC-INDIC DIGIT FOUR}\N{ARABIC-INDIC DIGIT TWO}"),
         ("5", "It is 5 km"),
+        ("18", "The answer is 18.\n\nCheck: 9 * 2 = 18, over 7 days."),
+        ("18", "#### 18\nThis took 3 steps."),
+        ("18.5", "**Final answer:** $18.50\n\nAsk if you want 2 more."),
+        ("18", "Answer: 18\nConfidence: 95%"),
+        ("18", "<answer>18</answer> after 3 steps"),
+        ("18", "**Answer: 18 dollars** (9 eggs at $2)"),
+        ("12", "12 kg of CO2"),
+        ("9.8", "9.8 m/s2"),
+        ("3", "It is 3 for x_1"),
+        ("5", "3 pens cost Rs5"),
+        ("50", r"\boxed{50\%}"),
+        ("3/4", "75%"),
+        ("50%", "0.5"),
+        ("2000000", "$2M"),
+        ("35000", "3万5千"),
+        ("5 feet 3 inches", "She is 5 ft 3 in tall."),
+        ("3 + 4 = 7", "7"),
+        ("After 3 days he has 12.", "12"),
+        ("1/2 (0.5)", "0.5"),
         ("(3, 5)", "So x = 3 and y = 5."),
     ],
 )
@@ -123,7 +156,7 @@ def test_any_text_gets_a_score(text):
     assert numeric_match({"a": "1"}, text, label="a").value in (0, 1)
 
 
-@pytest.mark.parametrize("piece", ["9", "1,", "1 ", "1:", "9^", "1/", r"\boxed{", "** ", "100 "])
+@pytest.mark.parametrize("piece", ["9", "1,", "1 ", "1:", "9^", "1/", r"\boxed{", "** ", "100 ", "a1", "answer: 1\n"])
 def test_a_flood_is_scored(piece):
     assert not matches(numeric_match, "7", piece * 20_000)
 
@@ -132,6 +165,7 @@ def test_a_vote_tells_times_apart_and_joins_spellings():
     number, text = SAME_ANSWER["numeric_match"], SAME_ANSWER["exact_match"]
     assert number("3:30") != number("2:30")
     assert number(r"\boxed{7{,}200} in 3 days") == number("7200")
+    assert number("50%") == number("50")
     assert text("Answer: Paris") == text("paris.")
 
 
@@ -149,6 +183,15 @@ def test_a_vote_tells_times_apart_and_joins_spellings():
         ("Orléans", "Orle\N{COMBINING ACUTE ACCENT}ans", True),
         (3.0, "3", True),
         ({"a": 1, "b": 2}, '{"b":2,"a":1}', True),
+        ("Paris", "Answer: Paris\nExplanation: It is the capital.", True),
+        ("Paris", "The answer is Paris. It lies on the Seine.", True),
+        ("Yes. It is.", "Answer: Yes. It is.", True),
+        ("Paris", '{"answer": "Paris"}', True),
+        ("Paris", "Paris\N{ZERO WIDTH SPACE}", True),
+        ("B", "Answer: (B)", True),
+        ("東京", "答えは東京です。", True),
+        ("Paris", "The answer is Paris. It is actually Rome.", False),
+        ("Paris", "Answer:\nParis\nRome", False),
         ("Paris", "Not: Paris", False),
         ("Paris", "The answer is not Paris", False),
         ("Paris", "Answer: Paris or Rome", False),
@@ -165,6 +208,17 @@ def test_exact_match_reads_the_answer_and_no_more(label, output, right):
 def test_token_f1_knows_other_scripts_and_their_punctuation():
     assert token_f1({"a": "北京"}, "北京市。", label="a").value == 0.8
     assert token_f1({"a": "Eiffel Tower"}, "Answer: «the Eiffel Tower»", label="a").value == 1
+
+
+def test_token_f1_takes_an_empty_list_for_no_answer():
+    assert [token_f1({"a": []}, output, label="a").value for output in ("", "Paris")] == [1, 0]
+
+
+def test_concepts_and_slot_values_are_found_in_scripts_without_spaces():
+    row = {"concepts": "猫、公园、睡觉、风筝"}
+    assert concept_coverage(row, "一只猫在公园里睡觉。").feedback == "Missing: 风筝."
+    assert concept_coverage(row, "猫、公园、睡觉、风筝").value == 0
+    assert values_in_text({"text": "ไปเชียงใหม่วันนี้"}, '{"to": "เชียงใหม่"}').passed
 
 
 def test_json_is_found_among_prose():
@@ -193,6 +247,9 @@ def test_invented_fields_cost_nothing_in_field_match_and_do_in_slot_f1():
         ("straße", "DIE STRASSE", True),
         ("time out", "a time\nout", True),
         ("cat", "concatenate", False),
+        ("APP-7", "Fix APP\N{NON-BREAKING HYPHEN}7", True),
+        ("timeout", "a _timeout_ here", True),
+        ("timeout", "set read_timeout", False),
     ],
 )
 def test_a_word_is_found_in_any_script(phrase, text, found):

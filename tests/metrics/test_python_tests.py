@@ -22,6 +22,11 @@ SUITES = {
     "class": "class TestDouble:\n    def test_three(self):\n        assert double(3) == 6",
     "main": "if __name__ == '__main__':\n    assert double(3) == 6",
     "imported": "from solution import double\nassert double(3) == 6",
+    "uncalled main": "def test_it():\n    assert double(3) == 6\ndef main():\n    test_it()\nassert callable(double)",
+    "caught": "try:\n    assert double(3) == 6\nexcept Exception:\n    print('failed')",
+    "second try": "try:\n    assert double(3) == 7\nexcept AssertionError:\n    assert double(3) == 6",
+    "tuple": "assert (double(3) == 6, 'twice')",
+    "csv cell": "['assert double(3) == 6']",
     "unittest": UNITTEST,
     "pytest": "import pytest\n@pytest.mark.parametrize('n', [3])\ndef test_it(n):\n    assert double(n) == 6",
 }

@@ -4,6 +4,7 @@ import functools
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import dspy
@@ -136,6 +137,28 @@ def test_comments_and_use_leave_it_the_same_metric():
     before = identity(score)
     score({}, "text")
     assert identity(score) == before == identity(defined("# Note\n" + SOURCE.replace("A docstring", "Another")))
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["defaultdict(int, a={})", "defaultdict(lambda: 9, a={})", "MappingProxyType(dict(a={}))", "dict(a=deque([{}]))"],
+)
+def test_a_table_that_it_reads_counts_and_reading_it_does_not(table):
+    source = "from collections import *\nfrom types import *\nTABLE = {}\ndef score(row, output): return TABLE[output]"
+    score, edited = (defined(source.format(table.format(weight))) for weight in (1, 2))
+    before = identity(score)
+    with suppress(KeyError):
+        score({}, "other")
+    assert identity(score) == before != identity(edited)
+
+
+def test_a_module_that_it_imports_as_it_runs_counts(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    score, seen = defined("def score(row, output):\n    import late_rules\n    return late_rules.MARK"), []
+    for mark in (0, 0, 1):
+        Path("late_rules.py").write_text(f"MARK = {mark}")
+        seen.append(identity(score))
+    assert seen[0] == seen[1] != seen[2]
 
 
 def test_it_is_the_same_in_another_process():

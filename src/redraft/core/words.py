@@ -6,10 +6,12 @@ import regex
 
 from redraft.core.text import straight
 
-_UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_UNSPACED_LETTER = regex.compile(rf"(?=\w)[{_UNSPACED}]")
+UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_UNSPACED_LETTER = regex.compile(rf"(?=\w)[{UNSPACED}]")
 # Korean has spaces, but joins its particles to the word before.
-_JOINS_BEFORE, _JOINS_AFTER = rf"[^\W{_UNSPACED}]", rf"[^\W{_UNSPACED}\p{{Hangul}}]"
+_JOINS_BEFORE, _JOINS_AFTER = rf"[^\W_{UNSPACED}]_*", rf"_*[^\W_{UNSPACED}\p{{Hangul}}]"
+# Typeset hyphens, and characters that can't be seen.
+_AS_TYPED = str.maketrans("\u2010\u2011", "--", "\u00ad\u200b\u2060\ufeff")
 
 
 def words(text: str) -> list[str]:
@@ -31,16 +33,21 @@ def contains(text: str, phrase: str) -> bool:
 def tokens(text: str) -> list[str]:
     """Words without case or punctuation. In a script without spaces, each character is one."""
     bare = regex.sub(r"[\p{P}$+<=>^`|~]", "", _folded(text))
-    return [str(token) for token in regex.findall(rf"(?=[{_UNSPACED}])\X|[^\s{_UNSPACED}]+", bare)]
+    return [str(token) for token in regex.findall(rf"(?=[{UNSPACED}])\X|[^\s{UNSPACED}]+", bare)]
+
+
+def as_typed(text: str) -> str:
+    """With a keyboard's quotes and hyphens, and nothing invisible."""
+    return straight(text).translate(_AS_TYPED)
 
 
 def _divided(piece: str) -> list[str]:
     from icu4py.breakers import WordBreaker
 
     # Only those scripts go to ICU, so that APP-7 is one word in any sentence.
-    runs = regex.findall(rf"([{_UNSPACED}]+)|([^{_UNSPACED}\uff01\uff0c\uff1a\uff1b\uff1f]+)", piece)
+    runs = regex.findall(rf"([{UNSPACED}]+)|([^{UNSPACED}\uff01\uff0c\uff1a\uff1b\uff1f]+)", piece)
     return [word for unspaced, other in runs for word in (WordBreaker(unspaced, "und") if unspaced else [other])]
 
 
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", straight(text)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", as_typed(text)).casefold().split())

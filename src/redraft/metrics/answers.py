@@ -10,11 +10,11 @@ from typing import Any
 from redraft.core.code_blocks import python_in
 from redraft.core.errors import InputError
 from redraft.core.score import Score
-from redraft.core.text import as_text, plain, straight
+from redraft.core.text import as_text, plain
 from redraft.core.value import Row
-from redraft.core.words import tokens
+from redraft.core.words import as_typed, tokens
 from redraft.metrics.form import json_in
-from redraft.metrics.numbers import expected_numbers, final_numbers, same_number
+from redraft.metrics.numbers import SECOND_THOUGHTS, expected_numbers, final_numbers, same_number
 from redraft.metrics.numbers import last_number as last_number
 from redraft.metrics.numbers import numbers_in as numbers_in
 from redraft.sandbox.run import run_python
@@ -24,15 +24,21 @@ _ANSWER_WORDS = "answer|label|output|result|antwort|réponse|respuesta|resposta|
 _ENCLOSED = re.compile(
     r"\\boxed\{(?:\\text\{([^{}]*)\}|([^{}]*))\}|<answer>([^<]*)</answer>|\A\s*```\w*\n([^`]*)```\s*\Z"
 )
+_EXPLANATION = re.compile(
+    r"(?<=\S)(?:\.\s|\n)[\s#*]{0,8}"
+    r"(?:(?:explanation|reason|reasoning|rationale|confidence|note|source)\**:|(?:it|this|that|because)\b)",
+    re.I,
+)
+_CHOICE = re.compile(r"\(?([a-z])\)")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
-_STOPS, _QUOTES = ".!。।\u06d4 ", "\"'`*«»„「」『』 "
+_STOPS, _QUOTES = ".!。।\u06d4 ", "\"'`*«»„「」『』¡ "
 
 
 def exact_match(row: Row, output: str, *, label: str) -> Score:
     """Equal but for case, spacing, quotes, a closing stop and a leading "Answer:". Of a list of labels, any will do."""
     answers = [row[label], *(row[label] if isinstance(row[label], list) else ())]
     answers += [int(answer) for answer in answers if isinstance(answer, float) and answer.is_integer()]
-    given = {normal_text(output), normal_answer(output, label)} - {""}
+    given = {normal_text(output), normal_text(_marked(output, label)), normal_answer(output, label)} - {""}
     if any(normal_text(as_text(answer)) in given or _is_same_json(answer, output) for answer in answers):
         return Score(1)
     return Score(0, _WRONG)
@@ -73,7 +79,8 @@ def token_f1(row: Row, output: str, *, label: str) -> Score:
         feedback = " ".join(faults) if shared else _WRONG
         return Score(2 * shared / (given.total() + expected.total()), feedback)
 
-    answers = row[label] if isinstance(row[label], list) else [row[label]]
+    # SQuAD 2 gives a question that has no answer an empty list.
+    answers = (row[label] or [""]) if isinstance(row[label], list) else [row[label]]
     readings = [_tokens(output), _tokens(normal_answer(output, label))]
     return max((against(answer, given) for answer in answers for given in readings), key=lambda score: score.value)
 
@@ -94,18 +101,29 @@ def field_match(row: Row, output: str, *, label: str) -> Score:
 
 def normal_text(text: str) -> str:
     """Without case, extra spaces, enclosing quotes and a closing stop, unless those are all that there is."""
-    text = " ".join(straight(unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)).casefold().split())
+    text = " ".join(as_typed(unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)).casefold().split())
     return text.rstrip(_STOPS).strip(_QUOTES).rstrip(_STOPS) or text
 
 
 def normal_answer(output: str, name: str = "answer") -> str:
     """`normal_text` of what the output marks as its answer, if it marks one. `name` may stand for "Answer"."""
+    answer = _marked(output, name)
+    explanation = _EXPLANATION.search(answer)
+    if answer != output and explanation and not SECOND_THOUGHTS.search(answer, explanation.start()):
+        answer = answer[: explanation.start()]
+    answer = normal_text(answer)
+    return choice[1] if (choice := _CHOICE.fullmatch(answer)) else answer
+
+
+def _marked(output: str, name: str) -> str:
     if enclosed := _ENCLOSED.findall(output):
-        return normal_text("".join(enclosed[-1]))
+        return "".join(enclosed[-1])
     names = f"{_ANSWER_WORDS}|{re.escape(name).replace('_', '[_ ]')}"
+    if record := re.fullmatch(rf'\s*\{{\s*"(?:{names})": ?"([^"\\]*)"\s*\}}\s*', output, re.I):
+        return record[1]
     mark = rf"(?:^|[.!?。] ?|\b(?:so|therefore|thus),? )[#* ]{{0,6}}(?:the |my )?(?:final |correct )?(?:{names})"
-    marks = list(re.finditer(rf"{mark}\*{{0,2}}(?: ?[:\uff1a]| is\b:?|是:?)", output, re.I | re.M))
-    return normal_text(output[marks[-1].end() :] if marks else output)
+    marks = list(re.finditer(rf"{mark}\*{{0,2}}(?: ?[:\uff1a]| - | is\b:?|[是は]:?)", output, re.I | re.M))
+    return re.sub(r"です。?\s*\Z", "", output[marks[-1].end() :]) if marks else output
 
 
 def final_number(output: str) -> Hashable | None:
@@ -113,7 +131,7 @@ def final_number(output: str) -> Hashable | None:
     numbers = final_numbers(output)
     if not numbers:
         return None
-    return numbers[-1].time_of_day if any(numbers[-1].clock[1:]) else float(numbers[-1].scaled)
+    return numbers[-1].time_of_day if any(numbers[-1].clock[1:]) else float(numbers[-1].amount)
 
 
 def printed_number(output: str) -> Hashable | None:

@@ -1,5 +1,6 @@
 """Checks and metrics that run the output as Python."""
 
+import ast
 import functools
 import importlib.util
 import json
@@ -79,7 +80,7 @@ def code_speed(row: Row, output: str, *, label: str, column: str = "code", folde
 def read_tests(value: Any, folder: Path | None = None) -> list[str | Case]:
     """Asserts, or objects with `stdin` and `stdout`. In `folder`, a name stands for input.N.txt and output.N.txt."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = json.loads(value)
+        value = _list_in(value)
     if isinstance(value, str) and folder and value.replace("-", "_").isidentifier():
         files = sorted((folder / value).glob("input*.txt"))[:MOST_CASE_FILES]
         if not files:
@@ -94,6 +95,18 @@ def read_tests(value: Any, folder: Path | None = None) -> list[str | Case]:
     if suite.needs_pytest and not importlib.util.find_spec("pytest"):
         raise ValueError("the row's tests are written for pytest, which is not installed")
     return tests
+
+
+def _list_in(cell: str) -> Any:
+    """JSON, or Python's spelling of a list, which is what pandas writes to a CSV."""
+    try:
+        return json.loads(cell)
+    except ValueError:
+        pass
+    try:
+        return ast.literal_eval(cell.strip())
+    except (SyntaxError, ValueError):
+        raise ValueError(f"the row's tests {cell[:60]!r} start like a list, and are none") from None
 
 
 def _try(code: str, tests: list[str | Case], seconds: int, entry_point: str = "") -> Score:

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+import regex
 from pydantic import PositiveInt
 
 from redraft.core.score import Score
 from redraft.core.value import Row
+from redraft.core.words import UNSPACED
 from redraft.metrics import form
 from redraft.metrics.lexicon import lemmas
 
@@ -19,7 +21,10 @@ SHORTEST_SENTENCE = 3
 
 _SEPARATORS = frozenset([*",;/|&+", "and", "or", "nor", "plus", "then"])
 _ARTICLES = frozenset(["a", "an", "the", "some", "his", "her", "their", "its", "my", "our", "your", "s"])
-_SENTENCE_END = re.compile(r"[.!?\n]+")
+_SENTENCE_END = re.compile(r"[.!?\n。\uff01\uff1f]+")
+# In a script without spaces, each character is a token.
+_TOKEN = regex.compile(rf"(?=\w)[{UNSPACED}]|[^\W\d_{UNSPACED}]+|[,;/|&+]")
+_ADDED_SPACE = regex.compile(rf"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _TALK_ABOUT_WORDS = re.compile(
     r"\b(?:missing|used|concepts?|words?|feedback)[ *]*:.*"
     r"|(?:(?<=word )|(?<=words )|(?<=concept )|(?<=concepts ))(?:(?:,|and| )*[\"'\u201c]\w+[,.]?[\"'\u201d])+",
@@ -57,7 +62,7 @@ def concept_coverage(row: Row, output: str, *, column: str = "concepts", max_wor
     sentences = _SENTENCE_END.split(_TAUTOLOGY.sub("it", _TALK_ABOUT_WORDS.sub(" ", output)))
     runs = [run for sentence in sentences for run in _prose_runs(concepts, sentence)]
     used = {concept for run in runs if not run.is_list for concept in run.concepts}
-    missing = [concept for concept in concepts if concept not in used]
+    missing = [_ADDED_SPACE.sub("", concept) for concept in concepts if concept not in used]
     faults = [f"Missing: {', '.join(missing)}."] if missing else []
     if len({concept for run in _runs(concepts, output) for concept in run.concepts} - used) >= LIST_SEPARATORS:
         faults.append("Use the words in real sentences; a list of them does not count.")
@@ -69,6 +74,7 @@ def concept_coverage(row: Row, output: str, *, column: str = "concepts", max_wor
 
 def read_concepts(value: Any) -> list[str]:
     if isinstance(value, str):
+        value = _with_commas(value)
         value = re.split(r"[,;\n]", value) if re.search(r"[,;\n]", value) else value.split()
     concepts = [" ".join(_tokens(str(concept))) for concept in value]
     if not any(concepts):
@@ -110,4 +116,8 @@ def _runs(concepts: list[str], text: str) -> list[_Run]:
 
 
 def _tokens(text: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+|[,;/|&+]", text.lower())
+    return list(_TOKEN.findall(_with_commas(text.lower())))
+
+
+def _with_commas(text: str) -> str:
+    return re.sub("[、\uff0c\uff1b]", ",", text)

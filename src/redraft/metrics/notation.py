@@ -23,10 +23,12 @@ def plain_numbers(text: str) -> str:
     # NFKC would make a decimal comma of the one that Chinese has between numbers.
     text = unicodedata.normalize("NFKC", text.replace("\N{FULLWIDTH COMMA}", ", ")).translate(_SIGNS)
     text = re.sub(r"\{,\}|,\\!", ",", text)
-    text = re.sub(r"\\[,;: ]", " ", text).replace("\\$", "$")
+    text = re.sub(r"\\[,;: ]", " ", text).replace("\\$", "$").replace("\\%", "%")
+    text = re.sub(r"(?i)\bnegative (?=\d)", "-", text)
+    text = re.sub(r"(?<![\d.])(\$[\d.,]{1,12})M\b", r"\1 million", text)
     text = re.sub(r"\\(?:text|mathrm|mathbf|textbf|mbox)\{([^{}]*)\}", r"\1", text)
     text = re.sub(
-        r"(?<![\w.,/:])[1-9]\d{0,2}(?:[ '\u2019]\d{3})++(?![\d/:])", lambda run: re.sub(r"\D", "", run[0]), text
+        r"(?<![\w.,/:])[1-9]\d{0,2}(?:[ _'\u2019]\d{3})++(?![\d/:])", lambda run: re.sub(r"\D", "", run[0]), text
     )
     text = re.sub(r"(?<!\d)\d++(?:[.,]\d++)++", lambda run: _ungrouped(run[0]), text)
     for _ in range(DEEPEST):
@@ -85,6 +87,8 @@ _FORMULAS: list[tuple[re.Pattern[str], Callable[..., Decimal | str]]] = [
         (rf"{_START}({_SHORT})(?:\\pi\b|π)", lambda factor: _times(factor, Decimal(str(math.pi)))),
         (r"(?<=\{)\\pi(?=\})", lambda: Decimal(str(math.pi))),
         (rf"{_START}(?:(\d{{1,9}}) ?|())\\[dt]?frac\{{(-?)({_SHORT})\}}\{{({_SHORT})\}}", _fraction),
+        (rf"{_START}(\d{{1,4}})万(\d)千", lambda myriads, thousands: f"{myriads}{thousands}000"),
+        (rf"{_START}(\d{{1,4}})万(\d{{4}})", lambda myriads, rest: myriads + rest),
         (r"\\[dt]?frac(\d)(\d)", lambda above, below: f"{above}/{below}"),
     )
 ]

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from redraft.metrics.notation import DECIMAL, plain_numbers
 
-SCALES = {"thousand": 3, "k": 3, "million": 6, "billion": 9, "trillion": 12, "万": 4, "萬": 4, "亿": 8, "億": 8}
+SCALES = {
+    **{"thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12},
+    **{"千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8, "%": -2, "percent": -2},
+}
 # 0.333 stands for a third, and 0.3 does not.
 LEAST_PLACES, LEAST_DIGITS = 3, 2
 FLOAT_NOISE = Decimal("1e-7")
@@ -26,13 +29,26 @@ _NUMBER = re.compile(
 _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+)\}")
 # "The answer is 70 on all 5 baskets", or the number in bold.
 _ANNOUNCED = re.compile(
-    r"(?:\banswer(?: is)?|####|\*\*)[ :*$\\(]{0,9}(?:about |approximately )?[$€£¥]?(?=-?\.?\d)", re.I
+    r"(?:\banswer(?: is)?|####|(?<![\w%])\*\*)[ :*$\\(]{0,9}(?:about |approximately )?[$€£¥]?(?=-?\.?\d)", re.I
 )
+# A statement of the answer that stands even if a check, a remark or a further question comes after it.
+_STATED = re.compile(
+    r"<answer>[^<\d]{0,20}\d[^<]{0,80}</answer>|^#### ?[-$]{0,2}\d[\d.,/]*+ *$"
+    r"|(?:\bfinal answer(?: is)?|^[#* ]{0,6}answer(?=\**:)|\bthe answer is)[\s:*$\\(€£¥-]{1,12}\d"
+    r"(?:[^.\n]|\.\S){0,200}+",
+    re.I | re.M,
+)
+SECOND_THOUGHTS = re.compile(
+    r"\b(?:wait|actually|oops|sorry|correction|mistake|wrong|incorrect|instead|should be|but|however|then)\b|\bno,",
+    re.I,
+)
+# The digits of CO2, ft2 and x_1 are no numbers. Those of Rs5 are.
+_IN_A_NAME = re.compile(r"(?<![A-Za-z\d])(?!Rs|USD|EUR)(?:[A-Za-z]++\d)++(?![.,]?\d)|(?<=\w)_(?:\d++|\{\d++\})")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[\n。]")
 
 
 class Number(NamedTuple):
-    """`value` is before any `scale`, the power of ten of a word such as "million".
+    """`value` is before any `scale`, the power of ten of "million", "%" or the like.
 
     `places` counts the decimals as written. `clock` holds the parts of a time or a ratio, and `half` "a" or "p".
     """
@@ -49,17 +65,25 @@ class Number(NamedTuple):
         return self.value.scaleb(self.scale) if self.scale else self.value
 
     @property
+    def amount(self) -> Decimal:
+        """The one value to count it under. Answers to one question say "50" and "50%" more often than "0.5"."""
+        return self.scaled if self.scale > 0 else self.value
+
+    @property
     def time_of_day(self) -> tuple[int, ...]:
         hour, *rest = self.clock
         return (hour % 12 + 12 * (self.half == "p") if self.half else hour, *rest)
 
 
 def final_numbers(text: str) -> list[Number]:
-    """The text's numbers up to its answer: the last boxed, else one that its last sentence announces, else the last."""
+    """The text's numbers up to its answer: the last boxed, else one that it calls the answer, else the last."""
     for boxed in reversed(_BOXED.findall(text)):
-        if numbers := [number for _, number in _read(plain_numbers(boxed))]:
+        if numbers := [number for _, number in _read(_without_names(plain_numbers(boxed)))]:
             return numbers
-    plain = plain_numbers(text)
+    stated = list(_STATED.finditer(text))
+    if stated and not SECOND_THOUGHTS.search(text, stated[-1].end()):
+        text = text[: stated[-1].end()]
+    plain = _without_names(plain_numbers(text))
     found = _read(plain)
     if not found:
         return []
@@ -73,9 +97,10 @@ def final_numbers(text: str) -> list[Number]:
 
 
 def expected_numbers(label: str) -> list[Number]:
-    """A label's answer. One that is only numbers, such as a date or a pair, is all of them."""
-    numbers = final_numbers(label)
-    return numbers if re.fullmatch(r"[-\d\s.,;/()\[\]]+", label.strip().replace("\n", "!")) else numbers[-1:]
+    """A label's answer. One that is little but numbers, such as a date, a pair or "5 ft 3 in", is all of them."""
+    numbers, words = final_numbers(label), re.findall(r"[^\W\d]{2,}", label)
+    is_worked = re.search(r"\n|: |#|\\|[\d)%] ?=|\b(?:or|is)\b|\S ?\(", label.strip())
+    return numbers[-1:] if is_worked or len(words) > len(numbers) else numbers
 
 
 def same_number(one: Number, other: Number) -> bool:
@@ -86,14 +111,14 @@ def same_number(one: Number, other: Number) -> bool:
         time, number = (one, other) if one.clock else (other, one)
         return not any(time.clock[1:]) and time.clock[0] == number.value
     if bool(one.scale) != bool(other.scale) and one.value == other.value:
-        return True  # The question asked for the answer in millions.
+        return True  # The question asked for the answer in millions, or in percent.
     return _close(one.scaled, other.scaled) or _rounds_to(one, other) or _rounds_to(other, one)
 
 
 def last_number(text: str) -> float | None:
     """The text's answer as a float."""
     numbers = final_numbers(text)
-    return float(numbers[-1].scaled) if numbers else None
+    return float(numbers[-1].amount) if numbers else None
 
 
 def numbers_in(text: str) -> list[float]:
@@ -103,9 +128,14 @@ def numbers_in(text: str) -> list[float]:
 
 def _only_explains(rest: str) -> bool:
     """Whether what follows an announced number leaves it standing, as "+ 4 = 7" and "or maybe 8" do not."""
-    if not re.match(r"[*%]*,? ?(?!(?:or|and|but|no|to|plus|minus|times|x)\b)(?:[^\W\d]|\()", rest):
+    if not re.match(r"\**,? ?(?!(?:or|and|but|no|to|plus|minus|times|x)\b)(?:[^\W\d]|\()", rest):
         return False
     return not re.search(r"=|\b(?:so|total)\b", re.split(r"\(|\b(?:since|because|as)\b", rest)[0])
+
+
+def _without_names(plain: str) -> str:
+    rest = _IN_A_NAME.sub("x", plain)
+    return rest if re.search(r"\d", rest) else plain
 
 
 def _read(plain: str) -> list[tuple[re.Match[str], Number]]:

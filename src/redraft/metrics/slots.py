@@ -2,14 +2,16 @@
 
 import difflib
 import json
-import re
 from collections import Counter
 from typing import Any
+
+import regex
 
 from redraft.core.errors import InputError
 from redraft.core.score import Score
 from redraft.core.text import as_text, straight
 from redraft.core.value import Row
+from redraft.core.words import UNSPACED
 from redraft.metrics.form import json_in
 
 NO_OBJECT = Score(0, "Reply with one JSON object, with a key for each slot.")
@@ -96,11 +98,11 @@ def _normal(text: str) -> str:
 
 
 def _places(value: str, text: str) -> list[range]:
-    """Where the value stands as whole words. Scripts from U+2E80 on are mostly written without spaces."""
-    letter = r"[^\W\u2e80-\U0010ffff]"
+    """Where the value stands as whole words. Where no space would divide words, anywhere will do."""
+    letter = rf"[^\W{UNSPACED}\p{{Hangul}}]"
     inside_a_word = rf"(?<={letter}){letter}"
-    pattern = rf"(?!{inside_a_word}){re.escape(value)}(?!{inside_a_word})"
-    return [range(*match.span()) for match in re.finditer(pattern, text)]
+    pattern = rf"(?!{inside_a_word}){regex.escape(value)}(?!{inside_a_word})"
+    return [range(*match.span()) for match in regex.finditer(pattern, text)]
 
 
 def _advice(value: str, text: str) -> str:

@@ -34,6 +34,7 @@ class Checker:
         if plan["pytest"]:
             return _run_pytest("\n".join(test["source"] for test in plan["tests"]))
         self.names.update(__compare__=self._compare, __holds__=self._holds, __reached__=self._reached)
+        self.names["__failed__"] = FailedAssertError
         failures, passed = [], 0
         for test in plan["tests"]:
             before = self.asserts_reached
@@ -91,12 +92,21 @@ class _Instrument(ast.NodeTransformer):
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         quoted = [ast.Constant(self.alone or ast.unparse(node)[:LONGEST_MESSAGE]), ast.Constant(bool(self.alone))]
+        if isinstance(node.test, ast.Tuple) and node.test.elts:
+            node.test = node.test.elts[0]  # `assert (claim, "message")` would hold of any program.
         name, values = "__holds__", [node.test]
         if isinstance(node.test, ast.Compare) and len(node.test.ops) == 1:
             symbol = ast.unparse(ast.Compare(ast.Name("_"), node.test.ops, [ast.Name("_")])).strip("_ ")
             name, values = "__compare__", [node.test.left, node.test.comparators[0], ast.Constant(symbol)]
         call = ast.Call(ast.Name(name, ast.Load()), [*values, *quoted], [])
         return ast.fix_missing_locations(ast.copy_location(ast.Expr(call), node))
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        """A handler that only prints or counts a failed assert must not hide it."""
+        inside = [inner for handler in node.handlers for inner in ast.walk(handler)]
+        if node.handlers and not any(is_assert(inner) or isinstance(inner, ast.Raise) for inner in inside):
+            node.handlers.insert(0, ast.ExceptHandler(ast.Name("__failed__", ast.Load()), None, [ast.Raise()]))
+        return ast.fix_missing_locations(self.generic_visit(node))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)

@@ -11,6 +11,7 @@ from typing import Any
 from redraft.sandbox.checker import is_assert
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = Function | ast.ClassDef
 _RUNNERS = ("unittest.main(", "pytest.main(")
 
 
@@ -29,11 +30,9 @@ class Suite:
         """Whether running it would reach an assert."""
         if self.needs_pytest:
             return any(is_assert(inner) for node in self._statements for inner in ast.walk(node))
-        defined = {node.name: node for node in self._statements if isinstance(node, Function | ast.ClassDef)}
-        reached = [node for node in self._statements if node not in defined.values() or self._awaits_call(node)]
-        for node in reached:
-            reached += [defined.pop(name) for name in _names(node) if name in defined]
-        return any(is_assert(inner) for node in reached for inner in ast.walk(node))
+        return self._reaches_assert(
+            [node for node in self._statements if not isinstance(node, Definition) or self._awaits_call(node)]
+        )
 
     @property
     def needs_pytest(self) -> bool:
@@ -58,14 +57,22 @@ class Suite:
         ]
         return {"tests": tests, "pytest": self.needs_pytest}
 
+    def _reaches_assert(self, start: list[ast.stmt]) -> bool:
+        """Whether there is one in these statements, or in what they use of the suite's functions and classes."""
+        defined = {node.name: node for node in self._statements if isinstance(node, Definition)}
+        reached = list(start)
+        for node in reached:
+            reached += [defined.pop(name) for name in _names(node) if name in defined]
+        return any(is_assert(inner) for node in reached for inner in ast.walk(node))
+
     def _awaits_call(self, node: ast.stmt) -> bool:
         """Whether it defines a test that nothing in the suite calls."""
         if isinstance(node, ast.ClassDef):
             return node.name.startswith("Test") or any(ast.unparse(base).endswith("TestCase") for base in node.bases)
         if not isinstance(node, Function) or node not in self._unused:
             return False
-        is_test = node.name.startswith(("test", "check")) or any(map(is_assert, ast.walk(node)))
-        return is_test and (not _required(node) or _takes_candidate(node))
+        is_test = node.name.startswith(("test", "check")) or self._reaches_assert([node])
+        return is_test and not _starts_runner(node.body[-1]) and (not _required(node) or _takes_candidate(node))
 
 
 def _statements(test: str) -> list[ast.stmt]:

@@ -10,23 +10,27 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import date, time, timedelta
 from enum import Enum
+from importlib.machinery import PathFinder
 from numbers import Number
-from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import pydantic
 
 from redraft.core.files import digest
-from redraft.tasks.code import in_library
+from redraft.tasks.code import code_digest, in_library, is_library
 
 _PLAIN = (str, bytes, Number, Enum, PurePath, date, time, timedelta, range, type(None))
 _WRITES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "DELETE_SUBSCR"})
-_MUTATORS = frozenset({"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"})
+_MUTATORS = frozenset(
+    ["add", "append", "appendleft", "clear", "extend", "insert", "pop", "popleft", "remove", "setdefault", "update"]
+)
 DEEPEST = 40
 
 
@@ -90,11 +94,13 @@ class _Walk:
                 return {name: self.describe(part, set(names) - {name}) for name, part in used.items()}
             case type():
                 return self._class(value)
-            case dict() if _is_plain_container(value):
+            case defaultdict():
+                return self.describe([value.default_factory, _entries_set(value)])
+            case dict() | MappingProxyType():
                 return [[self.describe(key), self.describe(part)] for key, part in list(value.items())]
             case set() | frozenset():
                 return sorted((self.describe(part) for part in list(value)), key=str)
-            case list() | tuple():
+            case list() | tuple() | deque():
                 return [self.describe(part) for part in list(value)]
         return [self._class(type(value)), self.describe(_attributes(value))]
 
@@ -116,6 +122,7 @@ class _Walk:
         return [
             self.describe([function.__code__, function.__defaults__, function.__kwdefaults__]),
             {name: self.describe(referred[name], names) for name in sorted(referred.keys() - written)},
+            [_source_digest(step.argval) for step in steps if step.opname == "IMPORT_NAME"],
         ]
 
     def _class(self, kind: type) -> Any:
@@ -134,6 +141,8 @@ def _attributes(value: Any) -> dict[str, Any]:
     kind, held = type(value), dict(getattr(value, "__dict__", {}))
     if kind.__module__ == "numpy" and hasattr(value, "tolist"):
         return {"items": value.tolist()}
+    if kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "to_csv"):
+        return {"items": value.to_csv()}
     if "__wrapped__" in held:
         return {"wrapped": held["__wrapped__"]}
     if "dspy" in sys.modules and isinstance(value, sys.modules["dspy"].Module):
@@ -184,9 +193,26 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _is_plain_container(value: Mapping[Any, Any]) -> bool:
-    """A defaultdict grows when it is only read."""
-    return not hasattr(value, "default_factory")
+def _entries_set(table: defaultdict[Any, Any]) -> dict[Any, Any]:
+    """Without those that reading it may have added. Only a plain factory, such as `lambda: 1`, is called to tell."""
+    factory = table.default_factory
+    if factory is None:
+        return dict(table)
+    if isinstance(factory, type) and factory.__module__ == "builtins":
+        return {key: part for key, part in table.items() if part}
+    if isinstance(factory, FunctionType) and not (factory.__code__.co_names or factory.__closure__):
+        return {key: part for key, part in table.items() if repr(part) != repr(factory())}
+    return {}
+
+
+def _source_digest(module: str) -> str | None:
+    """Of the user's module that a function imports when it runs, and so may not have imported yet."""
+    top = module.partition(".")[0]
+    spec = PathFinder.find_spec(top) if top and not is_library(top) else None
+    if spec is None:
+        return None
+    files = [file for folder in spec.submodule_search_locations or () for file in sorted(Path(folder).rglob("*.py"))]
+    return digest([code_digest(file) for file in files or map(Path, filter(None, [spec.origin]))])
 
 
 def _is_defined(name: str, member: Any) -> bool:
