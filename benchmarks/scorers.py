@@ -17,7 +17,7 @@ import redraft
 from redraft.core.errors import BadReplyError
 from redraft.core.threads import DEFAULT_THREADS, in_order
 from redraft.evaluation.stats import mean_interval
-from redraft.metrics.answers import last_number
+from redraft.metrics.answers import last_number, numeric_match
 from redraft.models.judge import judging, wins
 from redraft.models.metered import MeteredLM
 from redraft.programs.step_scores import MOST_STEPS, StepScorer, StepScores
@@ -39,16 +39,20 @@ def votes(folder: Path, _: MeteredLM) -> None:
         solutions = [value for value in row.values() if isinstance(value, dict)]
         answers = [last_number(solution["solution"]) for solution in solutions]
         right = [float(solution["is_correct"]) for solution in solutions]
-        agrees += [float((a == last_number(row["ground_truth"])) == r) for a, r in zip(answers, right, strict=True)]
+        agrees += [float(_matches(row, solution["solution"]) == solution["is_correct"]) for solution in solutions]
         single.append(fmean(right))
         voted.append(right[plurality(answers)])
         reranked.append(right[plurality(answers, right)])
         ceiling.append(max(right))
-    show("Our reading of an answer agrees with the data set's mark", agrees)
+    show("numeric_match agrees with the data set's mark", agrees)
     show("A solution at random", single)
     show("The vote", voted)
     show("The weighted vote, with the oracle's weights", reranked)
     show("The oracle's ceiling", ceiling)
+
+
+def _matches(row: dict, solution: str) -> bool:
+    return numeric_match(row, solution, label="ground_truth").passed
 
 
 def steps(folder: Path, model: MeteredLM) -> None:

@@ -64,22 +64,22 @@ def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark, of):
     table = benchmark(*ARMS[of], of=of)
     rows = [line.split(" | ")[:2] for line in table.splitlines()[2:] if line.startswith("|")]
     assert rows == [[f"| {name.replace('critique', 'tuned')}", "50"] for name in ARMS[of]]
-    assert not any('"error"' in file.read_text() for file in Path("runs", of).glob("*[!s].json"))
+    assert [arm for arm in ARMS[of] if '"error"' in Path("runs", of, f"{arm}.json").read_text()] == []
 
 
 RESULTS = ROOT / "benchmarks/results"
+INTERVAL = r"[+-]?[\d.]+ \[[^]]*\]"
 
 
-@pytest.mark.parametrize(
-    "name",
-    sorted(
-        {file.parent.relative_to(RESULTS) for file in RESULTS.rglob("*.json") if "real-work" not in file.parts[-3:]}
-    ),
-    ids=str,
-)
-def test_the_published_figures_are_those_of_the_stored_scores(benchmark, name):
-    shutil.copytree(RESULTS / name, Path("runs", name.name))
-    intervals = re.findall(r"[+-]?[\d.]+ \[.*?\]", benchmark(of=name.name))
+def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
+    tables = ""
+    for folder in sorted(RESULTS.iterdir()):
+        if folder.name != "real-work":
+            shutil.copytree(folder, Path("runs", folder.name))
+            tables += benchmark(of=folder.name)
     page = (ROOT / "docs/benchmarks.md").read_text()
-    assert len(intervals) >= (5 if name.name == "mbpp-methods" else 7)  # MBPP has three programs.
-    assert [figure for figure in intervals if figure not in page] == []
+    published = set(re.findall(INTERVAL, page.split("\n## A small model as its own critic\n")[1].split("\n## ")[0]))
+    assert published - set(re.findall(INTERVAL, tables)) == set()
+    scores = set(re.findall(rf"^\| [^|]+ \| \d+ \| ({INTERVAL})", tables, re.M))
+    assert len(scores) > 30
+    assert scores - published == set(), "a program that was measured is left out"
