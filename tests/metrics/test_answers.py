@@ -1,8 +1,11 @@
 """Answers as models really write them."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.files import ROOT
 
 from redraft.metrics import (
     concept_coverage,
@@ -262,3 +265,10 @@ def test_words_are_counted_in_any_script(text, count):
     assert max_words({}, text, limit=count).passed
     assert min_words({}, text, limit=count).passed
     assert not max_words({}, text * 37, limit=25).passed
+
+
+def test_the_table_of_numbers_in_the_docs_is_true():
+    table = (ROOT / "docs/tasks.md").read_text().split("| Label | Matches | Does not match |\n")[1].split("\n\n")[0]
+    for line in table.splitlines()[1:]:
+        (label,), right, wrong = (re.findall("`(.*?)`", cell) for cell in line.strip("|").split("|"))
+        assert [output for output in right + wrong if matches(numeric_match, label, output)] == right
