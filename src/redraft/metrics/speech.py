@@ -4,8 +4,9 @@ import re
 from collections import Counter
 
 from redraft.core.score import Score
-from redraft.core.text import as_text, straight, words
+from redraft.core.text import as_text, straight
 from redraft.core.value import Row
+from redraft.core.words import words
 
 # Punctuation, but not within a word or a number: "it's", "3.5" and "9:30" stay whole.
 _PUNCTUATION = re.compile(
