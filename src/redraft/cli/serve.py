@@ -23,6 +23,7 @@ def serve(
     given: options.Set = None,
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
+    reply_tokens: options.ReplyTokens = None,
     price: options.Price = None,
     trust_code: options.TrustCode = False,
 ) -> None:
@@ -38,7 +39,8 @@ def serve(
         opened = open_target(target, trust_code=trust_code)
         # No journal: a service would fill the disk with it.
         access = options.access(model, api_base, True, price)
-        program = opened.program(access, method, **options.settings(method, given, rounds, feedback))
+        settings = options.settings(method, given, rounds, feedback)
+        program = opened.program(access, method, reply_tokens=reply_tokens, **settings)
         fetch_weights(program)
         variant = opened.as_run(program)
         with TraceQueue(variant) if track else nullcontext() as traces:
