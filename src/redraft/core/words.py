@@ -41,6 +41,11 @@ def as_typed(text: str) -> str:
     return straight(text).translate(_AS_TYPED)
 
 
+def segments(text: str) -> list[str]:
+    """The whole text as words and marks, each with the space before it. In a script without spaces, as characters."""
+    return [str(segment) for segment in regex.findall(rf"\s*(?:{_JOINS_BEFORE}+|(?=\S)\X)|\s+", text)]
+
+
 def _divided(piece: str) -> list[str]:
     from icu4py.breakers import WordBreaker
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
+from redraft.core.viewable import Viewable
 from redraft.evaluation import verdicts
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.report import Report
@@ -13,7 +14,7 @@ from redraft.evaluation.verdicts import points as points
 from redraft.evaluation.verdicts import score as score
 
 
-class HeldOut(Value):
+class HeldOut(Viewable, Value):
     """The draft, the untuned loop, the tuned one and the fair baselines, all on the same test rows.
 
     `looks` is how many variants have been tested on those rows, this one included.

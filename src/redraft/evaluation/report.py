@@ -8,6 +8,7 @@ from redraft.core.files import digest
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
+from redraft.core.viewable import Viewable
 from redraft.evaluation.stats import Difference, mean_interval, paired
 from redraft.tasks.splits import folded, linked
 
@@ -47,7 +48,7 @@ class RowResult(Value):
         return self.error_kind in ("outage", "unjudged")
 
 
-class Report(Value):
+class Report(Viewable, Value):
     """`judging` is what a metric's own calls took. It is in `usage`, and in no row's."""
 
     name: str

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic import Field
+
 from redraft.core.errors import InputError
 from redraft.core.value import Value
+from redraft.core.viewable import Viewable
 from redraft.evaluation import verdicts
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
@@ -21,10 +24,10 @@ class Entry(Value):
     report: Report
     behind: Difference | None
     efficient: bool
-    prompts: dict[str, Any] = {}
+    prompts: dict[str, Any] = Field(default={}, repr=False)
 
 
-class Ranking(Value):
+class Ranking(Viewable, Value):
     """Best first, on the rows that all entries share. The intervals allow for every pair that might have led."""
 
     task: str
@@ -45,7 +48,11 @@ class Ranking(Value):
         return {"task": self.task, "verdict": self.verdict, "entries": entries, "left_out": self.left_out}
 
 
-def compare(*targets: Target) -> list[Ranking]:
+class Rankings(Viewable, list[Ranking]):
+    """A list with a ranking for each set of rows and metric."""
+
+
+def compare(*targets: Target) -> Rankings:
     """A variant stands for itself, a task for all its results, and no target for every result there is."""
     groups = [[(label, result) for result in found] for label, found in map(results_of, targets)]
     groups = groups or [[(None, result) for result in stored()]]
@@ -58,7 +65,7 @@ def compare(*targets: Target) -> list[Ranking]:
             "Score each alike: redraft eval TARGET --task TASK.toml (or --data FILE)"
         )
     named = [label for group in groups for label, _ in group if label]
-    return [_rank([entry for group in groups for entry in _fullest(group, exam)], named) for exam in exams]
+    return Rankings(_rank([entry for group in groups for entry in _fullest(group, exam)], named) for exam in exams)
 
 
 def _fullest(group: Sequence[tuple[str | None, Result]], exam: str) -> list[tuple[str, Result]]:

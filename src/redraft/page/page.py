@@ -1,6 +1,5 @@
 """What the template needs. Jinja escapes every value, so users' and models' text stays text."""
 
-import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher, unified_diff
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redraft.core.text import describe, visible
+from redraft.core.words import segments
 from redraft.evaluation.heldout import points, score
 from redraft.evaluation.report import RowResult
 from redraft.jobs.compare import Entry, Ranking
@@ -19,23 +19,28 @@ MOST_ROWS = 300
 KINDS = {"fixed": "Fixed", "broken": "Broken", "better": "Better", "worse": "Worse", "failed": "Failed"}
 
 
-def page(rankings: Sequence[Ranking]) -> str:
-    environment = Environment(
-        loader=PackageLoader("redraft.page", "."),
+def environment(package: str) -> Environment:
+    """For the templates of a package. It escapes markup, and spells out control codes."""
+    return Environment(
+        loader=PackageLoader(package, "."),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def page(rankings: Sequence[Ranking]) -> str:
     helpers = {helper.__name__: helper for helper in (describe, points, score, word_changes, kinds, shown_rows)}
     sections = [_section(ranking) for ranking in rankings]
-    return environment.get_template("page.html").render(sections=sections, charts=charts, KINDS=KINDS, **helpers)
+    template = environment("redraft.page").get_template("page.html")
+    return template.render(sections=sections, charts=charts, KINDS=KINDS, **helpers)
 
 
 def word_changes(before: str, after: str) -> list[tuple[str, str]]:
     """`after` as (tag, text) pieces, where the tag is "del", "ins" or "span"."""
-    old, new = (re.findall(r"\s*\w+|\s*[^\w\s]|\s+", text) for text in (before, after))
+    old, new = segments(before), segments(after)
     pieces = []
     for operation, a, b, c, d in SequenceMatcher(None, old, new, autojunk=len(old) > 2000).get_opcodes():
         tags = ("", "span") if operation == "equal" else ("del", "ins")

@@ -1,0 +1,1 @@
+"""Views of results for Python prompts and notebooks: a line of text, HTML, and rows for a DataFrame."""
