@@ -14,7 +14,7 @@ ROUNDING = 1e-6
 
 def _rounded(value: Any) -> Any:
     if isinstance(value, Real):
-        if abs(value - 1) <= ROUNDING:
+        if 1 - ROUNDING <= float(value) <= 1 + ROUNDING:
             return 1.0
         if -ROUNDING <= float(value) < 0:
             return 0.0

@@ -60,7 +60,7 @@ def plain(value: Any) -> Any:
         return sorted(map(plain, value), key=_plain_text)
     if isinstance(value, Collection) and not isinstance(value, str):
         return [plain(item) for item in value]
-    if type(value).__str__ is object.__str__ and getattr(value, "__dict__", None):
+    if type(value).__str__ is object.__str__ and getattr(value, "__dict__", None):  # type: ignore[comparison-overlap]
         return {name: plain(item) for name, item in vars(value).items() if not name.startswith("_")}
     return str(value)
 

@@ -87,7 +87,7 @@ def as_score(result: Any) -> Score | None:
     is_prediction = "dspy" in sys.modules and isinstance(result, sys.modules["dspy"].Prediction)
     if is_prediction or isinstance(result, Mapping):
         result, feedback = result.get("score"), result.get("feedback")
-    if not hasattr(result, "__float__") or getattr(result, "ndim", 0):
+    if not hasattr(result, "__float__") or getattr(result, "ndim", None):
         return None
     try:
         value = float(result)
