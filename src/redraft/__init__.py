@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from redraft.jobs.compare import compare as compare
     from redraft.jobs.compile import compile as compile
     from redraft.jobs.evaluate import evaluate as evaluate
+    from redraft.jobs.feedback import feedback as feedback
     from redraft.jobs.promote import promote as promote
     from redraft.jobs.promote import roll_back as roll_back
     from redraft.jobs.targets import load as load
+    from redraft.jobs.targets import predict_fn as predict_fn
     from redraft.jobs.train import train as train
     from redraft.models.cluster import cluster as cluster
     from redraft.models.connect import connect as connect
@@ -66,7 +68,9 @@ _HOMES = {
     "connect": "models.connect",
     "embedding_similarity": "programs.similarity",
     "evaluate": "jobs.evaluate",
+    "feedback": "jobs.feedback",
     "load": "jobs.targets",
+    "predict_fn": "jobs.targets",
     "promote": "jobs.promote",
     "roll_back": "jobs.promote",
     "train": "jobs.train",

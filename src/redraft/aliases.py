@@ -13,6 +13,9 @@ MOVED: dict[str, tuple[str, ...]] = {
     "core.text": ("core.code_blocks", "core.words"),
     "tasks.code": ("tasks.imports",),
     "tasks.records": ("tasks.columns", "tasks.workbook", "tasks.decode"),
+    "tracking.logged_model": ("tracking.released", "tracking.bundle", "fetch=tracking.lookup:fetch"),
+    "tracking.store": ("tracking.experiments",),
+    "tracking.traces": ("tracking.released",),
 }
 # Old attributes of tasks, programs and steps.
 ATTRIBUTES: dict[str, str] = {}

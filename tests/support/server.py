@@ -73,9 +73,13 @@ class ModelServer(ThreadingHTTPServer):
 def completion(body, reply):
     finish = "length" if isinstance(reply, CutOff) else "stop"
     prompt_tokens = sum(len(message["content"].split()) for message in body["messages"])
+    completion_tokens = len(reply.split())
+    total = prompt_tokens + completion_tokens
     return {
         "id": "1",
+        "object": "chat.completion",
+        "created": 0,
         "model": body["model"],
         "choices": [{"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": reply}}],
-        "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": len(reply.split())},
+        "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total},
     }

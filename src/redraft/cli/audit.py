@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def audit(
     target: options.Target,
-    data: Annotated[Path | None, Option(help="Audit on these rows, and not the test split.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Audit on these rows, and not the test split.", callback=options.dataset)
+    ] = None,
     mapped: options.Map = None,
     track: Annotated[bool, Option(help="Log to MLflow.")] = True,
     model: options.Model = None,

@@ -19,7 +19,9 @@ def compile(
     task: Annotated[str, Argument(help="A built-in task's name or a task file.")],
     out: Annotated[Path, Option(help="Where to write the variant.")] = Path("variant.json"),
     name: Annotated[str | None, Option(help="Name the variant, so that TASK/NAME is a target.")] = None,
-    data: Annotated[Path | None, Option(help="Split and use these rows, and not the task's.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Split and use these rows, and not the task's.", callback=options.dataset)
+    ] = None,
     mapped: options.Map = None,
     optimizer: Optimizer = "critique",
     demos: Annotated[int, Option(min=0, help="The most examples for a tuned step.")] = 4,

@@ -13,7 +13,9 @@ from redraft.core.files import require_writable, write_text
 
 def evaluate(
     target: options.Target,
-    data: Annotated[Path | None, Option(help="Score these rows, and not the test split.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Score these rows, and not the test split.", callback=options.dataset)
+    ] = None,
     mapped: options.Map = None,
     task: Annotated[Path | None, Option(help="Use this task file's checks, metric and rows for a variant.")] = None,
     out: options.RowsOut = None,

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from redraft.cli import align, audit, compile, evaluate, run, serve, ship, show, start, train
+from redraft.cli import align, audit, compile, evaluate, feedback, run, serve, ship, show, start, train
 from redraft.cli.terminal import Notices, complain
 from redraft.core.errors import InputError, RedraftError
 
@@ -32,6 +32,7 @@ app.command()(show.diff)
 app.command()(show.export)
 app.command()(ship.promote)
 app.command()(serve.serve)
+app.command()(feedback.feedback)
 app.command()(ship.upload)
 app.command()(start.ui)
 

@@ -56,6 +56,15 @@ Workers = Annotated[int | None, Option(min=1, help="With --ray. Default: one on 
 RowsOut = Annotated[Path | None, Option(help="Write a result for each row to this .jsonl or .csv file.")]
 
 
+def dataset(data: Path | None) -> Path | None:
+    """The callback of `--data`, which takes `mlflow:NAME` for an evaluation dataset in the tracker."""
+    if data is None or not str(data).startswith("mlflow:"):
+        return data
+    from redraft.tracking.datasets import rows_file
+
+    return rows_file(str(data))
+
+
 def access(model: str | None, api_base: str | None, no_cache: bool, price: str | None) -> "Access":
     from redraft.variants.access import Access
 

@@ -19,7 +19,7 @@ def run(
     target: options.Target,
     pairs: Annotated[list[str] | None, Option("--input", metavar="NAME=VALUE", help="One for each input.")] = None,
     draft: Annotated[str | None, Option(help="Start from this text of your own.")] = None,
-    data: Annotated[Path | None, Option(help="Refine every row of this file.")] = None,
+    data: Annotated[Path | None, Option(help="Refine every row of this file.", callback=options.dataset)] = None,
     mapped: options.Map = None,
     out: options.RowsOut = None,
     model: options.Model = None,

@@ -32,7 +32,9 @@ def train(
     model: Student = None,
     teacher: Teacher = None,
     collect_only: CollectOnly = False,
-    data: Annotated[Path | None, Option(help="Split and use these rows, and not the task's.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Split and use these rows, and not the task's.", callback=options.dataset)
+    ] = None,
     mapped: options.Map = None,
     train_rows: Annotated[int | None, Option(min=1, help="Use only the first train rows.")] = None,
     drafts: Annotated[int | None, Option(min=1, help="Drafts of each train row. Default: 2.")] = None,

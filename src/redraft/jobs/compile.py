@@ -39,6 +39,7 @@ from redraft.tasks.splits import units_of
 from redraft.tasks.task import Task
 from redraft.tracking.bundle import Scored
 from redraft.tracking.compile_run import CompileRun
+from redraft.tracking.datasets import with_datasets
 from redraft.variants import library, results
 from redraft.variants.access import Access
 from redraft.variants.looks import count_look
@@ -107,7 +108,7 @@ class CompileJob:
     saved_to: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        task = self.task
+        task = self.task = with_datasets(self.task)
         if self.out:
             Opened(task, None).require_free(self.out, self.critiques)
         require_limits(self.budget, self.threads)

@@ -30,14 +30,14 @@ class RowFile:
         self._added = [name for name in CSV_COLUMNS if scored or name != "score"]
         self._csv = csv.writer(stream) if _is_csv(out) else None
         if self._csv:
-            self._csv.writerow(map(_cell, [*map(self._heading, columns), *self._added]))
+            self._csv.writerow(map(csv_cell, [*map(self._heading, columns), *self._added]))
 
     def write(self, result: RowResult, others: Row | None = None) -> None:
         """`others` are the row's columns beside its inputs."""
         if self._csv:
             given = {**(others or {}), **result.inputs}
             found = {**vars(result), "stop_reason": result.trajectory and result.trajectory.stop_reason}
-            self._csv.writerow(map(_cell, [*map(given.get, self._columns), *map(found.get, self._added)]))
+            self._csv.writerow(map(csv_cell, [*map(given.get, self._columns), *map(found.get, self._added)]))
         else:
             record = result.model_dump(mode="json") | ({"other_columns": others} if others else {})
             self._stream.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
@@ -96,7 +96,7 @@ def _is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def _cell(value: object) -> str:
+def csv_cell(value: object) -> str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     text = "" if value is None else as_text(value)
     return f"'{text}" if isinstance(value, str | list) and text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -3,8 +3,11 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import pydantic_core
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.files import require_writable
@@ -14,6 +17,7 @@ from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.tasks.task import Task, built_in_tasks
 from redraft.tracking.bundle import require_complete
+from redraft.tracking.datasets import with_datasets
 from redraft.tracking.lookup import find, is_reference, results_of_task, task_names
 from redraft.variants.access import Access
 from redraft.variants.provenance import require_harmless
@@ -46,7 +50,7 @@ class Opened:
             require_harmless(self.variant)
         program = restore(self.variant, task, models, method, **given)
         if program.settings.feedback == "checks":
-            require_complete(self.variant, self.bundle)
+            require_complete(self.variant, self.task, self.bundle)
         return program
 
     def _adopt_trained_weights(self) -> None:
@@ -60,7 +64,7 @@ class Opened:
             raise InputError(
                 f"the task {task.name!r} takes other inputs than {', '.join(self.task.definition.inputs)}."
             )
-        return dataclasses.replace(self, task=task or self.task)
+        return dataclasses.replace(self, task=with_datasets(task) if task else self.task)
 
     def require_free(self, out: Path, *inputs: Path | None) -> None:
         """Refuse an output path that can't be written, or that is one of the files being read."""
@@ -83,13 +87,13 @@ class Opened:
 
 def open_target(target: Target, *, trust_code: bool = False) -> Opened:
     if isinstance(target, Task):
-        return Opened(target, None)
+        return Opened(with_datasets(target), None)
     if not isinstance(target, Variant):
         if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
             variant = Variant.load(target)
             return Opened(task_of(variant, trust_code=trust_code), variant, Path(target), trust_code)
         if not _is_reference(target):
-            return Opened(Task.load(target), None)
+            return Opened(with_datasets(Task.load(target)), None)
         variant, bundle = find(str(target))
         return Opened(task_of(variant, trust_code=trust_code), variant, None, trust_code, bundle)
     return Opened(task_of(target, trust_code=trust_code), target, None, trust_code)
@@ -113,6 +117,10 @@ def results_of(target: Target) -> tuple[str | None, list[Result]]:
     return label, found
 
 
+def task_name_of(target: Target) -> str:
+    return target if isinstance(target, str) and _may_name_a_task(target) else open_target(target).task.name
+
+
 def load(
     target: Target,
     model: Model | Access | None = None,
@@ -124,6 +132,19 @@ def load(
 ) -> Program:
     """The target's program, ready to call. `task` supplies checks that were written in Python."""
     return open_target(target, trust_code=trust_code).with_task(task).program(model, method, **settings)
+
+
+def predict_fn(target: Target, model: Model | Access | None = None, **options: Any) -> Callable[..., Any]:
+    """The target as the `predict_fn` of `mlflow.genai.evaluate`: its scorers get the output, and not every attempt.
+
+    `options` are those of `load`.
+    """
+    program = load(target, model, **options)
+
+    def predict(**inputs: Any) -> Any:
+        return pydantic_core.to_jsonable_python(program(**inputs).value)
+
+    return predict
 
 
 def fetch_weights(program: Program) -> None:

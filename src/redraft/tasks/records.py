@@ -8,6 +8,7 @@ from redraft.core.errors import InputError
 from redraft.tasks.columns import Placed
 from redraft.tasks.decode import is_packed, kind_of, require_small
 from redraft.tasks.delimited import delimited_records
+from redraft.tasks.from_mlflow import dataset_rows, is_dataset
 from redraft.tasks.json_records import json_records
 from redraft.tasks.limits import require_within_limits
 from redraft.tasks.parquet import parquet_records
@@ -39,7 +40,9 @@ def read_records(path: Path, wanted: Sequence[str], *, limited: bool = True) -> 
 
 def records_of(rows: Any) -> list[Any]:
     """The records of a DataFrame, an Arrow table, a Hugging Face dataset, or any other iterable of rows."""
-    if hasattr(rows, "to_df"):  # MLflow's datasets
+    if is_dataset(rows):
+        return dataset_rows(rows)
+    if hasattr(rows, "to_df"):  # MLflow's other datasets
         rows = rows.to_df()
     if hasattr(rows, "to_pylist"):  # Arrow
         return list(rows.to_pylist())

@@ -20,6 +20,7 @@ from redraft.metrics.judged import Subject
 from redraft.tasks.calling import as_score, call, dspy_extras, is_dspy_metric
 from redraft.tasks.code import code_digest, describe_error, line_in, neighbours
 from redraft.tasks.fingerprint import fingerprint, fingerprint_outside
+from redraft.tasks.from_mlflow import MlflowScorer, is_scorer
 from redraft.tasks.imports import defined_in
 from redraft.tasks.output import InvalidOutputError, OutputType
 from redraft.tasks.schema import TaskFile, Use, misplaced
@@ -90,9 +91,10 @@ class Scorer:
         """Hashes of the user's code behind it, helpers included. A built-in has none."""
         if self.reads_text:
             return []
+        code = self.function.definition if isinstance(self.function, MlflowScorer) else self.function
         if self.files is None:
-            return [fingerprint([self.function, self.options])]
-        return [self.files.digest, *filter(None, [fingerprint_outside(self.function, self.files.paths)])]
+            return [fingerprint([code, self.options])]
+        return [self.files.digest, *filter(None, [fingerprint_outside(code, self.files.paths)])]
 
     def _call_built_in(self, row: Row, output: str) -> Any:
         if self.output_type:
@@ -165,6 +167,12 @@ def weighted(name: str, scorers: Sequence[Scorer]) -> Scorer:
     return Scorer(name, mean, model_calls=sum(scorer.model_calls for scorer in scorers))
 
 
+def from_mlflow(scorer: Any, use: Use, task: TaskFile, *, is_check: bool, files: CodeFiles | None = None) -> Scorer:
+    """One of MLflow's scorers or judges as a check or metric."""
+    function = MlflowScorer.of(scorer, use.model_extra or {}, task, is_check=is_check)
+    return Scorer(scorer.name, function, weight=use.weight, model_calls=function.model_calls, files=files)
+
+
 def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -> Scorer:
     """What a task file's `use` names: a function in its Python file `code`, a built-in, or a plugin's."""
     options = dict(use.model_extra or {})
@@ -172,6 +180,8 @@ def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -
         name = use.use.rpartition(":")[2]
         function = defined_in(code, name, "function")
         files = CodeFiles(code_digest(code), frozenset(map(str, [code, *neighbours(code)])))
+        if is_scorer(function):
+            return from_mlflow(function, use, task, is_check=is_check, files=files)
         return Scorer(name, function, _checked_options(name, function, options, typed=False), use.weight, files=files)
     name = use.use
     if name not in SCORERS:

@@ -16,6 +16,7 @@ from redraft.metrics import DATABASE_OPTIONS
 from redraft.metrics.aligned import AlignedJudge
 from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.assignment import Assignment
+from redraft.tasks.from_mlflow import is_scorer
 from redraft.tasks.imports import defined_in
 from redraft.tasks.judge_file import with_judge, with_judge_files
 from redraft.tasks.output import OutputType
@@ -33,7 +34,7 @@ from redraft.tasks.schema import (
     TaskFile,
     Use,
 )
-from redraft.tasks.scorer import ScoreFunction, Scorer, scorer_for, weighted
+from redraft.tasks.scorer import ScoreFunction, Scorer, from_mlflow, scorer_for, weighted
 from redraft.tasks.splits import Splits, require_disjoint, split
 from redraft.tasks.toml import Key, place_of, read_task_file
 
@@ -310,6 +311,8 @@ class Task:
         if use.use.startswith(IN_PYTHON):
             function = self._from_python(self._functions, use.use)
             scorer = Scorer(use.use.rpartition(":")[2], function, dict(use.model_extra or {}), use.weight)
+            if is_scorer(function):
+                scorer = from_mlflow(function, use, self.definition, is_check=key[0] == "checks")
         else:
             with self._at(key):
                 option = DATABASE_OPTIONS.get(use.use, "")

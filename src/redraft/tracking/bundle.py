@@ -13,15 +13,16 @@ from pathlib import Path
 
 from redraft.core.errors import InputError
 from redraft.core.value import Value
+from redraft.metrics import DATABASE_OPTIONS
 from redraft.tasks.code import neighbours
-from redraft.tasks.task import built_in_folder
+from redraft.tasks.task import Task, built_in_folder
 from redraft.tracking.store import VARIANT_FILE
 from redraft.variants.provenance import locate
 from redraft.variants.results import Result
 from redraft.variants.variant import FileRef, Variant
 
 RESULT_FILE = "result.json"
-# Paths in the bundle of the files that `left_behind` found.
+# Paths in the bundle of the files that `_left_behind` found.
 LEFT_BEHIND_FILE = "left_behind.json"
 
 
@@ -59,7 +60,16 @@ def write_bundle(
     (folder / "MLmodel").write_text(json.dumps(description, indent=2), "utf-8")  # JSON is YAML.
 
 
-def left_behind(variant: Variant) -> list[Path]:
+def unsent(variant: Variant) -> list[str]:
+    """The names of what the checks read and the bundle lacks: files of the user's code, and databases."""
+    task = variant.task
+    databases = [getattr(use, DATABASE_OPTIONS[use.use], "") for use in task.checks if use.use in DATABASE_OPTIONS]
+    built_in = any(Path(file.path).is_relative_to(built_in_folder()) for file in variant.files.values())
+    unlisted = [name for name in databases if not any(Path(need).is_relative_to(name) for need in task.needs)]
+    return [*(path.name for path in _left_behind(variant)), *(() if built_in else unlisted)]
+
+
+def _left_behind(variant: Variant) -> list[Path]:
     """Files that the checks seem to read, and that the task does not list. They may hold a key, so they stay."""
     own = {locate(variant, name)[0].resolve() for name in variant.files}
     named: list[Path] = []
@@ -71,12 +81,13 @@ def left_behind(variant: Variant) -> list[Path]:
     return sorted({path.resolve() for path in named if os.path.isfile(path)} - own)  # noqa: PTH113 (it never raises)
 
 
-def require_complete(variant: Variant, bundle: Path | None) -> None:
+def require_complete(variant: Variant, task: Task, bundle: Path | None) -> None:
     """Names a file that the checks would miss, before a call is paid for. `bundle` is a fetched variant's folder."""
     needed = [locate(variant, name)[0] for name in variant.task.needs]
+    needed += [value for check in task.checks for value in check.options.values() if isinstance(value, Path)]
     if bundle and (bundle / LEFT_BEHIND_FILE).is_file():
         needed += [bundle / name for name in json.loads((bundle / LEFT_BEHIND_FILE).read_text("utf-8"))]
-    if missing := [str(path) for path in needed if not path.exists()]:
+    if missing := [str(path) for path in dict.fromkeys(needed) if not path.exists()]:
         raise InputError(
             f"the variant's checks read {', '.join(missing)}, which did not come with it. Put a copy there. "
             "MLflow brings the files that a task lists in `needs` when it is compiled."
@@ -87,7 +98,7 @@ def _copy_task_files(folder: Path, variant: Variant) -> dict[str, FileRef]:
     """The task's files keep their places beside each other, since its code finds them that way."""
     ours = [name for name, file in variant.files.items() if not Path(file.path).is_relative_to(built_in_folder())]
     sources = {name: locate(variant, name) for name in ours if name not in variant.task.data_files}
-    behind = left_behind(variant) if sources else []
+    behind = _left_behind(variant) if sources else []
     paths = [*(source.resolve() for source, _ in sources.values()), *behind]
     root = Path(os.path.commonpath([path.parent for path in paths])) if paths else folder
 

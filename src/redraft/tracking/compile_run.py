@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -19,10 +20,10 @@ from redraft.core.spans import Span
 from redraft.core.text import counted
 from redraft.evaluation.heldout import HeldOut
 from redraft.optimizers.record import Search
-from redraft.tracking.bundle import Scored, left_behind
+from redraft.tracking.bundle import Scored, unsent
 from redraft.tracking.candidates import log_candidates
 from redraft.tracking.experiments import create_run
-from redraft.tracking.logged_model import NAME_TAG, NOTE_TAG, log_model, log_test_scores
+from redraft.tracking.logged_model import NAME_TAG, NOTE_TAG, log_model
 from redraft.tracking.metrics import compile_metrics
 from redraft.tracking.prompts import register_prompts
 from redraft.tracking.record import Record, pending
@@ -90,7 +91,7 @@ class CompileRun:
     ) -> None:
         if not self._enabled:
             return
-        if behind := ", ".join(path.name for path in left_behind(variant)):
+        if behind := ", ".join(unsent(variant)):
             logger.warning("The checks read %s. To send it to MLflow with the variant, list it in `needs`.", behind)
         record = Record.checked(
             started=self._started,
@@ -156,13 +157,7 @@ def upload() -> list[str]:
             with reaching() as mlflow:
                 mlflow.search_experiments(max_results=1)  # An outage is every record's, and ends the upload here.
                 try:
-                    if record.run_id:
-                        _discard(mlflow, record.run_id)
-                    task = record.variant.task.name
-                    run_id = create_run(mlflow, task, record.name or task, record.started, record.versions)
-                    record.but(run_id=run_id).save(path)
-                    log_values(mlflow, run_id, record.params)
-                    _finish(mlflow, run_id, record)
+                    run_id = _upload(mlflow, path, record)
                 except Exception as error:
                     failures.append(f"{path} is kept, as MLflow did not take it: {cause_of(error)}.")
                     continue
@@ -172,6 +167,21 @@ def upload() -> list[str]:
         sent = [f"Uploaded {counted(len(run_ids), 'other run')}: {', '.join(run_ids)}."] if run_ids else []
         raise RedraftError("\n".join([*failures, *sent]))
     return run_ids
+
+
+def _upload(mlflow: Any, path: Path, record: Record) -> str:
+    if record.run_id:
+        _discard(mlflow, record.run_id)
+    task = record.variant.task.name
+    run_id = create_run(mlflow, task, record.name or task, record.started, record.versions)
+    record.but(run_id=run_id).save(path)
+    try:
+        log_values(mlflow, run_id, record.params)
+        _finish(mlflow, run_id, record)
+    except Exception:
+        mlflow.set_terminated(run_id, "FAILED")
+        raise
+    return run_id
 
 
 def _finish(mlflow: Any, run_id: str, record: Record) -> None:
@@ -186,10 +196,8 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
     tags = {NOTE_TAG: held_out.verdict, **({NAME_TAG: record.name} if record.name else {})}
     log_values(mlflow, run_id, params, compile_metrics(search, held_out), {**tags, "mlflow.runName": _title(record)})
     model_id = log_model(
-        mlflow, variant, record.result, run_id, record.params | params, tags=tags, baselines=record.baselines
+        mlflow, variant, record.result, run_id, record.params | params, held_out, tags=tags, baselines=record.baselines
     )
-    rows = f"{variant.task.name} test rows", record.params["test_hash"]
-    log_test_scores(mlflow, run_id, model_id, rows, held_out.tuned, held_out.gain)
     register_prompts(mlflow, variant, mlflow.get_run(run_id).info.experiment_id, run_id, model_id)
     with unless_refused("the traces"):
         log_test_rows(mlflow, run_id, model_id, variant, held_out.tuned, record.spans)

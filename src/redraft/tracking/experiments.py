@@ -31,11 +31,11 @@ def callers_run() -> Any:
     return run.info if (run := active_run()) else None
 
 
-def experiment_id(mlflow: Any, task: str) -> str:
-    """The caller's experiment if they have chosen one, else the task's own, which is made if need be."""
+def experiment_id(mlflow: Any, name: str) -> str:
+    """The caller's experiment if they have chosen one, else that of the task `name`, made if need be."""
     # `mlflow.set_experiment` sets this variable.
     chosen = run.experiment_id if (run := callers_run()) else os.environ.get("MLFLOW_EXPERIMENT_ID")
-    name = experiment_name(mlflow.tracking_uri, task)
+    name = experiment_name(mlflow.tracking_uri, name)
     with store_lock():
         experiment = mlflow.get_experiment(chosen) if chosen else mlflow.get_experiment_by_name(name)
         experiment = experiment or _create(mlflow, name)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from redraft.evaluation.report import Report
-from redraft.evaluation.stats import Difference
+from redraft.evaluation.heldout import HeldOut
 from redraft.tracking.bundle import Scored, write_bundle
 from redraft.tracking.experiments import TASK_TAG, experiment_id
 from redraft.tracking.metrics import scores
@@ -29,6 +28,7 @@ def log_model(
     result: Result | None,
     run_id: str | None = None,
     params: dict[str, Any] | None = None,
+    held_out: HeldOut | None = None,
     *,
     tags: dict[str, str] | None = None,
     baselines: Sequence[Scored] = (),
@@ -37,6 +37,7 @@ def log_model(
     baselines = list({other.variant.id: other for other in baselines if other.variant.id != variant.id}.values())
     keys = [result_key(scored) for scored in (result, *(other.result for other in baselines)) if scored]
     tags = {**(tags or {}), TASK_TAG: variant.task.name, VARIANT_TAG: variant.id}
+    tags |= {NOTE_TAG: held_out.verdict} if held_out else {}
     tags |= {RESULTS_TAG: " ".join(keys)} if keys else {}
     model = mlflow.create_logged_model(
         mlflow.get_run(run_id).info.experiment_id if run_id else experiment_id(mlflow, variant.task.name),
@@ -50,18 +51,20 @@ def log_model(
         write_bundle(Path(folder).resolve(), model.model_id, variant, result, baselines)
         mlflow.log_model_artifacts(model.model_id, folder)
     mlflow.finalize_logged_model(model.model_id, "READY")
+    if run_id and held_out:
+        rows = f"{variant.task.name} test rows", (params or {})["test_hash"]
+        _log_test_scores(mlflow, run_id, model.model_id, rows, held_out)
     return str(model.model_id)
 
 
-def log_test_scores(
-    mlflow: Any, run_id: str, model_id: str, rows: tuple[str, str], report: Report, gain: Difference
-) -> None:
+def _log_test_scores(mlflow: Any, run_id: str, model_id: str, rows: tuple[str, str], held_out: HeldOut) -> None:
     """Ties the model to its run and to its test rows, whose name and hash are `rows`."""
     from mlflow.entities import Dataset, DatasetInput, LoggedModelInput
 
     # As the run's output, the model would keep the run off the page where runs are compared row by row.
     with store_lock():  # Two runs that add the same rows at once collide in the store.
         mlflow.log_inputs(run_id, [DatasetInput(Dataset(*rows, "code", '{"tags": {}}'))], [LoggedModelInput(model_id)])
-    figures = {**scores(report), "gain_over_draft": gain.mean, "rows": gain.n} if gain.n else {}
+    gain = held_out.gain
+    figures = {**scores(held_out.tuned), "gain_over_draft": gain.mean, "rows": gain.n} if gain.n else {}
     metrics = {f"test_{name}": value for name, value in figures.items()}
     log_values(mlflow, run_id, {}, metrics, {MODEL_TAG: model_id}, (model_id, *rows))

@@ -15,7 +15,7 @@ HASH_TAG = "redraft.hash"
 # Without it, the experiment's own page lists no prompt.
 EXPERIMENTS_TAG = "_mlflow_experiment_ids"
 # Stands on both sides of a field's name, so that the user's own braces can be told from ours.
-_MARK = "\U0010fffd"
+MARK = "\U0010fffd"
 # What Jinja would not copy as it is: the start of a tag, a brace before one of ours, and a carriage return.
 _SPECIAL = re.compile(r"\{+[{%#]|\{\Z|\r")
 
@@ -24,7 +24,7 @@ def register_prompts(mlflow: Any, variant: Variant, experiment: str, run_id: str
     """MLflow would make a new version of the same text, so a known one is looked for first."""
     if is_databricks(mlflow.tracking_uri):
         return  # A prompt there lives in a Unity Catalog schema, and a compile is given none.
-    for step, prompt in describe(variant, f"{_MARK}%s{_MARK}")["steps"].items():
+    for step, prompt in describe(variant, f"{MARK}%s{MARK}")["steps"].items():
         name, messages = f"{_ascii(variant.task.name)}.{_ascii(step)}", as_template(prompt["messages"])
         text_hash = digest(messages)[:16]
         note = f"{counted(len(prompt['examples']), 'example')}, first used by {variant.name}"
@@ -41,7 +41,7 @@ def register_prompts(mlflow: Any, variant: Variant, experiment: str, run_id: str
 
 def as_template(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Messages that MLflow formats to what is sent. Its plain templates have no escape, and its Jinja ones do."""
-    pieces = [message["content"].split(_MARK) for message in messages]
+    pieces = [message["content"].split(MARK) for message in messages]
     jinja = any("{{" in text or "{%" in text for parts in pieces for text in parts[::2])
 
     def content(parts: list[str]) -> str:

@@ -72,8 +72,7 @@ class _Recorder(BaseCallback):
         if isinstance(instance, dspy.Predict):
             fields = {name: value for name, value in fields.items() if name not in _NOT_FIELDS}
         kind = "step" if isinstance(instance, dspy.Predict) else "module"
-        step = dspy.settings.get("redraft_step") if kind == "step" else None
-        span = Span(name=step or type(instance).__name__, kind=kind, inputs=plain(fields))
+        span = Span(name=type(instance).__name__, kind=kind, inputs=plain(fields))
         if is_root:
             self.roots.setdefault(key_of_inputs(fields), span)
         elif parent:

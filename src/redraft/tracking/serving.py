@@ -33,7 +33,7 @@ class Served:
             self._task = task_of(variant, trust_code=trust_code)
             self._program = restore(variant, self._task, access.models(self._task, variant))
             if self._program.settings.feedback == "checks":
-                require_complete(variant, Path(path).parent)
+                require_complete(variant, self._task, Path(path).parent)
             for model in self._program.models:
                 model.source()
         except InputError as error:

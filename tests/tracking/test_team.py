@@ -1,0 +1,152 @@
+"""Two homes and one store: names, ids, the files that checks need, experiments and ratings."""
+
+import json
+import shutil
+from pathlib import Path
+
+import mlflow
+import pytest
+from mlflow.entities import AssessmentSource
+from support.engine import Scripted
+from support.files import write_task
+from support.writer import concepts_task
+
+import redraft
+from redraft.tracking.experiments import create_run, experiment_id, experiments_to_search
+from redraft.tracking.recorder import recording
+from redraft.tracking.registry import open_alias
+from redraft.tracking.traces import Call, log_calls
+from redraft.variants.state import capture
+
+READS_TWO_FILES = """
+from pathlib import Path
+
+def allowed(inputs, output):
+    here = Path(__file__).parent
+    return not set(output.split()) & {(here / "listed.txt").read_text(), (here / "unlisted.txt").read_text()}
+"""
+
+
+@pytest.fixture
+def move_to(client, monkeypatch):
+    """Moves to an empty home and folder, on the same tracker."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+
+    def move(folder):
+        Path(folder).mkdir()
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("REDRAFT_HOME", str(Path("home").resolve()))
+
+    return move
+
+
+def test_a_teammate_finds_a_variant_by_its_name_or_any_id_in_any_experiment(cli, client, move_to, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_EXPERIMENT_NAME", "ada")
+        task = concepts_task(test=2, feedback="checks")
+        compiled = redraft.compile(task, Scripted().lm, name="short", search_calls=40, baselines=False)
+    run, variant = client.get_run(compiled.run_id), compiled.variant
+    assert (client.get_experiment(run.info.experiment_id).name, run.info.run_name) == ("ada", "short")
+    assert {"score", "gain", "gain_low", "gain_high", "cost", "model", "tuned"} <= {*run.data.metrics, *run.data.params}
+    move_to("ben")
+    (ranking,) = redraft.compare("concepts")
+    assert f"short {variant.id}" in [entry.label for entry in ranking.entries]
+    model_id = run.data.tags["redraft.model"]
+    for target in ("concepts/short", variant.name, variant.id[:8], compiled.run_id[:8], model_id):
+        assert cli("show", target, "--json").json["variant"] == variant.id
+    (draft,) = [entry.variant for entry in ranking.entries if entry.label.startswith("draft")]
+    assert cli("show", draft, "--json").json["method"] == "draft"
+    assert "short" in cli("show", "concepts/shrot").err
+    assert "concepts" in cli("compare", "concept").err
+    client.delete_run(compiled.run_id)
+    move_to("cleo")
+    assert cli("compare", "concepts").status == 2
+
+
+def test_a_variant_brings_the_files_it_lists_and_names_another_before_any_call(cli, server, move_to):
+    task = write_task('needs = ["listed.txt"]\n[[checks]]\nuse = "rules.py:allowed"', code=READS_TWO_FILES)
+    for name in ("listed.txt", "unlisted.txt"):
+        Path("task", name).write_text("banned")
+    quick = ["--no-baselines", "--limit", 1, "--rounds", 1]
+    assert "The checks read unlisted.txt" in cli("compile", task, "--name", "v1", *quick, *server.flags).err
+    shutil.rmtree("task")
+    move_to("ben")
+    server.bodies.clear()
+    command = ["run", "concepts/v1", "--input", "concepts=moon", "--trust-code", *server.flags]
+    refused = cli(*command)
+    assert (refused.status, "unlisted.txt, which did not come" in refused.err, server.requests) == (2, True, [])
+    (brought,) = Path("home").rglob("listed.txt")
+    shutil.copy(brought, brought.with_name("unlisted.txt"))
+    assert cli(*command).status == 0
+
+
+def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
+    task = concepts_task()
+    program = redraft.load(task, Scripted().lm, rounds=1)
+    calls = []
+    for concept in ("moon", "=tide"):
+        with recording("served") as root:
+            trajectory = program(concepts=[concept])
+        calls.append(Call(root, {"concepts": [concept]}, trajectory))
+    log_calls(capture(task, program), calls)
+    first, second = (call.trace_id for call in calls)
+    assert "no rated trace" in cli("feedback", "concepts", "--out", "ratings.jsonl").err
+    ada, judge = AssessmentSource("HUMAN", "ada"), AssessmentSource("LLM_JUDGE", "model")
+    for trace_id, name, value, source, rationale in [
+        (first, "good", True, ada, None),
+        (first, "good", False, ada, "Too short."),
+        (first, "note", "And dull.", ada, None),
+        (first, "good", True, judge, None),
+        (second, "good", "up", None, None),
+        (second, "stars", 4, ada, None),
+    ]:
+        mlflow.log_feedback(trace_id=trace_id, name=name, value=value, source=source, rationale=rationale)
+    move_to("ben")
+    assert "stars (1)" in cli("feedback", "concepts", "--out", "ratings.jsonl").err
+    rows = {row["trace_id"]: row for row in map(json.loads, Path("ratings.jsonl").read_text().splitlines())}
+    assert {trace_id: (row["concepts"], row["rating"], row["comment"]) for trace_id, row in rows.items()} == {
+        first: (["moon"], False, "Too short.\nAnd dull."),
+        second: (["=tide"], True, ""),
+    }
+    assert rows[first]["output"] == calls[0].trajectory.output
+    assert [row["rating"] for row in redraft.feedback("concepts", "stars.csv", question="stars")] == [4]
+    assert "'=tide" in Path("stars.csv").read_text()
+    Path("mine.csv").write_text("concepts\nmoon\n")
+    assert cli("feedback", "concepts", "--out", "mine.csv").status == 2
+
+
+def test_a_served_trace_has_real_times_and_model_calls_inside_its_steps(client):
+    task = concepts_task()
+    program = redraft.load(task, Scripted().lm, rounds=1)
+    with recording("served") as root:
+        trajectory = program(concepts=["moon"])
+    log_calls(capture(task, program), [call := Call(root, {"concepts": ["moon"]}, trajectory)])
+    spans = sorted(client.get_trace(call.trace_id).data.spans, key=lambda span: span.start_time_ns)
+    assert [span.name for span in spans if span.span_type == "TASK"] == ["draft", "critique"]
+    top, draft, model = spans[:3]
+    assert (top.start_time_ns, top.end_time_ns) == (root.start, root.end)
+    assert (draft.parent_id, model.parent_id) == (top.span_id, draft.span_id)
+    assert model.start_time_ns < model.end_time_ns <= draft.end_time_ns
+    assert model.get_attribute("mlflow.chat.tokenUsage")["total_tokens"] == trajectory.usage.steps["draft"].tokens
+
+
+def test_the_experiment_that_the_caller_set_is_used(client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", theirs := client.create_experiment("theirs"))
+    assert client.get_run(create_run(client, "concepts", "first")).info.experiment_id == theirs
+
+
+def test_databricks_rules_for_experiments_and_registered_names(client):
+    class InDatabricks:
+        """The local store under Databricks' address. Nothing leaves this machine."""
+
+        tracking_uri = "databricks"
+
+        def __getattr__(self, name):
+            return getattr(client, name)
+
+    there = InDatabricks()
+    assert {experiment_id(there, "concepts"): "/Shared/redraft-concepts"} == experiments_to_search(there)
+    assert open_alias(there, "main.ml.concepts@production").reference == "main.ml.concepts@production"
+    for reference in (None, "concepts@production", "main.ml.concepts@latest"):
+        with pytest.raises(redraft.InputError, match=r"CATALOG\.SCHEMA\.NAME"):
+            open_alias(there, reference, "concepts")
