@@ -1,5 +1,6 @@
 """The server's socket, and running an app on it until it is told to stop."""
 
+import gc
 import ipaddress
 import signal
 import socket
@@ -45,6 +46,8 @@ def server_for(app: Starlette) -> uvicorn.Server:
 
 def run_until_stopped(app: Starlette, listener: socket.socket) -> None:
     """Returns after Ctrl-C or SIGTERM, once the requests in progress are answered."""
+    # A full collection would stall every request while it walked all that has been imported.
+    gc.freeze()
     # uvicorn raises the signal again when it has stopped, and SIGTERM would then end the process at once.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -5,6 +5,7 @@ MLflow spends more CPU on a trace than the server does on its request, so a thre
 
 import logging
 import multiprocessing
+import os
 import queue
 import signal
 import time
@@ -76,6 +77,8 @@ class TraceQueue:
 def _send_all(variant: Variant, calls: "Queue[bytes | None]", closing: Event) -> None:
     """The sender's main function. It ends when the server closes the queue, or has died."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(5)  # Where cores are few, replies come first.
     server = multiprocessing.parent_process()
 
     def is_last_chance() -> bool:
