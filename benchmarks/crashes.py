@@ -3,7 +3,9 @@
 Each trial has a folder, a home and a scripted model server of its own, all on this machine. It needs Linux.
 """
 
+import argparse
 import json
+import multiprocessing
 import os
 import random
 import resource
@@ -15,16 +17,18 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import cycle, islice
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NamedTuple
 
-import redraft  # noqa: F401 (it turns MLflow's telemetry off, for the server too)
+from redraft.cli.main import main as redraft_main
+from redraft.models import metered
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.files import REDRAFT, write_rows, write_task
+from support.files import write_rows, write_task
 from support.server import ModelServer
 from support.writer import rows, writer
 
@@ -38,6 +42,9 @@ COMMANDS = {
 }
 OUTPUTS = {"compile": "out.json", "run": "out.csv"}
 EARLIER = b"An earlier job's good work."
+# Each job is a process of its own, forked from one that has done the slow imports.
+FORKS = multiprocessing.get_context("forkserver")
+IMPORTS = ["redraft.cli.main", "redraft.cli.render", "redraft.jobs.refine"]
 
 
 class Outcome(NamedTuple):
@@ -48,6 +55,13 @@ class Outcome(NamedTuple):
     paid_twice: int
     in_flight: int
     finished_alike: bool
+
+
+class Unbroken(NamedTuple):
+    """What a job writes and sends with no fault."""
+
+    output: bytes
+    requests: list[str]
 
 
 class Link:
@@ -85,6 +99,21 @@ class Link:
             sink.shutdown(socket.SHUT_WR)
 
 
+def run_command(arguments: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
+    os.chdir(folder)
+    os.environ.update(environment)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    metered.FIRST_WAIT = 0.001  # The retries are all made, without the waits between them.
+    sys.argv = ["redraft", *arguments]
+    redraft_main()
+
+
+def exit_status(process: BaseProcess) -> int:
+    process.join()
+    return process.exitcode
+
+
 class Trial:
     """One job in a new folder, whose output file already holds something."""
 
@@ -93,20 +122,19 @@ class Trial:
         self.server, self.due, self._due_at = ModelServer(self._answer), threading.Event(), 0
         self.link = Link(self.server.server_port)
         write_task(folder=folder / "task")
-        write_rows(folder / "in.jsonl", rows(40))
+        write_rows(folder / "in.jsonl", rows(20))
         self.out.write_bytes(EARLIER)
         self.command = [*COMMANDS[job], "--model", "scripted", "--api-base", f"http://127.0.0.1:{self.link.port}/v1"]
-        self.environment = {**os.environ, "REDRAFT_HOME": str(folder / "home")}
+        self.environment = {"REDRAFT_HOME": str(folder / "home")}
         if tracker:
             self.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{tracker.port}"
         elif job == "compile":
             self.command.append("--no-track")
 
-    def start(self, *arguments: str) -> subprocess.Popen:
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen(
-            [*REDRAFT, *(arguments or self.command)], cwd=self.folder, env=self.environment, **quiet
-        )
+    def start(self, *arguments: str) -> BaseProcess:
+        process = FORKS.Process(target=run_command, args=(arguments or self.command, self.folder, self.environment))
+        process.start()
+        return process
 
     def strike(self, fault: str, call: int, delay: float) -> int:
         """Starts the job, brings the fault `delay` seconds after its `call`th request, and returns its exit status."""
@@ -118,10 +146,15 @@ class Trial:
         if fault == KILL:
             process.kill()
         elif fault == DISK:  # From here on, every write of that process to a file fails.
-            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
+            with suppress(ProcessLookupError):
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
         else:
             (self.tracker if fault == TRACKER else self.link).cut()
-        return process.wait()
+        return exit_status(process)
+
+    @property
+    def requests(self) -> list[str]:
+        return [json.dumps(body, sort_keys=True) for body in self.server.bodies]
 
     def close(self) -> None:
         self.link.cut()
@@ -143,35 +176,36 @@ def new_trial(job: str, tracker: Link | None = None) -> Iterator[Trial]:
             trial.close()
 
 
-def unbroken(job: str) -> tuple[bytes, int]:
-    """The job's output and its number of calls, with no fault."""
+def unbroken(job: str) -> Unbroken:
     with new_trial(job) as trial:
-        if trial.start().wait():
+        if exit_status(trial.start()):
             raise RuntimeError(f"`{job}` failed with no fault")
-        return trial.out.read_bytes(), len(trial.server.bodies)
+        return Unbroken(trial.out.read_bytes(), trial.requests)
 
 
-def crash(fault: str, job: str, whole: tuple[bytes, int], rng: random.Random, tracker: Link | None = None) -> Outcome:
-    expected, calls = whole
+def crash(fault: str, job: str, whole: Unbroken, rng: random.Random, tracker: Link | None = None) -> Outcome:
+    expected, calls = whole.output, len(whole.requests)
     # One fault in four comes after the last call, while the results are being written.
     call, delay = (
         (calls, rng.uniform(0, 0.3)) if rng.random() < 0.25 else (rng.randint(1, calls), rng.uniform(0, 0.005))
     )
     with new_trial(job, tracker) as trial:
         status = trial.strike(fault, call, delay)
-        before = [json.dumps(body, sort_keys=True) for body in trial.server.bodies]
+        received = len(trial.requests)
         file_lost = not trial.out.exists() or trial.out.read_bytes() not in (EARLIER, expected)
         trial.link.restore()
         if tracker:
             tracker.restore()
-        finished = trial.start(*["upload"] * (fault == TRACKER)).wait() == 0 and trial.out.read_bytes() == expected
+        again = trial.start("upload") if tracker else trial.start()
+        finished = exit_status(again) == 0 and trial.out.read_bytes() == expected
         if job == "compile":
             file_lost |= EARLIER not in (path.read_bytes() for path in trial.folder.glob("out*.json"))
         if tracker:
             finished &= not list(trial.folder.glob("home/pending/*.json"))
-        sent = Counter(json.dumps(body, sort_keys=True) for body in trial.server.bodies)
-        twice = {request for request, times in sent.items() if times > 1}
-        return Outcome(status != 0, file_lost, len(twice - {before[-1]}), int(before[-1] in twice), finished)
+        extra = Counter(trial.requests) - Counter(whole.requests)
+        # In flight was the last request that the server had received, or the next, which was on its way.
+        in_flight = any(request in extra for request in whole.requests[received - 1 : received + 1])
+        return Outcome(status != 0, file_lost, extra.total() - in_flight, in_flight, finished)
 
 
 @contextmanager
@@ -190,7 +224,7 @@ def mlflow_server() -> Iterator[Link]:
             os.killpg(server.pid, signal.SIGKILL)
 
 
-def crashes(trials: int, seed: int) -> Iterator[str]:
+def table(trials: int, seed: int) -> Iterator[str]:
     rng, whole = random.Random(seed), {job: unbroken(job) for job in COMMANDS}
     yield (
         "| Fault | Job | Trials | Stopped | Good files lost | Finished calls paid twice | Calls in flight, sent again "
@@ -201,3 +235,17 @@ def crashes(trials: int, seed: int) -> Iterator[str]:
             outcomes = [crash(fault, job, whole[job], rng, tracker) for _ in range(count)]
         totals = " | ".join(str(sum(column)) for column in zip(*outcomes, strict=True))
         yield f"| {fault} | `{job}` | {count} | {totals} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=50, help="in all")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    FORKS.set_forkserver_preload([*IMPORTS, "redraft.jobs.compile", "scipy.stats", "mlflow"])
+    for line in table(options.trials, options.seed):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

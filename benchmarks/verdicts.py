@@ -1,8 +1,4 @@
-"""Whether verdicts can be trusted, and whether work survives a crash. No real model is called.
-
-python benchmarks/verdicts.py statistics   # seeded scores with a known true gain
-python benchmarks/verdicts.py crashes      # see crashes.py
-"""
+"""How often a verdict is wrong, on seeded scores with a known true gain. No model is called."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -11,11 +7,13 @@ from typing import NamedTuple
 
 import dspy
 import numpy as np
+from dspy.utils import DummyLM
 from scipy.stats import binomtest
 
 import redraft
 from redraft.core.errors import ModelError
 from redraft.core.score import Score
+from redraft.core.usage import Usage
 from redraft.evaluation.report import Report, RowResult
 from redraft.evaluation.runner import run_rows
 from redraft.evaluation.stats import ASSUMED_FLIPS, Difference, expected_sensitivity
@@ -68,9 +66,11 @@ class Case(NamedTuple):
 
 
 def report(scores: np.ndarray, inputs: np.ndarray, groups: np.ndarray | None = None) -> Report:
+    names = [None] * len(scores) if groups is None else map(str, groups)
+    usage = Usage()  # Left to its default, it is copied for each row, which takes most of a trial's time.
     rows = [
-        RowResult(key=str(n), inputs={"q": int(q)}, score=score, group=None if groups is None else str(groups[n]))
-        for n, (score, q) in enumerate(zip(scores, inputs, strict=True))
+        RowResult(key=str(n), inputs={"q": int(q)}, score=score, group=group, usage=usage)
+        for n, (score, q, group) in enumerate(zip(scores, inputs, names, strict=True))
     ]
     return Report(name="", rows=tuple(rows))
 
@@ -92,13 +92,13 @@ def clear(scores: Scores, rows: int, rng: Random, copies: int = 1) -> bool:
     return scores.difference(rng, rows, copies).clear
 
 
-def clear_with_outages(rng: Random) -> bool:
+def clear_with_outages(model: dspy.BaseLM, rng: Random) -> bool:
     """Through the real runner. Nine of one side's 100 rows fail, each either once or for good."""
     task, rows = redraft.Task("outage", "Answer.", ["q"]), [{"q": str(n)} for n in range(100)]
     first = int(rng.integers(91))
     outage = {n: int(rng.choice([1, NEVER])) for n in range(first, first + 9)}
     programs = [
-        redraft.SelfRefine(task, "openai/unused", drafter=Flaky(scores, failures), rounds=0)
+        redraft.SelfRefine(task, model, drafter=Flaky(scores, failures), rounds=0)
         for scores, failures in zip(Scores().draw(rng, 100), ({}, outage), strict=True)
     ]
     after, before = (run_rows(p, rows, lambda row, output: Score(float(output)), threads=1) for p in programs)
@@ -140,7 +140,8 @@ def cases() -> Iterator[Case]:
     yield Case(false, "100 graded rows", partial(clear, Scores(flips=0.6, graded=True), 100), 0.05)
     yield Case(false, "100 pass-or-fail rows", partial(clear, Scores(), 100), 0.05)
     yield Case(false, "20 pass-or-fail rows", partial(clear, Scores(flips=0.4), 20), 0.05)
-    yield Case(false, "an outage on 9 of one side's 100 rows", clear_with_outages, 0.05)
+    unused = redraft.connect(DummyLM([]), cache=False)
+    yield Case(false, "an outage on 9 of one side's 100 rows", partial(clear_with_outages, unused), 0.05)
     yield Case(false, "50 inputs, each four times", partial(clear, Scores(flips=0.4), 50, copies=4), 0.05)
     yield Case(false, "30 groups of 1 to 12 rows", clear_in_groups, 0.05)
     kinds = {
@@ -172,7 +173,7 @@ def measure(case: Case, trials: int, seed: int) -> tuple[float, tuple[float, flo
     return events / trials, tuple(binomtest(events, trials).proportion_ci(method="wilson"))
 
 
-def statistics(trials: int, seed: int) -> Iterator[str]:
+def table(trials: int, seed: int) -> Iterator[str]:
     yield "| Event | Setting | In 100 trials | Target |\n|---|---|---|---|"
     previous = None
     for case in cases():
@@ -184,18 +185,11 @@ def statistics(trials: int, seed: int) -> Iterator[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["statistics", "crashes"])
-    parser.add_argument("--trials", type=int, help="Default: 1,000 for each statistic, and 50 crashes in all.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000, help="for each row of the table")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if options.part == "crashes":
-        from crashes import crashes
-
-        lines = crashes(options.trials or 50, options.seed)
-    else:
-        lines = statistics(options.trials or 1000, options.seed)
-    for line in lines:
+    for line in table(options.trials, options.seed):
         print(line, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""A file's rows against kill -9, and jobs against a full disk."""
+"""A file's rows against kill -9 and a dead server, and jobs against a full disk."""
 
 import json
 import re
@@ -7,14 +7,16 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pytest
 from support.engine import Scripted
 from support.files import REDRAFT, write_rows, write_task
+from support.server import Fault
 from support.writer import concepts_task, rows, writer
 
 import redraft
 from redraft import Budget
 from redraft.jobs import refine
-from redraft.models.meter import current_meter
+from redraft.models.meter import OUTAGE_REQUESTS, current_meter
 
 
 def numbered(count):
@@ -39,6 +41,35 @@ def test_a_killed_run_resumes_with_no_row_lost_or_doubled_and_no_finished_call_r
     assert [json.loads(line)["inputs"] for line in Path("out.jsonl").read_text().splitlines()] == data
     assert 600 <= len(server.requests) <= 600 + 8
     assert not list(Path().glob(".*.part"))
+
+
+@pytest.mark.parametrize("job", ["run", "eval"])
+def test_a_server_that_dies_stops_the_job_soon_and_the_same_command_finishes_it(cli, server, job):
+    Path("out.jsonl").write_text("good")
+    data = write_rows("in.jsonl", numbered(40))
+    command = [job, write_task(), "--data", data, "--out", "out.jsonl", "--rounds", 0, "--threads", 1, *server.flags]
+    server.script = lambda messages: writer(messages) if len(server.requests) <= 10 else Fault(503)
+    failed = cli(*command)
+    assert (failed.status, Path("out.jsonl").read_text(), "Score" in failed.out) == (1, "good", False)
+    assert len(set(map(str, server.requests))) == 10 + OUTAGE_REQUESTS
+    server.script = writer
+    server.bodies.clear()
+    finished = cli(*command)
+    assert (finished.status, "Resuming" in finished.err, len(server.requests)) == (0, True, 30)
+    assert len(Path("out.jsonl").read_text().splitlines()) == 40
+
+
+@pytest.mark.parametrize("job", ["run", "eval"])
+@pytest.mark.parametrize("reply", [Fault(500), ""], ids=["lost", "empty"])
+def test_a_job_with_many_failed_rows_is_written_beside_a_good_file(cli, server, job, reply):
+    Path("out.jsonl").write_text("good")
+    data = write_rows("in.jsonl", numbered(6))
+    server.script = lambda messages: reply if re.search("n[01]", messages[-1]["content"]) else writer(messages)
+    result = cli(job, write_task(), "--data", data, "--out", "out.jsonl", "--rounds", 0, *server.flags)
+    assert (Path("out.jsonl").read_text(), Path("out.partial.jsonl").read_text().count("\n")) == ("good", 6)
+    # An empty reply is the program's own fault, so its score is sound.
+    sound = (job, reply) == ("eval", "")
+    assert (result.status, "Score" in result.out) == (0 if sound else 1, sound)
 
 
 def test_a_wrong_last_row_costs_no_call(cli, server):

@@ -49,7 +49,11 @@ def test_the_alias_moves_only_to_a_variant_that_is_not_worse_and_can_move_back(c
     assert cli("promote", "concepts@production", "--rollback").status == 0
     assert alias_is(client, "worse.json")
     assert "no earlier version" in cli("promote", "concepts@production", "--rollback").err
-    assert [cli("promote", "good.json").status, cli("promote", "worse.json", "--margin", 50).status] == [0, 0]
+    assert cli("promote", "good.json", "--require-proof").status == 0
+    barely = ["promote", "worse.json", "--margin", 1 - 100 * refused.json["difference"]["mean"]]
+    unproven, passed = cli(*barely, "--require-proof"), cli(*barely)
+    assert (unproven.status, passed.status) == (1, 0)
+    assert "can't rule out" in passed.out
     assert alias_is(client, "worse.json")
 
 
