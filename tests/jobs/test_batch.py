@@ -60,7 +60,7 @@ def test_a_server_that_dies_stops_the_job_soon_and_the_same_command_finishes_it(
 
 
 @pytest.mark.parametrize("job", ["run", "eval"])
-@pytest.mark.parametrize("reply", [Fault(500), ""], ids=["lost", "empty"])
+@pytest.mark.parametrize("reply", [Fault(500), Fault(400), ""], ids=["outage", "rejected", "empty"])
 def test_a_job_with_many_failed_rows_is_written_beside_a_good_file(cli, server, job, reply):
     Path("out.jsonl").write_text("good")
     data = write_rows("in.jsonl", numbered(6))

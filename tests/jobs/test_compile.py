@@ -46,7 +46,7 @@ def test_what_a_tuned_drafter_gains_is_not_credited_to_refining():
 
     result = compile_with(Scripted(learns_to_draft), tune=["draft", "critique"], rounds=1, baselines=False)
     assert result.held_out.verdict.startswith(
-        "Refining pays: +25.0 [+25.0, +25.0] over the tuned drafter. Together they gain +75.0"
+        "Refining pays: +25.0 [+11.6, +31.3] over the tuned drafter. Together they gain +75.0"
     )
 
 

@@ -33,7 +33,7 @@ class RowResult(Value):
     feedback: str = ""
     parts: dict[str, float] = {}
     error: str | None = None
-    error_kind: Literal["outage", "unjudged", "context", "bad_reply", "invalid"] | None = None
+    error_kind: Literal["outage", "rejected", "unjudged", "context", "bad_reply", "invalid"] | None = None
     attempt_scores: tuple[float, ...] = ()
     trajectory: Trajectory | None = None
     usage: Usage = Usage()
@@ -44,8 +44,13 @@ class RowResult(Value):
 
     @property
     def lost(self) -> bool:
-        """The provider failed, or the judge gave no verdict. That says nothing about the program."""
-        return self.error_kind in ("outage", "unjudged")
+        """The provider failed or refused, or the judge gave no verdict. That says nothing about the program."""
+        return self.error_kind in ("outage", "rejected", "unjudged")
+
+    @property
+    def worth_retrying(self) -> bool:
+        """Any other failure would only happen again."""
+        return self.error_kind == "outage"
 
 
 class Report(Viewable, Value):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflowError, ModelError
+from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflowError, ModelError, RejectedError
 from redraft.core.files import digest
 from redraft.core.score import Score
 from redraft.core.threads import in_order
@@ -51,7 +51,7 @@ def run_rows(
         results.append(result)
         on_row(len(results))
     waiting: list[int] = []
-    while (failed := [n for n, result in enumerate(results) if result.error_kind == "outage"]) and failed != waiting:
+    while (failed := [n for n, result in enumerate(results) if result.worth_retrying]) and failed != waiting:
         waiting = failed
         again = list(in_order(lambda n: run_again(program, rows[n], grade, results[n]), waiting, threads))
         for index, result in zip(waiting, again, strict=True):
@@ -112,4 +112,6 @@ def _attempt_scores(row: Row, trajectory: Trajectory, grade: Metric, picked: Sco
 def _kind_of(error: ModelError | BadReplyError) -> str:
     if isinstance(error, ContextOverflowError):
         return "context"
+    if isinstance(error, RejectedError):
+        return "rejected"
     return "outage" if isinstance(error, ModelError) else "bad_reply"

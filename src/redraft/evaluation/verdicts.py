@@ -51,6 +51,8 @@ def no_verdict(*reports: Report) -> str | None:
             first = next(row for row in report.rows if row.lost)
             if first.error_kind == "unjudged":
                 return f"No verdict: the judge could not score {share} ({first.error}). Give it a stronger model."
+            if first.error_kind == "rejected":
+                return f"No verdict: the model's server turned down {share} ({first.error})."
             return (
                 f"No verdict: the model's server failed on {share} ({first.error}). "
                 "Run the same command again; the finished calls are reused."

@@ -73,7 +73,7 @@ def evaluate(
         results.store(results.result_of(variant, task, rows, report))
         library.keep(variant)
         count_look(variant, rows)
-    if not (report.lost or report.skipped):
+    if not (report.skipped or any(row.worth_retrying for row in report.rows)):
         resumable.finish()
     return report
 

@@ -26,7 +26,7 @@ REMEMBERED_REPLIES = 2000
 
 
 class Batch(Value):
-    """`lost` of the `errors` were the provider's. A run that `failed` has replaced no file, and is worth repeating."""
+    """`lost` of the `errors` met an outage. A run that `failed` has replaced no file, and is worth repeating."""
 
     out: str
     n: int
@@ -101,4 +101,4 @@ def refine_file(
 def _refine_row(program: Program, row: Row) -> RowResult:
     """Rows are written as they come, so one that meets an outage is tried again at once."""
     result = run_row(program, row, None)
-    return run_again(program, row, None, result) if result.lost else result
+    return run_again(program, row, None, result) if result.worth_retrying else result

@@ -43,7 +43,7 @@ class RowFile:
             self._stream.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
         self.n += 1
         self.errors += result.status == "error"
-        self.lost += result.lost
+        self.lost += result.worth_retrying
         self.skipped += result.status == "skipped"
         self.outputs += result.output is not None
         if result.status == "error":
