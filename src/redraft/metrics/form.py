@@ -65,6 +65,7 @@ def json_in(text: str, schema: dict[str, Any] | None = None) -> Any:
 
 
 def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
+    from jsonschema import SchemaError
     from jsonschema.validators import validator_for
     from referencing import Registry
 
@@ -72,7 +73,10 @@ def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:
     validator.check_schema(schema)
     # With a registry of our own, a $ref is never fetched from the network.
     errors = validator(schema, registry=Registry()).iter_errors(value)
-    faults = [f"{'.'.join(map(str, error.path)) or 'The JSON'}: {error.message[:200]}." for error in errors]
+    try:
+        faults = [f"{'.'.join(map(str, error.path)) or 'The JSON'}: {error.message[:200]}." for error in errors]
+    except RecursionError:
+        raise SchemaError("a $ref leads back to itself") from None
     return sorted(faults)[:MOST_FAULTS]
 
 
