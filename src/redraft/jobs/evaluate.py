@@ -46,6 +46,7 @@ def evaluate(
     require_limits(budget, threads)
     opened = open_target(target, trust_code=trust_code)
     task = task or opened.task
+    data = list(data) if isinstance(data, Iterator) else data  # It is read twice.
     if data is not None and opened.variant is None:
         task = task.with_data(data, columns)
     opened = opened.with_task(task)

@@ -98,5 +98,5 @@ def _is_csv(path: Path) -> bool:
 
 def csv_cell(value: object) -> str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    text = "" if value is None else as_text(value)
+    text = "" if value is None else as_text(value).replace("\0", "\ufffd")  # With a null, it is no text file.
     return f"'{text}" if isinstance(value, str | list) and text.lstrip().startswith(("=", "+", "-", "@")) else text
