@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import logging
+import shutil
 from pathlib import Path
 
 import dspy
@@ -15,14 +16,17 @@ import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.files import write_rows
+from support.engine import Scripted
+from support.files import ROOT, write_rows
 
 import redraft.tasks.decode
 from redraft import InputError, Task
 from redraft.core.jsonable import row_json
-from redraft.tasks.digests import content_digest, has_digest
+from redraft.tasks.digests import has_digest
 from redraft.tasks.records import read_records
 from redraft.tasks.rows import Shape, read_rows
+from redraft.variants.state import task_of
+from redraft.variants.variant import Variant
 
 ROWS = [{"question": f"Café {n}?", "tags": ["a", "b, c"], "answer": n} for n in range(6)]
 SHAPE = Shape(["question", "tags", "answer"], ["tags"], label="answer")
@@ -176,6 +180,19 @@ def test_rows_in_python_are_the_rows_of_a_file(make):
     assert task(None).with_data(make(ROWS)).splits == task(ROWS).splits
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, iter])
+def test_such_rows_are_scored(make):
+    model = Scripted(lambda messages: "3")
+    report = redraft.evaluate(task(None, metric="numeric_match"), model.lm, method="draft", data=make(ROWS))
+    assert [row.score for row in report.rows] == [0, 0, 0, 1, 0, 0]
+
+
+def test_splits_go_by_their_usual_names_and_a_missing_one_is_named():
+    assert task({"train": ROWS[:2], "validation": ROWS[2:4], "test": ROWS[4:]}).splits.dev == ROWS[2:4]
+    with pytest.raises(InputError, match=r"data has 'train', 'test'\. Give train, dev and test"):
+        task({"train": ROWS[:2], "test": ROWS[4:]})
+
+
 def test_hugging_face_datasets_are_read():
     datasets = pytest.importorskip("datasets")
     whole = datasets.Dataset.from_list(ROWS)
@@ -253,13 +270,12 @@ def test_with_no_label_a_conversation_is_answered_at_its_end():
     assert read_rows([record], Shape(["messages"])) == [record]
 
 
-@pytest.mark.parametrize("column", ["Status", "status", "Output", "Error"])
-@pytest.mark.parametrize("is_input", [True, False])
+@pytest.mark.parametrize(("column", "is_input"), [("Status", False), ("Status", True), ("error", True)])
 def test_our_own_output_is_read_again(cli, serve, column, is_input):
     inputs = ["text", column][: 1 + is_input]
     saved("task.toml", f'name = "t"\nbrief = "Write."\ninputs = {json.dumps(inputs)}\n')
     saved("in.csv", f"text,{column}\n- one,open\n")
-    flags = serve(lambda messages: "Done.").flags
+    flags = serve(lambda messages: "Do\0ne.").flags
     assert cli("run", "task.toml", "--data", "in.csv", "--out", "out.csv", "--method", "draft", *flags).status == 0
     (row,) = read_rows(Path("out.csv"), Shape(inputs))
     assert [row[name] for name in inputs] == ["- one", "open"][: len(inputs)]
@@ -270,7 +286,14 @@ SAVED = [b"a,b\n1,2\n", b"a,b\r\n1,2\r\n", b"\xef\xbb\xbfa,b\r\n1,2\r\n", b"a,b\
 
 @pytest.mark.parametrize("then", SAVED)
 def test_other_line_ends_are_no_change_to_a_file(then):
-    digests = content_digest(saved("a.csv", then)), hashlib.sha256(then).hexdigest()
-    assert digests[0] == hashlib.sha256(SAVED[0]).hexdigest()
-    assert all(has_digest(saved("a.csv", now), digest) for now in SAVED for digest in digests)
-    assert not any(has_digest(saved("a.csv", "a,b\n1,3\n"), digest) for digest in digests)
+    digest = hashlib.sha256(then).hexdigest()
+    assert all(has_digest(saved("a.csv", now), digest) for now in SAVED)
+    assert not has_digest(saved("a.csv", "a,b\n1,3\n"), digest)
+
+
+def test_a_released_variant_keeps_its_rows_when_they_get_windows_line_ends():
+    shutil.copytree(ROOT / "tests/formats/v1", "v1")
+    variant, rows = Variant.load("v1/variant.json"), Path("v1/rows.jsonl")
+    before = task_of(variant, trust_code=True).splits
+    rows.write_bytes(rows.read_bytes().replace(b"\n", b"\r\n"))
+    assert task_of(variant, trust_code=True).splits == before

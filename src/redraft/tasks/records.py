@@ -14,13 +14,16 @@ from redraft.tasks.limits import require_within_limits
 from redraft.tasks.parquet import parquet_records
 from redraft.tasks.workbook import workbook_records
 
+DELIMITED = (".csv", ".tsv", ".txt")
+JSON = (".json", ".jsonl", ".ndjson")
+
 
 def read_records(path: Path, wanted: Sequence[str], *, limited: bool = True) -> Iterator[Placed]:
     """A table's header is the line that names the `wanted` columns. Unless `limited`, a file may be of any size."""
     kind = kind_of(path)
-    if kind in (".csv", ".tsv", ".txt"):
+    if kind in DELIMITED:
         records = delimited_records(path, wanted)
-    elif kind in (".json", ".jsonl", ".ndjson"):
+    elif kind in JSON:
         records = json_records(path)
     elif kind in (".xlsx", ".xlsm"):
         records = workbook_records(path, wanted)
@@ -58,7 +61,13 @@ def records_of(rows: Any) -> list[Any]:
 def by_split(parts: Mapping[str, Any]) -> dict[str, Any]:
     """With the dev split under our name. A Hugging Face `DatasetDict` calls it `validation`."""
     dev = next((name for name in ("dev", "validation", "valid", "val") if name in parts), None)
-    return {"dev" if name == dev else name: rows for name, rows in parts.items()}
+    named = {"dev" if name == dev else name: rows for name, rows in parts.items()}
+    if set(named) not in ({"train"}, {"train", "dev", "test"}):
+        raise InputError(
+            f"data has {', '.join(map(repr, parts)) or 'nothing'}. "
+            "Give train, dev and test, or one set of rows, which is then split in thirds."
+        )
+    return named
 
 
 def _frame_records(frame: Any) -> list[Any]:

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from redraft.core.errors import InputError
-from redraft.core.files import digest, file_digest, home, write_text
+from redraft.core.files import digest, home, write_text
 from redraft.metrics import DATABASE_OPTIONS
 from redraft.tasks.code import code_digest
+from redraft.tasks.digests import has_digest
 from redraft.tasks.schema import Use
 from redraft.variants.variant import Variant
 
@@ -35,12 +36,13 @@ def require_harmless(variant: Variant) -> None:
 
 def locate(variant: Variant, name: str) -> tuple[Path, bool]:
     """The file, and whether it is as it was: where the variant says, or where it was when compiled here."""
-    file = variant.files[name]
+    if (file := variant.files.get(name)) is None:
+        raise InputError(f"the variant's entry for {name!r} is missing. Compile it again.")
     places = [Path(file.path)]
     if _note(file.sha256).is_file():
         places.append(Path(_note(file.sha256).read_text("utf-8")))
     present = [place for place in places if place.is_file()]
-    intact = [place for place in present if file_digest(place) == file.sha256]
+    intact = [place for place in present if has_digest(place, file.sha256)]
     return (intact or present or places)[0], bool(intact)
 
 
