@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -31,6 +32,16 @@ def test_rows_and_task_files_past_a_limit_are_refused(value, message):
     Path("task.toml").write_text(f"{HEAD}[output]\nx = {value}")
     with pytest.raises(InputError, match=f"task.toml: .*{message}"):
         Task.load("task.toml")
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(nested(50_000), "nested too deeply"), ("9" * 5000, "4,300 digits"), ('"\\ud800"', "half of a Unicode")],
+    ids=["deep", "long", "half"],
+)
+def test_json_that_is_read_whole_has_the_same_limits(value, message):
+    with pytest.raises(InputError, match=f"variant.json.*{message}"):
+        limits.parse_json(f'{{"task": {value}}}', "variant.json")
 
 
 def test_a_row_at_the_limit_of_depth_is_read():
@@ -92,6 +103,13 @@ def test_a_small_file_that_unpacks_to_too_much_is_refused():
     pd.DataFrame({"q": ["x", "y"], "other": ["x", "x" * 11_000_000]}).to_parquet("a.parquet")
     with pytest.raises(InputError, match=r"a.parquet: row 2: this row is over the limit"):
         read_rows(Path("a.parquet"), SHAPE)
+
+
+def test_a_workbook_with_a_huge_cell_is_refused_before_it_is_parsed():
+    with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", "<t>" + "x" * 11_000_000)
+    with pytest.raises(InputError, match=r"a.xlsx: a cell is over the limit"):
+        read_rows(Path("a.xlsx"), SHAPE)
 
 
 def test_the_docs_state_the_limits():

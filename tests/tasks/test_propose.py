@@ -2,6 +2,7 @@ import gzip
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support.files import write_rows
 
@@ -60,6 +61,7 @@ def test_a_column_that_gives_the_label_away_is_left_out_with_a_note(proposed, ex
         lambda n: {"question": f"Where is {n}?", "context": f"It is in {CITIES[n]}.", "answer": CITIES[n]},
         lambda n: {"ask": f"Which is {n}?", "menu": "A or B", "answer": "AB"[n % 2]},
         lambda n: {"letter": f"Send it to {CITIES[n]}.", "answer": CITIES[n]},
+        lambda n: {"letter": f"Send it to {CITIES[n]}.", "channel": ["post", "fax"][n % 2], "answer": CITIES[n]},
     ],
 )
 def test_the_text_that_the_answer_is_to_be_found_in_stays(proposed, row):
@@ -82,6 +84,19 @@ def test_rows_shaped_like_mbpp_keep_their_solution_from_the_model(proposed):
     definition = proposed([row] * 6).definition
     assert (definition.inputs, definition.label, definition.metric.column) == (("text",), "test_list", "test_list")
     assert "No input names the function" in Path("task.toml").read_text()
+
+
+def test_a_label_is_known_by_its_name_or_asked_for(proposed):
+    assert proposed([{"ask": "Where?", "Ground Truth": city} for city in CITIES]).definition.label == "Ground Truth"
+    Path("task.toml").unlink()
+    assert proposed([{"spoken": "Er, where?", "meant": "Where?"}]).definition.label is None
+    assert "name it with --label" in Path("task.toml").read_text()
+
+
+def test_a_column_of_bytes_is_no_input(cli):
+    pd.DataFrame([{"ask": "What?", "photo": {"bytes": b"\xff"}, "answer": "A cat"}]).to_parquet("rows.parquet")
+    assert cli("init", "--from", "rows.parquet").status == 0
+    assert Task.load("task.toml").definition.inputs == ("ask",)
 
 
 def test_a_packed_file_gives_the_task_its_name(cli):

@@ -56,7 +56,7 @@ def test_files_as_people_save_them_give_the_same_rows(name, content):
         ("a.csv", "change,ticket_id,Change\na,b,c", "is there twice"),
         ("a.jsonl", LINES + '{"change": "x"}', "a.jsonl:3: no column 'ticket_id'"),
         ("a.jsonl", LINES + "{oops}", "a.jsonl:3: not valid JSON"),
-        ("a.jsonl", LINES + "\0", "a.jsonl:3: this is not utf-8"),
+        ("a.jsonl", LINES + "\0", "a.jsonl:3: this holds a null character"),
         ("a.json", "[1]", "a.json:1: item 1: a row must be an object"),
         ("a.pdf", "x", "can't read .pdf files"),
     ],

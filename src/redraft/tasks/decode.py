@@ -70,6 +70,8 @@ def _read(path: Path, take: Callable[[IO[str]], str]) -> Iterator[str]:
             while text := take(stream):
                 if fault := _NOT_TEXT.search(text):
                     line += text.count("\n", 0, fault.start())
+                    if fault[0] == "\0":
+                        raise InputError(f"{path}:{line}: this holds a null character. Save the file as UTF-8 text.")
                     raise UnicodeError
                 line += text.count("\n")
                 yield text
@@ -96,6 +98,8 @@ def _warn_once(path: Path, reading: str) -> None:
 
 @contextmanager
 def _opened(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is no file's name. Check the path.")
     opener: Any = gzip.open if is_packed(path) else open
     try:
         with opener(path, mode, **options) as stream:

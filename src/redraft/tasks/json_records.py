@@ -15,6 +15,7 @@ _NOT_SPACE = re.compile(r"\S")
 _DECODER = json.JSONDecoder()
 # A fault this near the end of what has been read may only be a cut `-Infinity` or escape.
 _LONGEST_TOKEN = 12
+_LONG_ROW = 2**18
 
 
 def json_records(path: Path) -> Iterator[Placed]:
@@ -81,15 +82,16 @@ class _Text:
         self._at = position
 
     def _read_more(self) -> bool:
-        """Doubles the text ahead, so that a long row is parsed only a few times."""
+        """Each time, the row is parsed from its start. So the text ahead doubles, and soon goes right to the limit."""
         ahead = self._text[self._at :]
         if len(ahead) > MAX_ROW_CHARACTERS:
             raise row_too_long(self.place, "If it holds the rows under a key, save that list alone as the file.")
         pieces, size = [ahead], len(ahead)
+        enough = 2 * size if size < _LONG_ROW else MAX_ROW_CHARACTERS
         for piece in self._pieces:
             pieces.append(piece)
             size += len(piece)
-            if size > min(2 * len(ahead), MAX_ROW_CHARACTERS):
+            if size > enough:
                 break
         self._text, self._at = "".join(pieces), 0
         return size > len(ahead)

@@ -6,7 +6,10 @@ from statistics import fmean
 
 from redraft.tasks.columns import plain
 
-LABEL_NAMES = ("label", "answer", "target", "expected", "reference", "gold", "output", "solution", "summary", "reply")
+LABEL_NAMES = (
+    *("label", "answer", "target", "expected", "reference", "gold", "groundtruth", "expectedresponse"),
+    *("output", "solution", "summary", "reply"),
+)
 WORKING_NAMES = ("equation", "formula", "rationale", "reasoning", "explanation")
 # An answer is often to be found in such a column, which is the point of the task.
 SOURCE_NAMES = (

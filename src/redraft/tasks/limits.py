@@ -1,6 +1,7 @@
 """How large and how deep a user's data may be. docs/tasks.md states the same figures."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,8 @@ MAX_DEPTH = 64
 # Python refuses to print a longer number.
 MAX_DIGITS = 4300
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
+# JSON can write one, and UTF-8 can't.
+HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def file_too_large(place: object, limit: int = MAX_FILE_BYTES) -> InputError:
@@ -64,4 +67,6 @@ def parse_json(text: str, place: str) -> Any:
     with parser_limits(place):
         value = json.loads(text)
     require_within_limits(place, value)
+    if HALF_CHARACTER.search(json.dumps(value, ensure_ascii=False)):
+        raise InputError(f"{place} holds half of a Unicode character, as in \\ud800. Type it again.")
     return value

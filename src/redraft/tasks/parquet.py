@@ -8,7 +8,7 @@ from redraft.core.errors import InputError
 from redraft.tasks.columns import Placed
 from redraft.tasks.limits import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, file_too_large, row_too_long
 
-BATCH_ROWS = 32
+BATCH_ROWS = 16
 
 
 def parquet_records(path: Path, *, limited: bool) -> Iterator[Placed]:

@@ -17,7 +17,7 @@ from redraft.tasks.columns import plain
 from redraft.tasks.leaks import LABEL_NAMES, is_named, leak_by_name, leak_by_value
 from redraft.tasks.limits import MAX_FIELD_CHARACTERS
 from redraft.tasks.records import read_records
-from redraft.tasks.rows import refuse_nested
+from redraft.tasks.rows import holds_bytes, refuse_nested
 
 ROWS_READ = 500
 FILLED = 0.5
@@ -55,6 +55,12 @@ class _Sample:
 
     def texts(self, column: str) -> list[str]:
         return [_text(value) for value in self.values(column)]
+
+    def pairs(self, one: str, other: str) -> list[tuple[str, str]]:
+        return [(_text(row[one]), _text(row[other])) for row in self.rows if one in row and other in row]
+
+    def distinct(self, columns: Sequence[str]) -> int:
+        return len({tuple(_text(row.get(column, "")) for column in columns) for row in self.rows})
 
     @property
     def filled(self) -> list[str]:
@@ -129,20 +135,18 @@ def _group(sample: _Sample) -> str | None:
 def _inputs(sample: _Sample, label: str | None, tests: str | None, group: str | None) -> list[str]:
     """Every other column, but for those that would give the label away."""
     others = [c for c in sample.filled if c not in (label, tests, group) and not _BOOKKEEPING.fullmatch(c)]
+    others = [column for column in others if not any(map(holds_bytes, sample.values(column)))]
     if label is None:
+        if len(others) > 1:
+            sample.notes.append("No column is named like a label. If an input is the answer, name it with --label.")
         return others
     leaks = {column: leak_by_name(column) for column in others}
     if tests and "code" in others and len(others) > 1:
         leaks["code"] = "may be a solution"
-    by_value = {
-        column: leak_by_value(
-            column, [(_text(r[column]), _text(r[label])) for r in sample.rows if {column, label} <= set(r)]
-        )
-        for column in others
-        if not leaks[column]
-    }
-    # If all of them hold the label, the task is to find it there.
-    if not all(by_value.values()):
+    by_value = {column: leak_by_value(column, sample.pairs(column, label)) for column in others if not leaks[column]}
+    rest = [column for column, why in by_value.items() if not why]
+    # If too little is left to tell the rows apart, the task is to find the label in those columns.
+    if rest and sample.distinct(rest) > sample.distinct(list(by_value)) / 2:
         leaks |= by_value
     sample.notes += [f"{_toml(column)} {why}, so it is no input." for column, why in leaks.items() if why]
     inputs = [column for column in others if not leaks[column]]

@@ -3,7 +3,6 @@
 import ast
 import json
 import math
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
@@ -16,7 +15,7 @@ from redraft.core.text import plain as plain_value
 from redraft.core.value import Row
 from redraft.tasks.chat import chat_columns, chat_key
 from redraft.tasks.columns import RESULT_COLUMNS, Placed, is_results, no_column, plain
-from redraft.tasks.limits import MAX_FIELD_CHARACTERS, require_within_limits
+from redraft.tasks.limits import HALF_CHARACTER, MAX_FIELD_CHARACTERS, require_within_limits
 from redraft.tasks.records import read_records, records_of
 
 _WRAPPERS = ("data", "rows", "items", "records", "results", "examples")
@@ -100,14 +99,19 @@ def _checked(place: str, record: Any, shape: Shape) -> Row:
 def _field(place: str, value: Any, *, is_list: bool) -> Any:
     if _blank(value):
         raise InputError(f"{place} is empty. Fill it in, or remove the row.")
-    texts = list(_texts(value))
-    if any(isinstance(text, bytes) for text in texts):
+    if holds_bytes(value):
         raise InputError(f"{place} holds bytes. Save it as text, or give it in Python as a dspy.Image or the like.")
+    texts = list(_texts(value))
     if sum(map(len, texts)) > MAX_FIELD_CHARACTERS:
         raise InputError(f"{place} is over the limit of {MAX_FIELD_CHARACTERS:,} characters.")
-    if re.search("[\ud800-\udfff]", "".join(texts)):
+    if HALF_CHARACTER.search("".join(texts)):
         raise InputError(f"{place} holds half of a Unicode character. Type it again.")
     return listed(place, value) if is_list else value
+
+
+def holds_bytes(value: Any) -> bool:
+    """As a Parquet file's column of images does."""
+    return any(isinstance(text, bytes) for text in _texts(value))
 
 
 def _texts(value: Any) -> Iterator[Any]:
