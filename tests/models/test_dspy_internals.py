@@ -1,8 +1,13 @@
-"""Each of DSPy's private parts that the model layer uses, by what it does. A failure here means that DSPy changed."""
+"""Each of DSPy's private parts that redraft uses, by what it does. A failure here means that DSPy changed."""
+
+import asyncio
 
 import dspy
+import pydantic
 import pytest
 from dspy import lm15
+from dspy.adapters import Prompt
+from dspy.streaming import StatusMessage
 from support.provider import Refusal
 
 import redraft
@@ -40,3 +45,46 @@ def test_the_body_of_an_error_can_be_reached(provider):
     with pytest.raises(dspy.LMError) as raised:
         lm("Hello", cache=False)
     assert '"retryDelay": "7s"' in internals.error_body(raised.value)
+
+
+def test_a_prompt_becomes_a_request_or_chat_messages():
+    class Answer(pydantic.BaseModel):
+        text: str
+
+    prompt = Prompt(system="Be brief.", messages=[lm15.Message.user("Hello")])
+    options = {"max_tokens": 9, "rollout_id": 1, "response_format": Answer}
+    request = internals.build_request(dspy.LM("deepseek/deepseek-chat"), prompt, options)
+    assert (request.system, request.config.max_tokens) == ("Be brief.", 9)
+    assert request.config.response_format["schema"]["required"] == ["text"]
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+    assert (
+        internals.prompt_to_openai_messages(prompt) == internals.request_kwargs(request, "chat")["messages"] == messages
+    )
+
+
+def test_an_image_in_a_text_becomes_a_part_of_its_own():
+    image = dspy.Image("data:image/png;base64,AAAA")
+    message = internals.user_message(f"Photo: {image.model_dump()} What is it?")
+    assert [part.type for part in message.parts] == ["text", "image", "text"]
+
+
+def test_a_module_saves_any_parameter():
+    class Counter(internals.Parameter):
+        def dump_state(self, json_mode=True):
+            return {"count": 3}
+
+    module = dspy.Module()
+    module.counter = Counter()
+    assert module.dump_state() == {"counter": {"count": 3}}
+
+
+def test_a_message_from_a_programs_thread_reaches_its_stream():
+    class Talks(dspy.Module):
+        def forward(self):
+            internals.sync_send_to_stream(dspy.settings.send_stream, StatusMessage("Half way"))
+            return dspy.Prediction()
+
+    async def main():
+        return [item async for item in dspy.streamify(Talks())()]
+
+    assert asyncio.run(main())[0].message == "Half way"

@@ -28,9 +28,18 @@ class Story(pydantic.BaseModel):
     stars: int = pydantic.Field(default=3, ge=1, le=5)
 
 
-def storyteller(messages):
-    """The scripted writer, with its sentences in a `Story`."""
+def chat_model(messages):
+    """The scripted writer, which gives its verdict as JSON when asked to."""
     said = writer(messages)
+    if "- verdict:" not in messages[0]["content"]:
+        return said
+    approves = said == "No changes needed"
+    return json.dumps({"verdict": "approve" if approves else "revise", "feedback": "" if approves else said})
+
+
+def storyteller(messages):
+    """The same, with its sentences in a `Story`."""
+    said = chat_model(messages)
     return json.dumps({"text": said}) if said.startswith("We saw") else said
 
 
@@ -56,7 +65,7 @@ def key(home, monkeypatch):
 @pytest.mark.parametrize("name", PROVIDERS)
 def test_a_whole_compile_has_no_error_row(provider, name):
     typed = name in ("claude", "gemini", "responses", "deepseek", "next-year")
-    server = provider(name, storyteller if typed else writer)
+    server = provider(name, storyteller if typed else chat_model)
     # A name with an address speaks chat completions to OpenAI's models, and takes no options.
     needs_an_lm = {"claude-thinking": {"temperature": 0.0}, "responses": {}, "next-year": {"temperature": 0.0}}
     model = server.lm(**needs_an_lm[name]) if name in needs_an_lm else by_name(server)
@@ -64,8 +73,9 @@ def test_a_whole_compile_has_no_error_row(provider, name):
     tuned = result.held_out.tuned
     assert (tuned.n, tuned.errors, [row.trajectory.bad_replies for row in tuned.rows]) == (6, 0, [()] * 6)
     assert tuned.score > 0.9
-    learned = name == "next-year" or server.rules.schemas == "none"
-    assert len(server.refused) <= (8 if learned else 0)
+    # Each thread may meet each refusal once.
+    unknown_refusals = {"gemini": 1, "deepseek": 1, "groq": 2, "next-year": 4}.get(name, 0)
+    assert len(server.refused) <= 2 * unknown_refusals
 
 
 def test_an_unset_temperature_stays_unset_and_samples_still_differ(provider):
@@ -98,7 +108,7 @@ def test_a_rate_limit_that_speaks_of_tokens_is_retried_and_changes_no_score(prov
     faults = iter([refusal, None, refusal, refusal])
     flaky = provider(name, lambda messages: next(faults, None) or writer(messages))
     reports = [redraft.evaluate(own_task(), by_name(server), threads=1) for server in (flaky, provider(name))]
-    assert (reports[0].scores, reports[0].errors, len(flaky.refused)) == (reports[1].scores, 0, 3)
+    assert (reports[0].scores, reports[0].errors, list(faults)) == (reports[1].scores, 0, [])
 
 
 @pytest.mark.parametrize(
@@ -263,7 +273,7 @@ def test_journaled_drafts_do_not_hide_an_outage(provider):
     server.script = lambda messages: Refusal(503, "Down.")
     with pytest.raises(OutageError, match="HTTP 503"):
         redraft.evaluate(own_task(), by_name(server), data=rows(40), threads=1)
-    assert len(server.refused) == 5 * 12
+    assert [call.status for call in server.calls].count(503) == 5 * 12
 
 
 def test_requests_that_always_fail_are_no_outage_even_on_a_resume(provider):

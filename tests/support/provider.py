@@ -170,9 +170,19 @@ def broken_rule(rules, call, body):
         return Refusal(400, "Prompt must contain the word 'json' in some form to use 'response_format'.")
     if isinstance(call.form, dict) and rules.schemas == "none":
         return Refusal(400, "This response_format type is unavailable now")
+    if isinstance(call.form, dict) and '"strict": true' in json.dumps(body) and (key := optional_key(call.form)):
+        return Refusal(400, f"Invalid schema for response_format: 'required' must include every key. Missing '{key}'.")
     if isinstance(call.form, dict) and rules.schemas == "closed":
         return next((Refusal(400, f"output_config.format.schema: {fault}") for fault in schema_faults(call.form)), None)
     return None
+
+
+def optional_key(schema):
+    """OpenAI's strict mode takes none."""
+    objects = [schema, *schema.get("$defs", {}).values()]
+    return next(
+        (key for one in objects for key in one.get("properties", ()) if key not in one.get("required", ())), None
+    )
 
 
 def schema_faults(schema):

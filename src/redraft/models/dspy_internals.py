@@ -1,4 +1,4 @@
-"""Everything that the model layer takes from DSPy beyond its public API.
+"""Everything that redraft takes from DSPy beyond its public API.
 
 tests/models/test_dspy_internals.py fails when any of it changes.
 """
@@ -10,6 +10,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 from dspy._vendor.lm15.serde import part_from_dict, part_to_dict
+from dspy.adapters.base import prompt_to_openai_messages, user_message
 from dspy.clients.backend_selection import CLIENT_KEYS, resolve
 from dspy.clients.call_context import adapter_fallback_scope as watching_the_stream
 from dspy.clients.call_result import CallResult, combine, response_text
@@ -17,21 +18,28 @@ from dspy.clients.execution import PreparedCall, finalize, prepare
 from dspy.clients.lm15_boundary import request_kwargs
 from dspy.clients.model_metadata import model_info
 from dspy.clients.requests import build_request
+from dspy.predict.parameter import Parameter
+from dspy.streaming.messages import sync_send_to_stream
 from dspy.utils.exceptions import LMError
 
 __all__ = [
     "CLIENT_KEYS",
     "MeteredUsage",
+    "Parameter",
     "WrappingLM",
+    "build_request",
     "error_body",
     "model_info",
     "part_from_dict",
     "part_to_dict",
     "prepare",
+    "prompt_to_openai_messages",
     "record",
     "request_kwargs",
     "response_text",
     "route",
+    "sync_send_to_stream",
+    "user_message",
     "watching_the_stream",
 ]
 
