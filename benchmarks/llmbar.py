@@ -8,6 +8,7 @@ leaves ARM.json, with scores and no text.
 
 import argparse
 import json
+import logging
 import subprocess
 import sys
 from contextlib import redirect_stdout
@@ -117,6 +118,7 @@ def main() -> None:
     parser.add_argument("--max-calls", type=int, help="a cap on ours, test included; the peer then searches as long")
     parser.add_argument("--threads", type=int, default=8, help="calls in flight")
     options = parser.parse_args()
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # It warns of each reply that runs past its verdict.
     try:
         for arm in options.arms if options.datasets else ():
             run(arm, options)

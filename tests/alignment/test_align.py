@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 import shlex
 import shutil
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import dspy
 import pytest
-from support.engine import Scripted, Unsure
+from dspy import lm15
+from support.engine import CutOff, Scripted, Unsure
 from support.files import ROOT, write_rows
 from support.raters import BAD, COMMENT, GOOD, message, model, thumbs, write_support_task
 from support.server import Fault
@@ -85,6 +87,14 @@ def test_a_verdict_is_read_from_a_chatty_reply(form, reply, expected):
             ask(lm, QUESTIONS[form], "Judge.", ["A text."])
     else:
         assert ask(lm, QUESTIONS[form], "Judge.", ["A text."]) == pytest.approx(expected)
+
+
+def test_a_reply_that_starts_a_sentence_is_read_from_its_first_tokens_alternatives():
+    reply = CutOff("The text is")
+    top = [lm15.TopLogprob(word, math.log(p)) for word, p in {"The": 0.5, "Yes": 0.2, " yes": 0.1, "No": 0.1}.items()]
+    reply.logprobs = [lm15.TokenLogprob("The", top[0].logprob, top=top)]
+    share, _ = ask(redraft.connect(Scripted([reply]).lm), QUESTIONS["yes-no"], "Judge.", ["A text."])
+    assert share == pytest.approx(0.75)
 
 
 def test_a_cap_ends_the_search_and_keeps_the_test():

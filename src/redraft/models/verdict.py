@@ -62,13 +62,20 @@ def ask(lm: MeteredLM, question: Question, instructions: str, turns: Sequence[st
     # A reason may hold the word "no" too.
     lead = r"(?:\bverdict\W*|\A\W*(?=\w+\W*\Z))" if question.explains else r"\b"
     found = list(re.finditer(rf"{lead}({'|'.join(words)})\b", text, re.I))
-    if not found:
+    tokens, weights, reason = response.logprobs or (), {}, ""
+    if found:
+        verdict = found[-1 if question.explains else 0]
+        word = verdict[1].lower()
+        token = _token_of(word, text[verdict.start(1) :], tokens)
+        weights = (_probabilities(token, words) if token else {}) or {word: 1.0}
+        reason = text[: verdict.start()].strip(" \n*#") if question.explains else ""
+    elif tokens and not question.explains:
+        # A small model may start a sentence instead. The verdicts were still among its choices for the first word.
+        weights = _probabilities(tokens[0], words)
+    if not weights:
         raise NoVerdictError("the judge gave no verdict: unreadable reply")
-    verdict = found[-1 if question.explains else 0]
-    word = verdict[1].lower()
-    weights = _probabilities(response.logprobs or (), text[verdict.start(1) :], word, words) or {word: 1.0}
     expected = sum(words.index(word) * weight for word, weight in weights.items()) / sum(weights.values())
-    return expected / (len(words) - 1), text[: verdict.start()].strip(" \n*#") if question.explains else ""
+    return expected / (len(words) - 1), reason
 
 
 def reply_to(
@@ -83,14 +90,17 @@ def reply_to(
     return response
 
 
-def _probabilities(tokens: Sequence[lm15.TokenLogprob], ending: str, word: str, words: list[str]) -> dict[str, float]:
-    """Each verdict's probability at the token where the reply's `ending` begins."""
+def _token_of(word: str, ending: str, tokens: Sequence[lm15.TokenLogprob]) -> lm15.TokenLogprob | None:
+    """The token of the `word` with which the reply's `ending` begins. Counting from the end skips any thinking."""
     later = len(re.findall(rf"\b{word}\b", ending, re.I))
     places = [token for token in tokens if _word(token.token) == word]
-    if len(places) < later:
-        return {}
+    return places[-later] if len(places) >= later else None
+
+
+def _probabilities(token: lm15.TokenLogprob, words: list[str]) -> dict[str, float]:
+    """Each verdict's probability in this token's place, with its spellings added up."""
     weights: dict[str, float] = {}
-    for text, logprob in {other.token: other.logprob for other in (places[-later], *places[-later].top)}.items():
+    for text, logprob in {other.token: other.logprob for other in (token, *token.top)}.items():
         if _word(text) in words:
             weights[_word(text)] = weights.get(_word(text), 0.0) + math.exp(logprob)
     return weights if any(weights.values()) else {}
