@@ -1,5 +1,6 @@
 """`redraft serve` itself, and its traces in a real MLflow store."""
 
+import json
 import re
 import shlex
 import socket
@@ -11,6 +12,7 @@ from support.served import serve_process
 from support.server import Fault
 from support.writer import writer
 
+from redraft import RedraftError
 from redraft.core.spans import Span
 from redraft.jobs.targets import open_target
 from redraft.server import trace_queue
@@ -39,13 +41,47 @@ def test_a_port_in_use_is_named(cli):
     assert "already in use" in result.err
 
 
-def test_a_full_queue_drops_traces_with_one_warning(monkeypatch, caplog):
-    monkeypatch.setattr(trace_queue, "MOST_WAITING", 2)
+@pytest.fixture
+def variant():
     opened = open_target(write_task())
-    never_started = trace_queue.TraceQueue(opened.as_run(opened.program("openai/gpt-4o-mini")))
-    call = Call(Span(name="run"), {"concepts": ["anchor"]}, None, "failed")
-    assert [never_started.put(call) for _ in range(4)] == [True, True, False, False]
+    return opened.as_run(opened.program("openai/gpt-4o-mini"))
+
+
+def call(concepts):
+    return Call(Span(name="run"), {"concepts": concepts}, None, "failed")
+
+
+def test_a_full_queue_drops_traces_with_one_warning(variant, monkeypatch, caplog):
+    monkeypatch.setattr(trace_queue, "MOST_WAITING", 2)
+    never_started = trace_queue.TraceQueue(variant)
+    assert [never_started.put(call("anchor")) for _ in range(4)] == [True, True, False, False]
     assert caplog.text.count("no trace") == 1
+
+
+@pytest.mark.parametrize("odd", [json.loads("[" * 220 + "]" * 220), json.loads("[" * 300 + "]" * 300), "\ud800"])
+def test_an_input_that_json_cannot_carry_costs_only_its_own_trace(variant, odd, caplog):
+    never_started = trace_queue.TraceQueue(variant)
+    never_started.put(call(odd))
+    assert never_started.put(call("anchor"))
+    assert [sent.inputs for sent in trace_queue._next_batch(never_started._calls)] == [{"concepts": "anchor"}]
+    assert "left out" in caplog.text
+
+
+def test_an_outage_is_waited_out_and_a_refused_trace_holds_up_no_other(variant, monkeypatch, caplog):
+    waits, logged = [], set()
+
+    def log_calls(variant, calls):
+        if len(waits) < 3:
+            raise RedraftError("MLflow is down.")
+        for sent in calls:
+            if sent.inputs["concepts"] == "refused":
+                raise RedraftError("Too large.")
+            logged.add(sent.inputs["concepts"])
+
+    monkeypatch.setattr(trace_queue, "log_calls", log_calls)
+    trace_queue._deliver(variant, [call("anchor"), call("refused"), call("barrel")], lambda: waits.append(1))
+    assert (len(waits), logged) == (3, {"anchor", "barrel"})
+    assert caplog.text.count("MLflow is down") == caplog.text.count("Too large") == 1
 
 
 @pytest.mark.services

@@ -9,6 +9,7 @@ import os
 import queue
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Event
@@ -61,10 +62,13 @@ class TraceQueue:
             self._sender.kill()
 
     def put(self, call: Call) -> bool:
-        """Never waits. Returns whether there was room."""
+        """Never waits. Returns whether the call was queued."""
         try:
             sendable = Call(call.root, plain(call.inputs), call.trajectory, call.error, call.trace_id)
             self._calls.put_nowait(_AS_JSON.dump_json(sendable))
+        except ValueError as error:
+            logger.warning("The trace %s is left out: %s", call.trace_id, error)
+            return False
         except queue.Full:
             self._dropped += 1
             if time.monotonic() >= self._next_warning:
@@ -84,19 +88,20 @@ def _send_all(variant: Variant, calls: "Queue[bytes | None]", closing: Event) ->
     def is_last_chance() -> bool:
         return closing.is_set() or not (server and server.is_alive())
 
+    def wait_to_retry() -> None:
+        if is_last_chance():
+            raise SystemExit(1)
+        closing.wait(RETRY_SECONDS)
+
+    # Opening the store takes seconds, which the first trace need not wait for.
+    if fault := _fault_in_sending(variant, []):
+        logger.warning("Warning: %s", fault)
     while True:
         ending = is_last_chance()
-        batch = _next_batch(calls)
-        if ending and not batch:
+        if batch := _next_batch(calls):
+            _deliver(variant, batch, wait_to_retry)
+        elif ending:
             return
-        is_news = True
-        while batch and (fault := _fault_in_sending(variant, batch)):
-            if is_news:
-                logger.warning("Warning: traces are waiting. %s", fault)
-            if is_last_chance():
-                raise SystemExit(1)
-            is_news = False
-            closing.wait(RETRY_SECONDS)
 
 
 def _next_batch(calls: "Queue[bytes | None]") -> list[Call]:
@@ -104,8 +109,24 @@ def _next_batch(calls: "Queue[bytes | None]") -> list[Call]:
     batch: list[Call] = []
     with suppress(queue.Empty):
         while len(batch) < BATCH and (sent := calls.get(timeout=0.05 if batch else 1)):
-            batch.append(_AS_JSON.validate_json(sent))
+            try:
+                batch.append(_AS_JSON.validate_json(sent))
+            except ValueError:
+                logger.warning("Warning: a trace is left out, as its inputs are nested too deeply.")
     return batch
+
+
+def _deliver(variant: Variant, batch: list[Call], wait_to_retry: Callable[[], None]) -> None:
+    """Waits out an outage. A trace that MLflow refuses while it is up is left out, so that it holds up no other."""
+    is_news = True
+    while (fault := _fault_in_sending(variant, batch)) and _fault_in_sending(variant, []):
+        if is_news:
+            logger.warning("Warning: traces are waiting. %s", fault)
+        is_news = False
+        wait_to_retry()
+    for call in batch if fault else ():
+        if refusal := _fault_in_sending(variant, [call]):
+            logger.warning("Warning: the trace %s is left out. %s", call.trace_id, refusal)
 
 
 def _fault_in_sending(variant: Variant, batch: list[Call]) -> str | None:
