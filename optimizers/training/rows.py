@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from dspy.adapters.base import prompt_to_openai_messages
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from redraft.core.errors import InputError
 from redraft.core.value import Row, Value, explain
@@ -64,7 +64,7 @@ class Collected(Value):
     recipe: str
     tried: int
     unfinished: int
-    rows: tuple[TrainingRow, ...]
+    rows: tuple[TrainingRow, ...] = Field(repr=False)
 
     @classmethod
     def load(cls, path: Path) -> Self:
