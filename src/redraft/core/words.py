@@ -43,7 +43,7 @@ def as_typed(text: str) -> str:
 
 def segments(text: str) -> list[str]:
     """The whole text as words and marks, each with the space before it. In a script without spaces, as characters."""
-    return [str(segment) for segment in regex.findall(rf"\s*(?:{_JOINS_BEFORE}+|(?=\S)\X)|\s+", text)]
+    return [str(segment) for segment in regex.findall(rf"\s*(?:[^\W{UNSPACED}]+|(?=\S)\X)|\s+", text)]
 
 
 def _divided(piece: str) -> list[str]:
