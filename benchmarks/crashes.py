@@ -19,7 +19,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +34,7 @@ from support.writer import rows, writer
 
 KILL, SERVER, DISK, TRACKER = "`kill -9`", "A dead server", "A full disk", "A dead tracker"
 # `run` logs nothing, so a dead tracker can't touch it.
-KINDS = [(fault, job) for fault in (KILL, SERVER, DISK) for job in ("compile", "run")] + [(TRACKER, "compile")]
+KINDS = [(TRACKER, "compile"), *product((KILL, SERVER, DISK), ("compile", "run"))]
 # With one call at a time, every call but the last is known to have finished.
 COMMANDS = {
     "compile": ["compile", "task", "--out", "out.json", "--search-calls", "60", "--no-baselines", "--threads", "1"],
@@ -102,7 +102,7 @@ class Link:
 def run_command(arguments: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
     os.chdir(folder)
     os.environ.update(environment)
-    for stream in (1, 2):
+    for stream in (1,) if arguments[0] == "upload" else (1, 2):  # It writes there only to say why it failed.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     metered.FIRST_WAIT = 0.001  # The retries are all made, without the waits between them.
     sys.argv = ["redraft", *arguments]
@@ -128,6 +128,7 @@ class Trial:
         self.environment = {"REDRAFT_HOME": str(folder / "home")}
         if tracker:
             self.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{tracker.port}"
+            self.environment["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "60"  # A busy machine is not the fault being tried.
         elif job == "compile":
             self.command.append("--no-track")
 
@@ -214,6 +215,7 @@ def mlflow_server() -> Iterator[Link]:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    options["env"] = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # Nine processes fewer.
     with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder, **options) as server:
         try:
             if not any("startup complete" in line for line in server.stdout):

@@ -43,8 +43,8 @@ def test_seven_fixed_and_one_broken_is_not_clear_and_says_what_would_be():
     difference = paired([*right(7, 99), 0], [*right(0, 99), 1])
     assert (difference.p_value, difference.clear) == (pytest.approx(18 / 256), False)
     assert verdicts.not_clear(difference) == (
-        "which may be noise. 100 rows can detect a difference of about 12.0 points (four times in five); "
-        "one of 6.0 points would take about 153 more."
+        "which may be noise. 100 rows can detect a difference of about 14.0 points (four times in five); "
+        "one of 6.0 points would take about 214 more."
     )
 
 

@@ -17,7 +17,8 @@ from redraft.core.value import Value
 
 ALPHA = 0.05
 # A detectable gain is promised four times in five. The aim is higher, as the noise is itself an estimate.
-POWER = 0.85
+# In benchmarks/verdicts.py, 0.9 only just keeps that promise on 20 rows.
+POWER = 0.92
 # With fewer changed units, even all going one way is likelier than ALPHA under a coin toss.
 FEWEST_CHANGES = 6
 # Scores closer than this differ only by floating-point rounding.
