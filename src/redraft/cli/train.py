@@ -81,8 +81,9 @@ def train(
         "steps": steps,
         "completions": completions,
         "seed": seed,
+        "reply_tokens": reply_tokens,
     }
-    settings = options.settings(method, given, rounds, feedback) | {"reply_tokens": reply_tokens}
+    settings = options.settings(method, given, rounds, feedback)
     settings |= {name: value for name, value in chosen.items() if value is not None}
     with json_output(as_json) as emit:
         with progress("done") as show:

@@ -4,12 +4,12 @@ tests/models/test_dspy_internals.py fails when any of it changes.
 """
 
 import copy
+import importlib
 import traceback
 from typing import Any
 
 import dspy
 from dspy import lm15
-from dspy._vendor.lm15.serde import part_from_dict, part_to_dict
 from dspy.adapters.base import prompt_to_openai_messages, user_message
 from dspy.clients.backend_selection import CLIENT_KEYS, resolve
 from dspy.clients.call_context import adapter_fallback_scope as watching_the_stream
@@ -42,6 +42,10 @@ __all__ = [
     "user_message",
     "watching_the_stream",
 ]
+
+# Only this corner of DSPy ships types. After an import statement, mypy would take the rest of `dspy` to be empty.
+_serde = importlib.import_module("dspy._vendor.lm15.serde")
+part_from_dict, part_to_dict = _serde.part_from_dict, _serde.part_to_dict
 
 
 class WrappingLM(dspy.BaseLM):

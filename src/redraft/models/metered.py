@@ -134,7 +134,7 @@ class MeteredLM(WrappingLM):
     async def acall(self, prompt: Any = None, **options: Any) -> Any:
         return await greenback.with_portal_run_sync(self, prompt, **options)
 
-    @with_callbacks
+    @with_callbacks  # type: ignore[untyped-decorator]
     def __call__(self, prompt: Any = None, *, rollout_id: Any = None, **options: Any) -> Any:
         options = {name: value for name, value in options.items() if name != "cache" and name not in CLIENT_KEYS}
         call, run = prepare(self, prompt, options, rollout_id=rollout_id), context.current()
