@@ -38,5 +38,6 @@ def change_in(row: RowResult) -> str:
 
 @cache
 def _template() -> Template:
-    helpers = (change_in, clipped, counted, describe, no_verdict, points, score, summary, telling_rows, word_changes)
-    return environment("redraft.notebook").get_template("view.html", globals={h.__name__: h for h in helpers})
+    helpers = (change_in, clipped, counted, describe, no_verdict, points, score, telling_rows, word_changes)
+    names = {helper.__name__: helper for helper in helpers}
+    return environment("redraft.notebook").get_template("view.html", globals={**names, "summary": summary})
