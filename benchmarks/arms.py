@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import dspy
-from ideas import CHECK_IDEAS, IDEAS
 
 import redraft
 from redraft import Report, Task
@@ -14,17 +13,17 @@ from redraft.core.threads import in_order
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_rows
 from redraft.jobs.compile import Compiled
-from redraft.jobs.examination import with_generic_feedback
+from redraft.jobs.held_out import with_generic_feedback
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.optimizer import Optimizer, freeze_drafts
+from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.policy import tune_policy
-from redraft.optimizers.trials import Trials
+from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.program import Program
 from redraft.programs.registry import METHODS
-from redraft.programs.steps import Drafter
-from redraft.programs.tools import Documents
+from redraft.programs.steps.tools import Documents
+from redraft.programs.steps.writers import Drafter
 
 SEARCH_CALLS = 800
 RACE_CALLS = 1200
@@ -69,18 +68,6 @@ def generic_feedback(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     return {"reports": [report.model_dump(mode="json")]}
 
 
-def idea(task: Task, model: MeteredLM, on_progress: Any, *, name: str) -> Result:
-    program = IDEAS[name](task, our_compile(task, model, on_progress).program)
-    report = run_rows(program, task.splits.dev, task.metric, threads=THREADS, name="tuned")
-    return {"reports": [report.model_dump(mode="json")]}
-
-
-def check_idea(task: Task, model: MeteredLM, on_progress: Any, *, name: str) -> Result:
-    program = CHECK_IDEAS[name](task, model, feedback="checks", ask_critic=False, rounds=GENERATIONS - 1)
-    report = run_rows(program, task.splits.dev, task.metric, threads=THREADS, name="tuned")
-    return {"reports": [report.model_dump(mode="json")]}
-
-
 def best_of_four(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     program = redraft.load(task, model, method="best-of-n", samples=GENERATIONS)
     report = run_rows(program, task.splits.test, task.metric, threads=THREADS, name="best of 4")
@@ -94,7 +81,7 @@ def result_of(task: Task, row: dict[str, Any], write: Callable[[], str | None]) 
             output = write()
         except redraft.RedraftError:
             output = None
-    result = RowResult.of(row, task.assignment(with_checks=False).inputs).but(usage=meter.usage)
+    result = RowResult.of(row, task.spec(with_checks=False).inputs).but(usage=meter.usage)
     if output is None:
         return result.but(status="error", score=0.0)
     return result.but(output=output, score=task.metric(row, output).value)
@@ -102,13 +89,12 @@ def result_of(task: Task, row: dict[str, Any], write: Callable[[], str | None]) 
 
 def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     """With our draft prompt, our format and the same check. Its feedback request needs a context of 8,192."""
-    assignment = task.assignment(with_checks=True)
+    spec = task.spec(with_checks=True)
     signature = redraft.SelfRefine(task, model).drafter.predict.signature
     rows = task.splits.test[:REFINE_ROWS]
-    by_input = {assignment.describe(row): row for row in rows}
 
     def reward(inputs: dict[str, Any], prediction: dspy.Prediction) -> float:
-        return assignment.check(by_input[inputs["task_input"]], prediction.output).value
+        return spec.check(inputs, prediction.output).value
 
     # One for each row, as it counts its failures. Made here: it parses source code, which is not thread-safe.
     refines = [dspy.Refine(dspy.Predict(signature), N=GENERATIONS, reward_fn=reward, threshold=1.0) for _ in rows]
@@ -116,7 +102,7 @@ def dspy_refine(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     def run(pair: tuple[dict[str, Any], dspy.Refine]) -> RowResult:
         row, refine = pair
         with dspy.context(lm=model, adapter=ADAPTER):
-            return result_of(task, row, lambda: getattr(refine(task_input=assignment.describe(row)), "output", None))
+            return result_of(task, row, lambda: getattr(refine(**spec.inputs_of(row)), "output", None))
 
     report = Report(name="dspy.Refine", rows=tuple(in_order(run, zip(rows, refines, strict=True), THREADS)))
     return {"reports": [report.model_dump(mode="json")]}
@@ -127,9 +113,10 @@ class Calibration(Optimizer):
 
     name = "calibration"
 
-    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
-        freeze_drafts(trials, student, train_rows)
-        self.best = tune_policy(trials, student, student)
+    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
+        drafts = trials.drafts = Contender("draft", student.with_settings(rounds=0))
+        trials.focus = list(range(trials.score([drafts], range(dev_rows), trials.calls_left)))
+        return [drafts, *tune_policy(trials, student, trials.calls_left)[:1]]
 
 
 def calibrated_adaptive(task: Task, model: MeteredLM, on_progress: Any, *, rows: int) -> Result:
@@ -157,11 +144,11 @@ def method(
 
 def draft_from_search(task: Task, model: MeteredLM, on_progress: Any, *, rows: int) -> Result:
     """The fair baseline for `critic`: one call, given the passage that the same search finds for the input."""
-    documents, assignment = Documents(home(DOCUMENTS)), task.assignment(with_checks=False)
-    drafter = Drafter(assignment, model)
+    documents, spec = Documents(home(DOCUMENTS)), task.spec(with_checks=False)
+    drafter = Drafter(spec, model)
 
     def run(row: dict[str, Any]) -> RowResult:
-        inputs = assignment.inputs_of(row)
+        inputs = spec.inputs_of(row)
         passage = documents.search(" ".join(inputs.values()))
         return result_of(task, row, lambda: drafter(inputs, hint=f"Evidence: {passage}"))
 
@@ -189,8 +176,6 @@ ARMS: dict[str, dict[str, Arm]] = {
         "best-of-4": best_of_four,
         "dspy-refine": dspy_refine,
     },
-    "hard8-ideas": {name: partial(idea, name=name) for name in IDEAS},
-    "hard8-check-ideas": {name: partial(check_idea, name=name) for name in CHECK_IDEAS},
     "svamp": _OPTIMIZERS,
     **{name: {"critique": partial(compiled, search_calls=200, rounds=1, limit=32)} for name in SEVEN_TASKS},
     "hard8-methods": {

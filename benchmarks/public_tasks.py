@@ -110,8 +110,6 @@ TASKS: dict[str, Callable[[Path], Task]] = {
         for name in ("sentiment", "dialogue", "code-speed", "readability")
     },
     "constrained": hard8,
-    "hard8-ideas": hard8,
-    "hard8-check-ideas": hard8,
     "acronym": acronyms,
     "math": gsm8k,
     **{f"{task.__name__}{kind}": task for task in (hard8, svamp, mbpp, xquad) for kind in ("", "-methods")},

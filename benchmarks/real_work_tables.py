@@ -14,7 +14,7 @@ from redraft.evaluation.stats import Difference, mean_interval, paired
 # The names of the rungs in a compile's report.
 OURS = "tuned"
 DRAFTER = "tuned drafter"
-UNTUNED_CRITIC = "untuned loop on the tuned drafter"
+UNTUNED_CRITIC = "untuned"
 SAMPLING = "best of"
 RANDOM_EXAMPLES = "examples at random"
 PEER_ARMS = ("few-shot", "mipro", "gepa")

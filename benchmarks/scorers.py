@@ -20,8 +20,8 @@ from redraft.evaluation.stats import mean_interval
 from redraft.metrics.answers import last_number, numeric_match
 from redraft.models.judge import judging, wins
 from redraft.models.metered import MeteredLM
-from redraft.programs.step_scores import MOST_STEPS, StepScorer, StepScores
-from redraft.programs.votes import plurality
+from redraft.programs.steps.step_scores import MOST_STEPS, StepScorer, StepScores
+from redraft.programs.steps.votes import plurality
 
 STEP_ROWS = 100
 
@@ -59,7 +59,7 @@ def steps(folder: Path, model: MeteredLM) -> None:
     """MR-GSM8K, where people marked each solution's first wrong step."""
     every = json.loads((folder / "mr_gsm8k.json").read_text("utf-8"))
     rows = random.Random(0).sample([row for row in every if len(row["steps"]) <= MOST_STEPS], STEP_ROWS)
-    scorer = StepScorer(redraft.Task.load("math").assignment(with_checks=False), model)
+    scorer = StepScorer(redraft.Task.load("math").spec(with_checks=False), model)
 
     def scored(row: dict) -> StepScores | None:
         try:
@@ -85,7 +85,7 @@ def steps(folder: Path, model: MeteredLM) -> None:
 def judge(folder: Path, model: MeteredLM) -> None:
     """A dialogue's own model-written reply, against another dialogue's. A tie counts a half."""
     task = redraft.Task.load("dialogue")
-    rows, describe = task.splits.test, task.assignment(with_checks=False).describe
+    rows, describe = task.splits.test, task.spec(with_checks=False).describe
     pairs = [(row, rows[n - 1]["response"]) for n, row in enumerate(rows)]
 
     def by_rubric(pair: tuple[dict, str]) -> float:

@@ -1,30 +1,34 @@
-"""The critique optimizer: the critic's examples are chosen by what each critique did to the answer.
+"""The critique optimizer: one search over the whole refiner, with a critic taught by the critiques that helped.
 
-DSPy's optimizers credit a whole run, so any critique from a run that ended well can become an example.
+DSPy's optimizers credit a whole run, so any critique from a run that ended well can become an example. Here each
+critique is credited by what it did to the answer.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from redraft.optimizers.drafter import tune_drafter
-from redraft.optimizers.harvest import Harvest
-from redraft.optimizers.instructions import propose_instructions
-from redraft.optimizers.loop import loop_of, with_loop
-from redraft.optimizers.optimizer import Optimizer, freeze_drafts
-from redraft.optimizers.plan import HARVEST_SHARE, POOL_PER_DEMO
-from redraft.optimizers.policy import policy_calls, tune_policy
-from redraft.optimizers.proposals import Case, proposers
-from redraft.optimizers.race import Entrant, race, with_prompt
-from redraft.optimizers.record import Funnel
-from redraft.optimizers.sets import example_sets
-from redraft.optimizers.trials import Trials
+from redraft.core.value import Row
+from redraft.optimizers.baselines import baselines_of
+from redraft.optimizers.critic import CriticSearch
+from redraft.optimizers.drafter import DrafterSearch
+from redraft.optimizers.faults import fault_shares, focus_on_faults
+from redraft.optimizers.halving import leader, successive_halving
+from redraft.optimizers.loop import with_loop, with_prompts
+from redraft.optimizers.optimizer import Optimizer
+from redraft.optimizers.policy import tune_policy
+from redraft.optimizers.record import tuned_examples
+from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.program import Program
-from redraft.programs.self_refine import SelfRefine
+
+# Each stage's share of the calls that are left when it starts.
+FINDING_FAULTS, DRAFTER, REPAIR, CRITIC, POLICY = 0.3, 0.42, 0.25, 0.68, 0.6
+GENERATIONS = 3
 
 
 class CritiqueOptimizer(Optimizer):
-    """`critiques` are your own: train inputs, each with a `draft` and a `critique`. They must earn their place.
+    """Tunes a program, or each program inside a DSPy module, against a metric.
 
+    `critiques` are your own: train inputs, each with a `draft` and a `critique`. They must earn their place.
     The other arguments are those of `Optimizer`.
     """
 
@@ -35,70 +39,65 @@ class CritiqueOptimizer(Optimizer):
     ) -> None:
         super().__init__(metric, **options)
         self.critiques = critiques
-        self._harvest: Harvest | None = None
 
-    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
-        whole_budget = trials.calls_left
-        program, self._harvest = student, None
-        # 1. Draft once, so that every comparison is paired and the budget goes to the critic.
-        cases = freeze_drafts(trials, program, train_rows)
+    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
+        # 1. Teach the drafter. Its drafts are then frozen, so every later comparison is paired.
+        plain = drafts = Contender("draft", student.with_settings(rounds=0), examples=tuned_examples(student.drafter))
+        focus_on_faults(trials, plain, dev_rows, FINDING_FAULTS * trials.calls_left)
+        drafter = DrafterSearch(trials, student, self.allowance("draft"), self.teacher)
         if "draft" in self.tune:
-            calls = trials.calls_left / (3 if len(self.tune) > 1 and student.settings.rounds else 1)
-            program = tune_drafter(trials, program, cases, demos=self.demos, tokens=self.demo_tokens, calls=calls)
-            self.best = program
-            cases = freeze_drafts(trials, program, train_rows)
-        if student.settings.rounds == 0:
-            return
-        if program.critic:
-            self._tune_loop(trials, program, cases, whole_budget)
+            drafts = drafter.tune(plain, (DRAFTER if student.settings.rounds else 1) * trials.calls_left)
+            self.best = drafts.program
+            focus_on_faults(trials, drafts, dev_rows, FINDING_FAULTS * trials.calls_left)
+        trials.score([drafts], trials.focus, trials.calls_left / 2)
+        if not student.settings.rounds:
+            return [drafts]
+        untuned = method = with_prompts(student, drafts.program, ["draft"])
 
-        # 5. Replay every depth, threshold and pick over one record of the winner.
-        self.best = tune_policy(trials, self.best or program, student)
+        # 2. Where checks find faults, see which repair their messages serve best.
+        finalists = [drafts, *self._tune_repair(trials, untuned, REPAIR * trials.calls_left)]
+        method = finalists[1].program if len(finalists) > 1 else untuned
 
-    def _tune_loop(self, trials: Trials, method: Program, cases: list[Case], whole_budget: float) -> None:
-        program: Program = loop_of(method)
+        # 3. Tune the loop on the faults that remain. While the budget lasts, do so again on other train rows.
+        rows = drafter.unshown(drafts)
+        for _ in range(GENERATIONS):
+            calls, seen = trials.calls_left, len(self.harvest.cases) if self.harvest else 0
+            finalists += self._tune_loop(trials, method, rows[seen:])
+            best, score = leader(trials, finalists[1:] or finalists)
+            can_learn = self.harvest and self.harvest.has_helped and len(rows) > len(self.harvest.cases) > seen
+            if not (can_learn and score < 1 and 2 * trials.calls_left > calls):
+                break
+            method = with_prompts(method, best.program)
 
-        def lead(loop: Program) -> None:
-            self.best = with_loop(method, loop)
+        # 4. All that the report will show is a candidate too.
+        self.baselines = baselines_of(trials, untuned, finalists)
+        return finalists
 
-        # 2 and 3. Propose critiques, and credit each by the rewrite that follows it.
-        trials.announce("Trying critiques on train drafts")
-        harvest = self._harvest = Harvest(program, trials, cases)
-        if {"critique", "refine"} & set(self.tune):
-            calls = min(max(HARVEST_SHARE * whole_budget, 12), trials.calls_left / 2)
-            harvest.gather(
-                proposers(program, self.teacher, self.seed), self.critiques, calls, POOL_PER_DEMO * self.demos
-            )
+    def _tune_loop(self, trials: Trials, method: Program, rows: Sequence[Row]) -> list[Contender]:
+        """Credit critiques and compare prompts in one round, then replay every depth, threshold and pick."""
+        loops, finalists = [("", method)], []
+        if method.critic:
+            critic = CriticSearch(trials, method, self)
+            loops = [(c.name, with_loop(method, c.program)) for c in critic.tune(rows, CRITIC * trials.calls_left)]
+            self.harvest = critic.harvest.after(self.harvest)
+        for name, program in loops:
+            if policies := tune_policy(trials, program, POLICY * trials.calls_left, name):
+                finalists += policies[:2]
+                self.best = policies[0].program
+        return finalists
 
-        # 4. Race sets of examples, and new instructions, at one round.
-        steps = [step for step in ("critique", "refine") if step in self.tune]
-        for position, step in enumerate(steps):
-            challengers = self._critics(harvest, method) if step == "critique" else self._refiners(harvest, program)
-            kept_back = min(policy_calls(method, len(trials.dev)), trials.calls_left / 3)
-            calls = (trials.calls_left - kept_back) / (len(steps) - position)
-            winner = race(trials, step, Entrant("untuned", program), challengers, calls=calls, on_lead=lead)
-            program = winner.program
-            lead(program)
-
-    def _critics(self, harvest: Harvest, method: Program) -> list[Entrant]:
-        program, rng = harvest.program, harvest.trials.rng
-        sets = example_sets(harvest.critiques(), harvest.approvals(), most=self.demos, tokens=self.demo_tokens, rng=rng)
-        entrants = [Entrant(name, with_prompt(program, "critique", chosen), examples=chosen) for name, chosen in sets]
-        lead = sets[0][1] if sets else []
-        instructions = propose_instructions(harvest, self.teacher) if method.has_plain_critic else []
-        for number, text in enumerate(instructions, 1):
-            name = f"instruction {number}" + (f" with {sets[0][0]}" if sets else "")
-            entrants.insert(3 * number - 1, Entrant(name, with_prompt(program, "critique", lead, text), text, lead))
-        if program.assignment.checks and type(method) is SelfRefine:
-            entrants.insert(0, Entrant("the checks alone", program.with_settings(ask_critic=False)))
-        return entrants
-
-    def _refiners(self, harvest: Harvest, program: Program) -> list[Entrant]:
-        sets = example_sets(harvest.rewrites(), [], most=self.demos, tokens=self.demo_tokens, rng=harvest.trials.rng)
-        return [Entrant(name, with_prompt(program, "refine", chosen), examples=chosen) for name, chosen in sets]
-
-    def _funnel(self) -> Funnel | None:
-        if self._harvest is None or self.best is None or self.best.critic is None:
-            return None
-        origins = [demo["evidence"]["origin"] for demo in self.best.critic.predict.demos if "evidence" in demo]
-        return self._harvest.funnel(kept=sum(origin != "approval" for origin in origins))
+    def _tune_repair(self, trials: Trials, method: Program, calls: float) -> list[Contender]:
+        """At full depth and with no critic, so that only the rows that fail a check cost anything."""
+        changes, (failing, _) = method.settings.to_run(method.spec), fault_shares(trials)
+        if not (changes and failing and method.spec.checks and method.has_plain_critic):
+            return []
+        alone = method.with_settings(ask_critic=False)
+        names = [", ".join(key if value is True else value for key, value in change.items()) for change in changes]
+        contenders = [
+            Contender(f"the checks alone, {name.replace('_', ' ')}", alone.with_settings(**change))
+            for name, change in zip(["rewrite", *names], [{}, *changes], strict=True)
+        ]
+        cost = failing * (alone.settings.rounds + 1) / 2
+        best = successive_halving(trials, "repair", contenders[0], contenders[1:], calls, cost)[0]
+        self.best = best.program
+        return [best]

@@ -8,11 +8,15 @@ from typing import Any, Literal, NamedTuple
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, ModelError
 from redraft.core.value import Row
-from redraft.optimizers.proposals import Case, Proposer, gives_label, users_critiques
+from redraft.models.context import using
+from redraft.optimizers.proposers.critiques import FREE, Proposer, gives_label, users_critiques
+from redraft.optimizers.proposers.labels import label_output
 from redraft.optimizers.record import Example, Funnel
-from redraft.optimizers.trials import Trials, or_none
+from redraft.optimizers.trials import Case, Trials, or_none
 from redraft.programs.program import Program
-from redraft.programs.tree import attempt_of
+from redraft.programs.self_refine import SelfRefine
+from redraft.programs.steps.repairs import next_repair
+from redraft.programs.tree import Tree, attempt_of
 
 Fate = Literal["unreadable", "missed_the_fault", "gave_the_label", "harmful", "useless", "helped"]
 # A source that has helped none of this many drafts is asked no more.
@@ -22,7 +26,7 @@ TOLERANCE = 1e-9
 
 
 def credit(before: float, control: float, after: float) -> Fate:
-    """A critique helped only if the rewrite that followed it beat both the draft and a rewrite with no feedback."""
+    """A critique helped only if the repair that followed it beat both the draft and a repair without it."""
     if after < before - TOLERANCE:
         return "harmful"
     return "helped" if after > max(before, control) + TOLERANCE else "useless"
@@ -40,109 +44,66 @@ class Trial(NamedTuple):
 
 @dataclass
 class Harvest:
-    """Proposes critiques of the train drafts and tries each one out."""
+    """Proposes critiques of the train drafts, and tries each one out in one round of the `loop`."""
 
-    program: Program
+    loop: SelfRefine
     trials: Trials
     cases: list[Case]
     tried: list[Trial] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._refiner = self.program.refiner.deepcopy()
-        lm = getattr(self._refiner, "lm", None)
-        self._model_is_random = lm is not None and (bool(lm.kwargs.get("temperature")) or lm.reasons)
-        if lm is not None and lm.kwargs.get("temperature") and not lm.reasons:
-            self._refiner.model = lm.copy(temperature=0.0)
+    pool: list[Example] = field(default_factory=list)
 
     @property
     def faulty(self) -> list[Case]:
-        # A draft that passes its checks never reaches the critic.
-        return [c for c in self.cases if not c.score.passed and not (c.draft.score and c.draft.score.passed)]
-
-    def gather(
-        self, sources: dict[str, Proposer], written: Sequence[Mapping[str, Any]], calls: float, enough: int
-    ) -> None:
-        """A few faulty drafts at a time, until `enough` have a helpful critique or `calls` are spent."""
-        floor = self.trials.calls_left - calls
-        own = [
-            (self.case(row, draft), critique)
-            for row, draft, critique in users_critiques(self.program, self.trials.train, written)
+        """The wrong drafts that can reach the critic. Those that no check catches come first, as only it can."""
+        wrong = sorted((case for case in self.cases if not case.score.passed), key=lambda case: case.draft.failed)
+        return [
+            case for case in wrong if self.loop.settings.review_passing or case.draft.failed or not case.draft.score
         ]
+
+    @property
+    def has_helped(self) -> bool:
+        return bool(self._helped())
+
+    def after(self, earlier: "Harvest | None") -> "Harvest":
+        """This generation's record with the earlier ones'."""
+        if earlier is None:
+            return self
+        lists = (earlier.cases + self.cases, earlier.tried + self.tried, earlier.pool + self.pool)
+        return Harvest(self.loop, self.trials, *lists)
+
+    def try_users(self, written: Sequence[Mapping[str, Any]], calls: float) -> None:
+        own = users_critiques(self.loop, self.trials.train, written)
         if len(own) < len(written):
             self.trials.notes.append(
                 f"{len(written) - len(own)} of your {len(written)} critiques are not of train rows, and were not used. "
                 "To decide which rows are train, give the task a [data] table."
             )
-        for batch in self.trials.in_batches(own, 2, calls / 2):
-            tried = self.trials.map(lambda entry: or_none(lambda: self._try(entry[0], "user", entry[1])), batch)
+        for batch in self.trials.in_batches(own, 2 * self._calls_to_repair, calls):
+            tried = self.trials.map(
+                lambda entry: self.propose(self.case(*entry[:2]), "user", lambda _: entry[2]), batch
+            )
             self.tried += filter(None, tried)
-        waiting = self.faulty
-        while waiting:
-            active = [name for name in sources if self._worth_asking(name)] or list(sources)
-            affordable = int((self.trials.calls_left - floor) // (1 + (1 + self.program.critic.calls) * len(active)))
-            size = min(affordable, PATIENCE if waiting == self.faulty else 2 * PATIENCE)
-            if size < 1:
-                break
-            pairs = [(case, name) for name in active for case in waiting[:size]]
-            proposed = self.trials.map(lambda pair: self.propose(*pair, sources[pair[1]]), pairs)
-            self.tried += filter(None, proposed)
-            helped = {id(trial.case) for trial in self.tried if trial.fate == "helped"}
-            waiting = waiting[size:] if len(helped) < enough else []
+
+    def gather(self, sources: dict[str, Proposer], calls: float, enough: int) -> None:
+        """A few faulty drafts at a time, until `enough` have a helpful critique or `calls` are spent.
+
+        The model is asked for a critique only where none that is free has helped.
+        """
+        floor, waiting, repair = self.trials.calls_left - calls, self.faulty, self._calls_to_repair
+        while waiting and len(self._helped_cases()) < enough:
+            batch, waiting = waiting[:PATIENCE], waiting[PATIENCE:]
+            for is_free in (True, False):
+                names = [name for name in sources if (name in FREE) == is_free and self._worth_asking(name)]
+                pairs = [(case, name) for case in batch if id(case) not in self._helped_cases() for name in names]
+                most = 2 * repair + (0 if is_free else self.loop.critic.calls)
+                for some in self.trials.in_batches(pairs, most, self.trials.calls_left - floor):
+                    self.tried += filter(
+                        None, self.trials.map(lambda pair: self.propose(*pair, sources[pair[1]]), some)
+                    )
         self._measure_again()
 
-    def critiques(self) -> list[Example]:
-        return [
-            self._example(trial, **fields)
-            for trial in self.tried
-            if trial.fate == "helped" and trial.critique
-            if (fields := self._demo(trial.case.inputs, trial.case.draft.text, trial.critique))
-        ]
-
-    def approvals(self) -> list[Example]:
-        approval = Critique(verdict="approve", scores=dict.fromkeys(self.program.assignment.rubric, 1.0))
-        right, critic = self._right(), self.program.critic
-        if critic.calls > 1:
-            # Its example holds evidence, which takes calls to gather.
-            right = right[:PATIENCE] if critic.writes_feedback else []
-        demos = [self._demo(inputs, text, approval) for inputs, text in right]
-        return [Example(fields=fields, origin="approval", before=1.0, after=1.0) for fields in demos if fields]
-
-    def rewrites(self) -> list[Example]:
-        """Examples for the refiner: feedback that it followed to a better answer."""
-        return [
-            self._example(
-                t, draft=t.case.draft.text, feedback=t.case.draft.but(critique=t.critique).feedback, output=t.rewrite
-            )
-            for t in self.tried
-            if t.fate == "helped"
-        ]
-
-    def funnel(self, kept: int) -> Funnel:
-        fates = Counter[str](trial.fate for trial in self.tried)
-        return Funnel(
-            drafts=len(self.cases),
-            faulty_drafts=len(self.faulty),
-            asked=len(self.tried),
-            proposed=fates["harmful"] + fates["useless"] + fates["helped"],
-            approvals=len(self._right()),
-            kept=kept,
-            **fates,
-        )
-
-    def _right(self) -> list[tuple[Row, str]]:
-        """The right drafts; where no draft was right, the rewrites that were."""
-        right = [(case.inputs, case.draft.text) for case in self.cases if case.score.passed]
-        return right or [(t.case.inputs, str(t.rewrite)) for t in self.tried if t.fate == "helped" and t.after == 1]
-
-    def _demo(self, inputs: Row, draft: str, critique: Critique) -> Row | None:
-        return or_none(lambda: self.program.critic.example(inputs, draft, critique))
-
-    def _worth_asking(self, origin: str) -> bool:
-        fates = [trial.fate for trial in self.tried if trial.origin == origin]
-        # The metric's feedback costs no call to propose.
-        return origin == "metric" or len(fates) < PATIENCE or "helped" in fates
-
     def propose(self, case: Case, origin: str, propose: Proposer) -> Trial | None:
+        """`None` where there was no critique to try, or the provider failed: that is no critique's fate."""
         try:
             critique = propose(case)
         except BadReplyError:
@@ -152,67 +113,132 @@ class Harvest:
         return or_none(lambda: self._try(case, origin, critique)) if critique else None
 
     def _try(self, case: Case, origin: str, critique: Critique) -> Trial:
+        spec, before = self.loop.spec, case.score.value
         if critique.approves:
             return Trial(case, origin, "missed_the_fault", critique)
-        seen = f"{self._describe(case.inputs)}\n{case.draft.text}"
-        if gives_label(critique.feedback, self.trials.labels(case.row), f"{seen}\n{critique.evidence}"):
+        seen = f"{spec.describe(case.inputs)}\n{case.draft.text}\n{critique.evidence}"
+        # No critic could learn to hand over an answer. A label's difference is made to show what would be right.
+        if origin != "label" and gives_label(
+            critique.feedback, self.trials.labels(case.row, spec.inputs).values(), seen
+        ):
             return Trial(case, origin, "gave_the_label", critique)
-        before = case.score.value
-        rewrite = self._rewrite(case, critique)
-        after = before if rewrite is None else self.trials.grade(case.row, rewrite).value
+        rewrite = self._repaired(case, critique)
+        after = self.trials.grade(case.row, rewrite).value
         if credit(before, before, after) != "helped":
             return Trial(case, origin, credit(before, before, after), critique, rewrite, after)
-        try:
-            control = self.trials.grade(case.row, self._refiner(case.inputs, [case.draft], 0)).value
-        except BadReplyError:
-            control = before  # The loop would have kept the draft.
-        except ModelError:
-            return Trial(case, origin, "useless", critique, rewrite, after)
+        control = self.trials.grade(case.row, self._repaired(case, None)).value
         return Trial(case, origin, credit(before, control, after), critique, rewrite, after, control)
 
-    def _rewrite(self, case: Case, critique: Critique | None, sample: int = 0) -> str | None:
-        attempts = [case.draft.but(critique=critique)]
-        # A refiner of the user's own need not know of samples.
-        return or_none(lambda: self._refiner(case.inputs, attempts, 0, **({"sample": sample} if sample else {})))
+    def _repaired(self, case: Case, critique: Critique | None) -> str:
+        """What the loop would return: the draft stands after a bad reply, or a repair that checks worse."""
+        tree = Tree(self.loop.spec, case.inputs, attempts=[case.draft.but(critique=critique)], other_fields=[{}])
+        self.loop.attempt(tree, next_repair(self.loop, tree))
+        return tree[self.loop.pick(tree)].text
 
     def _measure_again(self) -> None:
         """Where the model or the metric is random, one lucky draw is no proof: a second must agree."""
-        metric = self.trials.grade.metric
+        metric, lm = self.trials.grade.metric, self.loop.lm
         helped = [index for index, trial in enumerate(self.tried) if trial.fate == "helped"]
-        if not helped:
-            return
-        metric_is_random = any(metric(c.row, c.draft.text).value != c.score.value for c in self.cases[:PATIENCE])
-        if not (metric_is_random or self._model_is_random):
+        model_is_random = not lm.is_greedy
+        if not helped or not (
+            model_is_random or any(metric(c.row, c.draft.text) != c.score for c in self.cases[:PATIENCE])
+        ):
             return
 
-        def second_opinion(trial: Trial) -> Trial:
-            rewrite = self._rewrite(trial.case, trial.critique, sample=1) if self._model_is_random else trial.rewrite
-            before = metric(trial.case.row, trial.case.draft.text).value
-            after = before if rewrite is None else metric(trial.case.row, rewrite).value
-            return trial._replace(fate=credit(before, trial.control or 0.0, after))
+        def second_opinion(index: int) -> Fate | None:
+            case, _, _, critique, rewrite, _, control = self.tried[index]
+            with using(again=True):
+                text = self._repaired(case, critique) if model_is_random else str(rewrite)
+            return credit(metric(case.row, case.draft.text).value, control or 0.0, metric(case.row, text).value)
 
-        unconfirmed = set(helped)
-        for batch in self.trials.in_batches(helped, 1, self.trials.calls_left / 4):
-            for index, trial in zip(
-                batch, self.trials.map(lambda i: second_opinion(self.tried[i]), batch), strict=True
-            ):
-                self.tried[index] = trial
-                unconfirmed.remove(index)
-        for index in unconfirmed:
-            self.tried[index] = self.tried[index]._replace(fate="useless")
+        fates = dict.fromkeys(helped, "useless")
+        for batch in self.trials.in_batches(helped, self._calls_to_repair, self.trials.calls_left / 4):
+            fates |= zip(
+                batch, self.trials.map(lambda i: or_none(lambda: second_opinion(i)) or "helped", batch), strict=True
+            )
+        self.tried = [trial._replace(fate=fates.get(index, trial.fate)) for index, trial in enumerate(self.tried)]  # type: ignore[arg-type]
+
+    def critiques(self) -> list[Example]:
+        """Examples for the critic: the critiques that helped. `pool` is left with those that did not, too."""
+        proposed = [trial for trial in self.tried if trial.after is not None]
+        demos = [
+            (t, self._demo(t.case.inputs, t.case.draft.text, t.critique))
+            for t in proposed
+            if t.critique and (t.fate == "helped" or self.loop.critic.calls == 1)
+        ]
+        examples = [(trial.fate, _example(trial, fields)) for trial, fields in demos if fields]
+        self.pool = [example for _, example in examples]
+        return [example for fate, example in examples if fate == "helped"]
+
+    def approvals(self) -> list[Example]:
+        approval = Critique(verdict="approve", scores=dict.fromkeys(self.loop.spec.rubric, 1.0))
+        right, critic = self._right(), self.loop.critic
+        if critic.calls > 1:
+            # Its example holds evidence, which takes calls to gather.
+            right = right[:PATIENCE] if critic.writes_feedback else []
+        demos = [self._demo(inputs, text, approval) for inputs, text in right[: 4 * PATIENCE]]
+        return [Example(fields=fields, origin="approval", before=1.0, after=1.0) for fields in demos if fields]
+
+    def rewrites(self) -> list[Example]:
+        """Examples for the refiner: feedback, and the better answer that it led to or that the label gives."""
+        examples = []
+        for trial in self.tried:
+            case = trial.case
+            label = label_output(self.trials, self.loop.spec, case.row) if trial.origin == "label" else None
+            if trial.fate == "helped" or label:
+                feedback = case.draft.but(critique=trial.critique).feedback
+                fields = self.loop.refiner.example(case.inputs, case.draft.text, feedback, label or trial.rewrite)
+                examples.append(_example(trial._replace(after=1.0, control=None) if label else trial, fields))
+        return examples
+
+    def faults(self) -> list[Row]:
+        """Each faulty draft with the best account of its fault, for writing instructions from."""
+        said = {
+            id(t.case): t.critique.feedback
+            for t in self.tried
+            if t.critique and (t.origin in FREE or t.fate == "helped")
+        }
+        return [describe_fault(self.loop, case, said.get(id(case), "")) for case in self.faulty]
+
+    def funnel(self, kept: int) -> Funnel:
+        fates = Counter[str](trial.fate for trial in self.tried)
+        proposed = fates["harmful"] + fates["useless"] + fates["helped"]
+        counts = {"drafts": len(self.cases), "faulty_drafts": len(self.faulty), "approvals": len(self._right())}
+        return Funnel(asked=len(self.tried), proposed=proposed, kept=kept, **counts, **fates)
 
     def case(self, row: Row, text: str) -> Case:
-        assignment = self.program.assignment
-        return Case(row, assignment.inputs_of(row), attempt_of(assignment, row, text), self.trials.grade(row, text))
+        spec = self.loop.spec
+        return Case(row, spec.inputs_of(row), attempt_of(spec, row, text), self.trials.grade(row, text))
 
-    def _describe(self, inputs: Row) -> str:
-        return self.program.assignment.describe(inputs)
+    @property
+    def _calls_to_repair(self) -> int:
+        return int(self.loop.drafter.calls) + sum(check.model_calls for check in self.loop.spec.checks)
 
-    def _example(self, trial: Trial, **fields: Any) -> Example:
-        return Example(
-            fields={"task_input": self._describe(trial.case.inputs), **fields},
-            origin=trial.origin,
-            before=trial.case.score.value,
-            after=trial.after,
-            control=trial.control,
-        )
+    def _helped(self) -> list[Trial]:
+        return [trial for trial in self.tried if trial.fate == "helped"]
+
+    def _helped_cases(self) -> set[int]:
+        return {id(trial.case) for trial in self._helped()}
+
+    def _right(self) -> list[tuple[Row, str]]:
+        """The right drafts; where no draft was right, the rewrites that were."""
+        right = [(case.inputs, case.draft.text) for case in self.cases if case.score.passed]
+        return right or [(trial.case.inputs, str(trial.rewrite)) for trial in self._helped() if trial.after == 1]
+
+    def _demo(self, inputs: Row, draft: str, critique: Critique) -> Row | None:
+        return or_none(lambda: self.loop.critic.example(inputs, draft, critique))
+
+    def _worth_asking(self, origin: str) -> bool:
+        fates = [trial.fate for trial in self.tried if trial.origin == origin]
+        return len(fates) < (2 * PATIENCE if origin in FREE else PATIENCE) or "helped" in fates
+
+
+def describe_fault(program: Program, case: Case, fault: str = "") -> Row:
+    fault = fault or case.score.feedback or f"It scored {case.score.value:.2f} of 1."
+    return {"Input": program.spec.describe(case.inputs), "Draft": case.draft.text, "What was really wrong": fault}
+
+
+def _example(trial: Trial, fields: Row) -> Example:
+    return Example(
+        fields=fields, origin=trial.origin, before=trial.case.score.value, after=trial.after, control=trial.control
+    )

@@ -1,32 +1,61 @@
-"""Any method's critic is tuned in one round of plain Self-Refine, where a critique's effect can be measured."""
+"""Moving prompts between programs.
 
+Any method's critic is tuned in one round of plain Self-Refine, where a critique's effect can be measured.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+from redraft.optimizers.record import Example
 from redraft.programs.program import Program
 from redraft.programs.self_refine import SelfRefine
+from redraft.programs.steps.repairs import REPAIRS
+
+Method = TypeVar("Method", bound=Program)
+# How a loop gets and uses feedback. They hold in the measuring loop as they do in the method.
+FEEDBACK_SETTINGS = ("repair", "ask_critic", "review_passing", "stop_confidence", "stop_approval", "history_tokens")
 
 
 def loop_of(program: Program) -> SelfRefine:
-    if type(program) is SelfRefine:
-        return program.with_settings(rounds=1, pick="last")
     own = program.deepcopy()
-    return SelfRefine(own.assignment, drafter=own.drafter, critic=own.critic, refiner=own.refiner, rounds=1)
+    settings = {name: value for name, value in vars(own.settings).items() if name in FEEDBACK_SETTINGS}
+    if repairs := getattr(own, "repairs", None):
+        settings["repair"] = [name if name in REPAIRS else repairs[name] for name in settings["repair"]]
+    return SelfRefine(
+        own.spec, own.step_models, drafter=own.drafter, critic=own.critic, refiner=own.refiner, rounds=1, **settings
+    )
 
 
-def with_loop(program: Program, loop: Program) -> Program:
-    """The method with its tuned loop's steps, at the one round that they were tried at."""
-    if type(program) is SelfRefine:
-        return loop
-    changed, own = program.with_settings(rounds=1), loop.deepcopy()
-    changed.drafter, changed.critic, changed.refiner = own.drafter, own.critic, own.refiner
+def with_loop(program: Method, loop: Program) -> Method:
+    """The method with its measuring loop's prompts and use of feedback."""
+    shared = {name: getattr(loop.settings, name) for name in FEEDBACK_SETTINGS if hasattr(program.settings, name)}
+    return with_prompts(program.with_settings(**shared), loop)
+
+
+def with_prompts(program: Method, tuned: Program, names: Collection[str] | None = None) -> Method:
+    """A copy with another program's prompts for the steps of these names, or for all that the two share."""
+    changed, theirs = program.with_settings(), tuned.deepcopy().steps
+    for path, step in changed.steps.items():
+        other = theirs.get(path)
+        if (
+            other
+            and type(other) is type(step)
+            and getattr(step, "predict", None)
+            and (names is None or step.name in names)
+        ):
+            step.predict.signature, step.predict.demos = other.predict.signature, other.predict.demos
+            step.nearest = getattr(other, "nearest", 0)
     return changed
 
 
-def with_prompts(program: Program, tuned: Program) -> Program:
-    """The method with the prompts of another, for the steps that are asked the same in both."""
+def with_prompt(
+    program: Method, step: str, examples: Sequence[Example] | None, instructions: str = "", nearest: int = 0
+) -> Method:
+    """A copy with one step's examples, or its instructions, or both, replaced."""
     changed = program.with_settings()
-    for name, step in changed.prompts.items():
-        if name in tuned.prompts and (name != "critique" or program.has_plain_critic):
-            step.predict.signature = step.predict.signature.with_instructions(
-                tuned.prompts[name].predict.signature.instructions
-            )
-            step.predict.demos = list(tuned.prompts[name].predict.demos)
+    predict = changed.steps[step].predict
+    if examples is not None:
+        predict.demos, changed.steps[step].nearest = [example.as_demo() for example in examples], nearest
+    if instructions:
+        predict.signature = predict.signature.with_instructions(instructions)
     return changed

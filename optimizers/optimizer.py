@@ -1,46 +1,52 @@
-"""What every optimizer shares: its arguments, its meter, the frozen drafts, and ending with the best so far."""
+"""What every optimizer shares: its arguments, its meter, and the final choice among its candidates."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from redraft.core.errors import BudgetSpentError, InputError, ModelError, unknown_name
+from redraft.core.errors import BudgetSpentError, InputError, unknown_name
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.score import Score
-from redraft.core.text import as_text
 from redraft.core.threads import DEFAULT_THREADS
-from redraft.core.usage import Amount, Budget, Spend
+from redraft.core.usage import Budget, Spend
 from redraft.core.value import Row
 from redraft.evaluation.runner import Grader
 from redraft.models.connect import Model
 from redraft.models.judge import judging
-from redraft.models.meter import metering
-from redraft.optimizers.plan import DEFAULT_CALLS, plan_search, typical_call
-from redraft.optimizers.proposals import Case
-from redraft.optimizers.record import Funnel, Search
-from redraft.optimizers.trials import Trials
+from redraft.models.meter import Meter, metering
+from redraft.optimizers.final import Ending, choose_final
+from redraft.optimizers.harvest import Harvest
+from redraft.optimizers.pipeline import Stage, on_predictions
+from redraft.optimizers.plan import DEFAULT_CALLS, dev_rows_for, typical_call
+from redraft.optimizers.proposers.sets import Allowance
+from redraft.optimizers.record import Search, tuned_examples
+from redraft.optimizers.trials import Contender, Trials
+from redraft.programs.pipeline import Pipeline, put, refiners_in
 from redraft.programs.program import Program
-from redraft.programs.steps import Step
+from redraft.programs.steps.step import Step
+from redraft.tasks.from_dspy import signature_of
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
+from redraft.tasks.spec import TaskSpec
 from redraft.tasks.splits import require_disjoint, split
 
 Examples = Sequence[Mapping[str, Any] | dspy.Example]
-Student = TypeVar("Student", bound=Program)
+Student = TypeVar("Student", bound=dspy.Module)
 DEMOS = 4
-DEMO_TOKENS = 1200
+# A drafter's examples are the cheapest gain that there is, so it gets more of them.
+ALLOWANCES = {"draft": Allowance(16, 2400), "critique": Allowance(6, 1200), "refine": Allowance(4, 1200)}
 
 
 class Optimizer(Teleprompter):
     """`metric` is a task's `.metric`, or a DSPy metric of (example, prediction).
 
-    `demos` and `demo_tokens` are each step's most. `tune` names the steps that may change: by default the critic,
-    or the drafter of a method that has none. `label` is the column that critiques must not give away; by default,
-    every column that is not an input. After `compile`, or after Ctrl-C within it, `best` is the best program so
-    far and `search` says what was tried.
+    `demos` and `demo_tokens` are each step's most. `tune` names the steps that may change: by default, all that can.
+    `label` is the column of the right answer; by default, every column that is not an input. After `compile`, or
+    after Ctrl-C within it, `best` is the best program so far and `search` says what was tried.
     """
 
     name: str
@@ -51,8 +57,8 @@ class Optimizer(Teleprompter):
         metric: Callable[..., Any],
         *,
         budget: Budget | None = None,
-        demos: int = DEMOS,
-        demo_tokens: int = DEMO_TOKENS,
+        demos: int | None = None,
+        demo_tokens: int | None = None,
         tune: Sequence[str] | None = None,
         teacher: Model | None = None,
         label: str | None = None,
@@ -62,137 +68,171 @@ class Optimizer(Teleprompter):
     ) -> None:
         if strange := [step for step in tune or () if step not in STEPS]:
             raise InputError(f"tune: {unknown_name('step', strange[0], STEPS)}")
-        if demos < 0 or threads < 1 or seed < 0:
-            raise InputError("demos and seed must be 0 or more, and threads 1 or more.")
-        self.metric = metric if isinstance(metric, Scorer) else _from_dspy(metric)
-        self.budget = budget or Budget()
-        self.demos, self.demo_tokens, self._wanted, self.teacher = demos, demo_tokens, tune, teacher
+        if min(demos or 0, demo_tokens or 0, seed, threads - 1) < 0:
+            raise InputError("demos, demo_tokens and seed must be 0 or more, and threads 1 or more.")
+        self.metric, self.budget = metric, budget or Budget()
+        self.demos, self.demo_tokens, self.wanted, self.teacher = demos, demo_tokens, tune, teacher
         self.label, self.seed, self.threads, self.on_progress = label, seed, threads, on_progress
-        self.search = Search(optimizer=self.name)
+        self.search, self.ending = Search(optimizer=self.name), Ending()
         self.best: Any = None
+
+    def allowance(self, step: str) -> Allowance:
+        usual = ALLOWANCES[step]
+        return Allowance(usual.examples if self.demos is None else self.demos, self.demo_tokens or usual.tokens)
 
     def compile(self, student: Student, *, trainset: Examples, valset: Examples | None = None) -> Student:
         """A tuned copy of `student`. With no `valset`, a part of `trainset` serves as one."""
-        self.tune = steps_to_tune(student, self._wanted)
-        train, dev = _rows(student, trainset, valset, self.seed)
-        typical = typical_call(student, train, self.demos, self.metric.model_calls)
-        self.best = student.with_settings()
-        with metering(self.budget, self.threads) as meter, judging(lambda: student.lm):
-            calls = meter.calls_left(typical)
-            plan = plan_search(self.default_calls if calls == float("inf") else calls, len(train), len(dev))
-            meter.budget = self.budget.but(max_calls=plan.calls * typical.calls)
-            stage = ""
+        self.search = Search(optimizer=self.name)
+        with metering(self.budget, self.threads) as meter:
+            try:
+                if isinstance(student, Program) and not isinstance(student, Pipeline):
+                    train, dev = _rows(student.spec.inputs_of, student.spec.inputs, trainset, valset, self.seed)
+                    self._tune(student, train, dev, _scorer(self.metric, student.spec), meter)
+                else:
+                    self._tune_pipeline(student, trainset, valset, meter)
+            finally:
+                self.search = self.search.but(spent=Spend(**meter.spent._asdict()), usage=meter.usage)
+        return cast(Student, self.best)
 
-            def announce(text: str) -> None:
-                nonlocal stage
-                stage = text
-                show(meter.spent)
+    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
+        """The finalists, with the draft alone first. It keeps `self.best` up to date as it goes."""
+        raise NotImplementedError
 
-            def show(spent: Amount) -> None:
-                if self.on_progress:
-                    self.on_progress(Progress(stage=stage, done=spent.calls, total=plan.calls * typical.calls))
+    def steps_to_tune(self, student: Program) -> tuple[str, ...]:
+        refiners = student.refiners.values() if isinstance(student, Pipeline) else [student]
+        return tuple(dict.fromkeys(step for own in refiners for step in steps_to_tune(own, self._wanted(own))))
 
-            meter.on_spend = show
-            rng = random.Random(self.seed)
-            trials = Trials(
-                train=rng.sample(train, len(train)),
-                dev=rng.sample(dev, plan.dev_rows),
-                labels=lambda row: self._labels(student, row),
-                grade=Grader(self.metric),
-                meter=meter,
-                typical_call=typical,
-                threads=self.threads,
-                rng=rng,
-                announce=announce,
-            )
+    def _wanted(self, student: Program) -> Sequence[str] | None:
+        return self.wanted
+
+    def _tune(
+        self, student: Program, train: list[Row], dev: list[Row], metric: Scorer, meter: Meter, share: float = 1
+    ) -> None:
+        self.tune = self.steps_to_tune(student)
+        self.best, self.baselines = student.with_settings(), list[Contender]()
+        self.harvest: Harvest | None = None
+        typical = typical_call(student, train, DEMOS, metric.model_calls)
+        calls = meter.calls_left(typical)
+        calls = self.default_calls if calls == float("inf") else int(share * calls)
+        dev_rows, rng = dev_rows_for(calls, len(train), len(dev)), random.Random(self.seed)
+        with metering(Budget(max_calls=calls * typical.calls)) as own, judging(lambda: student.lm):
+            announce = self._reporter(meter, own)
+            train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
+            trials = Trials(train, dev, self.label, Grader(metric), own, typical, self.threads, rng, announce)
+            recording = student.settings.to_record() if "logprobs" in student.lm.options(0, None, logprobs=True) else {}
             stop_reason = "interrupted"
             try:
-                self._search(trials, student, plan.train_rows)
+                finalists = self._search(trials, student.with_settings(**recording), dev_rows)
+                self.best = choose_final(trials, student, finalists, self.baselines, self.ending)
                 stop_reason = "finished"
             except BudgetSpentError:
                 stop_reason = "budget"
             finally:
-                self.search = Search.checked(
-                    optimizer=self.name,
-                    train_rows=plan.train_rows,
-                    dev_rows=len(trials.dev),
-                    funnel=self._funnel(),
-                    candidates=trials.candidates,
-                    notes=list(dict.fromkeys(trials.notes)),
-                    stop_reason=stop_reason,
-                    spent=Spend(**meter.spent._asdict()),
-                    usage=meter.usage,
-                )
-        return cast(Student, self.best)
+                self._record(trials, stop_reason)
 
-    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
-        """Keeps `self.best` up to date as it goes."""
-        raise NotImplementedError
+    def _tune_pipeline(self, student: dspy.Module, trainset: Examples, valset: Examples | None, meter: Meter) -> None:
+        """Each refiner in turn, as a task of its own whose metric is the pipeline's."""
+        if isinstance(student, Pipeline):
+            tuned = student.with_settings()
+            module, inputs, drafter = tuned.module, student.spec.inputs, tuned.drafter
+            score: Callable[[Row, Any], Score] = lambda row, result: self.metric(row, drafter.written(result))  # noqa: E731
+        elif isinstance(student, dspy.Module) and refiners_in(student):
+            tuned = module = student.deepcopy()
+            inputs = tuple(_inputs_of(student, trainset))
+            score = on_predictions(self.metric, inputs)
+        else:
+            raise InputError(
+                "there is no refiner to tune here. Wrap a step, as in redraft.SelfRefine(dspy.Predict(...))."
+            )
+        splits, paths = _rows(dict, inputs, trainset, valset, self.seed), list(refiners_in(module))
+        try:
+            for left, path in zip(range(len(paths), 0, -1), paths, strict=True):
+                with dspy.context(lm=student.lm if isinstance(student, Pipeline) else dspy.settings.lm):
+                    stage, self.best = Stage(module, path, inputs, score), None
+                    calls = (
+                        min(meter.calls_left(typical_call(stage.refiner, [], DEMOS, 0)), 10 * self.default_calls) / left
+                    )
+                    train, dev = (
+                        stage.rows(rows, calls if meter.capped else self.default_calls, self.threads) for rows in splits
+                    )
+                    try:
+                        self._tune(stage.refiner, train, dev, stage.metric(train[0]), meter, 1 / left)
+                    finally:
+                        put(module, path, self.best or stage.refiner)
+        finally:
+            self.best, self.ending = tuned, Ending()
 
-    def _funnel(self) -> Funnel | None:
-        return None
+    def _reporter(self, meter: Meter, own: Meter) -> Callable[[str], None]:
+        stage, total = "", meter.spent.calls + (own.budget.max_calls or 0)
 
-    def _labels(self, student: Program, row: Row) -> list[str]:
-        names = [self.label] if self.label else [name for name in row if name not in student.assignment.inputs]
-        return [as_text(row[name]) for name in names if name in row]
+        def report(text: object = None) -> None:
+            nonlocal stage
+            stage = text if isinstance(text, str) else stage
+            if self.on_progress:
+                self.on_progress(Progress(stage=stage, done=meter.spent.calls, total=total))
+
+        own.on_spend = report
+        return report
+
+    def _record(self, trials: Trials, stop_reason: Any) -> None:
+        before, critic = self.search, getattr(self.best, "critic", None)
+        origins = [example.origin for example in tuned_examples(critic)]
+        self.search = before.but(
+            train_rows=trials.drafted_train_rows,
+            dev_rows=len(trials.focus),
+            funnel=self.harvest and self.harvest.funnel(kept=sum(origin != "approval" for origin in origins)),
+            candidates=[*before.candidates, *trials.candidates],
+            pool=self.harvest.pool if self.harvest else (),
+            notes=list(dict.fromkeys([*before.notes, *trials.notes])),
+            stop_reason=stop_reason,
+        )
 
 
 def steps_to_tune(program: Program, wanted: Sequence[str] | None) -> tuple[str, ...]:
+    steps = program.steps
     if wanted is None:
-        has_critic = program.critic is not None and program.settings.rounds > 0
-        wanted = ["critique"] if has_critic else ["draft"] if can_tune_drafter(program) else []
+        looping = [
+            name
+            for name in ("critique", "refine")
+            if program.settings.rounds and isinstance(steps.get("critique"), Step)
+        ]
+        wanted = ["draft"] * can_tune_drafter(program) + [name for name in looping if isinstance(steps.get(name), Step)]
     if not program.settings.rounds and "draft" not in wanted:
         raise InputError("with no rounds, only the drafter could be tuned. Add --tune draft, or allow a round.")
-    if lacking := [step for step in wanted if step not in program.steps]:
+    if lacking := [step for step in wanted if step not in steps]:
         raise InputError(f"tune: {program.name} has no {lacking[0]} step.")
-    if "draft" in wanted and program.assignment.start:
-        raise InputError(f"tune: this task starts from its input {program.assignment.start!r}, and drafts nothing.")
-    steps = program.steps
-    if foreign := [name for name in ("critique", *wanted) if name in steps and not isinstance(steps[name], Step)]:
+    if "draft" in wanted and program.spec.start:
+        raise InputError(f"tune: this task starts from its input {program.spec.start!r}, and drafts nothing.")
+    if foreign := [name for name in wanted if not getattr(steps[name], "example", None) or not steps[name].predict]:
         raise InputError(f"the {foreign[0]} step is a module of your own, and only redraft's steps can be tuned.")
     return tuple(wanted)
 
 
 def can_tune_drafter(program: Program) -> bool:
-    return isinstance(program.drafter, Step) and not program.assignment.start
+    return bool(getattr(program.drafter, "predict", None)) and not program.spec.start
 
 
-def freeze_drafts(trials: Trials, program: Program, train_rows: int) -> list[Case]:
-    """Draft train and dev. The meter answers a repeated request itself, so every later run reuses these."""
-    trials.announce("Drafting")
-    rows = trials.train[:train_rows]
-    (report,) = trials.run([program.with_settings(rounds=0)], [*rows, *trials.dev])
-    train, dev = report.rows[: len(rows)], report.rows[len(rows) :]
-    if not any(row.trajectory for row in train) or not any(row.trajectory for row in dev):
-        raise ModelError(f"the model wrote no usable draft: {next(row.error for row in report.rows if row.error)}")
-    if lost := sum(row.trajectory is None for row in report.rows):
-        trials.notes.append(f"{lost} of the train and dev rows got no usable draft, and were left out.")
-    trials.dev = [row for row, result in zip(trials.dev, dev, strict=True) if result.trajectory]
-    trials.drafts = report.but(rows=dev)
-    return [
-        Case(row, result.inputs, result.trajectory.attempts[0], trials.grade(row, result.trajectory.output))
-        for row, result in zip(rows, train, strict=True)
-        if result.trajectory
-    ]
+def _scorer(metric: Callable[..., Any], spec: TaskSpec) -> Scorer:
+    if isinstance(metric, Scorer):
+        return metric
+    name = getattr(metric, "__name__", "the metric")
+    return Scorer(name, metric, dspy_style=True, inputs=spec.inputs, fields=spec.fields, output_type=spec.output_type)
 
 
-def _rows(student: Program, trainset: Examples, valset: Examples | None, seed: int) -> tuple[list[Row], list[Row]]:
-    inputs = student.assignment.inputs
-    train, dev = [dict(row) for row in trainset], [dict(row) for row in valset or ()]
-    for row in (*train, *dev):
-        student.assignment.inputs_of(row)
+def _inputs_of(module: dspy.Module, trainset: Examples) -> list[str]:
+    """Those that the examples mark, else those that the module takes."""
+    first = next(iter(trainset), {})
+    with suppress(ValueError, AttributeError):
+        return list(first.inputs())  # type: ignore[union-attr]
+    return [name for name in signature_of(module).input_fields if name in first]
+
+
+def _rows(
+    require: Callable[[Row], object], inputs: Sequence[str], trainset: Examples, valset: Examples | None, seed: int
+) -> tuple[list[Row], list[Row]]:
+    train, dev = ([{**row, **cast(Row, require(row))} for row in map(dict, rows)] for rows in (trainset, valset or ()))
     if valset is None:
         train, *rest = split(train, inputs, seed)
         dev = [row for part in rest for row in part]
     require_disjoint({"train": train, "dev": dev}, inputs)
     return train, dev
-
-
-def _from_dspy(metric: Callable[..., Any]) -> Scorer:
-    def score(row: Row, output: str) -> Any:
-        result = metric(dspy.Example(row), dspy.Prediction(output=output))
-        if isinstance(result, dspy.Prediction):
-            return Score(result.score, result.get("feedback") or "")
-        return result
-
-    return Scorer(getattr(metric, "__name__", "the metric"), score)

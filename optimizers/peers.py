@@ -7,37 +7,47 @@ tuning of depth afterwards. Only the choice of the prompt differs.
 import contextlib
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
 import dspy
+from pydantic_core import to_jsonable_python
 
-from redraft.core.errors import BudgetSpentError, InputError, RedraftError
+from redraft.core.errors import BudgetSpentError, InputError, ModelError, RedraftError
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
 from redraft.evaluation.runner import run_row
-from redraft.models.adapter import ADAPTER
+from redraft.models.adapter import ADAPTER, usable_demos
 from redraft.models.connect import connect
 from redraft.models.meter import metering
-from redraft.optimizers.loop import loop_of, with_loop, with_prompts
-from redraft.optimizers.optimizer import Optimizer, freeze_drafts
+from redraft.optimizers.loop import loop_of, with_prompts
+from redraft.optimizers.optimizer import DEMOS, Optimizer
 from redraft.optimizers.policy import policy_calls, tune_policy
 from redraft.optimizers.record import Candidate, Example
-from redraft.optimizers.trials import Trials
+from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.program import Program
 
 # A dev row costs a critique, and a refinement about half the time: the rest approve or repeat a request.
 CALLS_PER_ROW = 1.5
+CALLS_PER_TRAIN_ROW = 25
 NO_ERROR_LIMIT = 10**6
 
 
 class Peer(Optimizer):
-    def _search(self, trials: Trials, student: Program, train_rows: int) -> None:
-        cases = freeze_drafts(trials, student, train_rows)
-        self._trials = trials
+    @property
+    def most_demos(self) -> int:
+        return DEMOS if self.demos is None else self.demos
+
+    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
+        drafts = Contender("draft", student.with_settings(rounds=0))
+        trials.announce("Drafting")
+        trials.drafts, trials.focus = drafts, list(range(trials.score([drafts], range(dev_rows), trials.calls_left)))
+        train_rows = max(4, int(trials.calls_left // CALLS_PER_TRAIN_ROW), min(12, int(trials.calls_left // 12)))
+        if not (cases := trials.cases(student, trials.train[:train_rows])):
+            raise ModelError(f"the model wrote no usable draft: {drafts.results[0].error}")
+        self._trials, self._dev = trials, trials.dev[: len(trials.focus)]
         self._fault: InputError | None = None
-        self._rows = [*(case.row for case in cases), *trials.dev]
         # Without a threshold, bootstrapping takes any score above 0 for a success.
         self._threshold = max(median(case.score.value for case in cases), 1e-6)
         self._writer = connect(self.teacher) if self.teacher else student.models[0]
@@ -46,11 +56,11 @@ class Peer(Optimizer):
         unfrozen = program.with_settings()
         for name, step in program.steps.items():
             step._compiled = name not in self.tune  # DSPy leaves a compiled module alone.
-        examples = [self._example(student, row) for row in self._rows]
-        calls = int(trials.calls_left - min(policy_calls(student, len(trials.dev)), trials.calls_left / 3))
+        examples = [self._example(student, row) for row in (*(case.row for case in cases), *self._dev)]
+        calls = int(trials.calls_left - min(policy_calls(student, len(self._dev)), trials.calls_left / 3))
         share = self.budget.but(max_calls=calls * trials.typical_call.calls)
         trials.announce(f"Searching with {self.name}")
-        with metering(share), dspy.context(lm=self._writer, adapter=ADAPTER), _quiet():
+        with metering(share), dspy.context(lm=self._writer, adapter=dspy.settings.adapter or ADAPTER), _quiet():
             try:
                 found = self._compile(program, examples[: len(cases)], examples[len(cases) :], calls)
             except Exception as error:
@@ -61,14 +71,21 @@ class Peer(Optimizer):
         if self._fault:
             raise self._fault
         tuned = self._adopt(unfrozen, found)
-        self.best = with_loop(student, tuned) if refines else with_prompts(student, tuned)
-        self.best = tune_policy(trials, self.best, student) if student.settings.rounds else self.best
+        self.best = with_prompts(student, tuned)
+        alone = Contender("its drafter", self.best.with_settings(rounds=0)) if "draft" in self.tune else drafts
+        trials.score([alone], trials.focus, trials.calls_left)
+        return [alone, *tune_policy(trials, self.best, trials.calls_left)[:1]] if student.settings.rounds else [alone]
+
+    def _wanted(self, student: Program) -> Sequence[str] | None:
+        """The critic, unless told otherwise: a budget that is spread over three prompts leaves them too little."""
+        loops = student.critic is not None and student.settings.rounds > 0
+        return self.wanted or (["critique"] if loops else None)
 
     def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Program:
         raise NotImplementedError
 
     def _example(self, student: Program, row: Row) -> dspy.Example:
-        return dspy.Example(row).with_inputs(*student.assignment.inputs)
+        return dspy.Example(row).with_inputs(*student.spec.inputs)
 
     def _judge(self, example: dspy.Example, result: Any, *_: Any) -> dspy.Prediction:
         if not isinstance(result, Trajectory) or result.stop_reason == "budget":
@@ -90,12 +107,14 @@ class Peer(Optimizer):
         for name in self.tune:
             ours, theirs = program.steps[name].predict, found.steps[name].predict
             ours.signature = ours.signature.with_instructions(theirs.signature.instructions)
-            whole = [demo for demo in map(dict, theirs.demos) if "task_input" in demo][: self.demos]
-            plain = [{key: _plain(demo[key]) for key in ours.signature.fields if key in demo} for demo in whole]
+            whole = usable_demos(ours.signature, theirs.demos)[: self.most_demos]
+            plain = [
+                {key: to_jsonable_python(demo[key]) for key in ours.signature.fields if key in demo} for demo in whole
+            ]
             ours.demos = [Example(fields=fields, origin=self.name).as_demo() for fields in plain]
         return program
 
-    def _record(self, tried: list[tuple[Program, float]]) -> None:
+    def _record_tried(self, tried: list[tuple[Program, float]]) -> None:
         """A loser that the cap cut short is left out, since its score says nothing about its prompt."""
         best = max(range(len(tried)), key=lambda index: tried[index][1], default=None)
         kept = [index for index, (program, _) in enumerate(tried) if index == best or self._ran_all_of_dev(program)]
@@ -105,7 +124,7 @@ class Peer(Optimizer):
                 "too small, or its proposals were unreadable or no better, which a stronger --teacher may mend."
             )
         for index in kept:
-            name, rows, score = f"{self.name} {index + 1}", len(self._trials.dev), tried[index][1]
+            name, rows, score = f"{self.name} {index + 1}", len(self._dev), tried[index][1]
             tied = score == max(other for _, other in tried)
             outcome = "chosen" if index == best else "no better" if tied else "scored lower"
             self._trials.candidates.append(
@@ -115,7 +134,7 @@ class Peer(Optimizer):
     def _ran_all_of_dev(self, program: Program) -> bool:
         with metering() as meter:
             meter.closed = True  # Only a request that was made already gets an answer.
-            return all(run_row(program, row, None).status != "skipped" for row in self._trials.dev)
+            return all(run_row(program, row, None).status != "skipped" for row in self._dev)
 
 
 class Bootstrap(Peer):
@@ -125,7 +144,7 @@ class Bootstrap(Peer):
         return dspy.BootstrapFewShot(
             self._score,
             metric_threshold=self._threshold,
-            max_bootstrapped_demos=self.demos,
+            max_bootstrapped_demos=self.most_demos,
             max_labeled_demos=0,
             max_errors=NO_ERROR_LIMIT,
         ).compile(program, trainset=train)
@@ -138,14 +157,14 @@ class RandomSearch(Peer):
         found = dspy.BootstrapFewShotWithRandomSearch(
             self._score,
             metric_threshold=self._threshold,
-            max_bootstrapped_demos=max(1, self.demos),
+            max_bootstrapped_demos=max(1, self.most_demos),
             max_labeled_demos=0,
             # More than can be paid for, so that it uses its whole budget; the cap ends it.
             num_candidate_programs=max(1, calls // len(dev)),
             num_threads=self.threads,
             max_errors=NO_ERROR_LIMIT,
         ).compile(program, trainset=train, valset=dev)
-        self._record([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
+        self._record_tried([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
         return found
 
 
@@ -163,7 +182,7 @@ class Mipro(Peer):
             task_model=self._writer,
             auto=None,
             num_candidates=candidates,
-            max_bootstrapped_demos=self.demos,
+            max_bootstrapped_demos=self.most_demos,
             max_labeled_demos=0,
             metric_threshold=self._threshold,
             num_threads=self.threads,
@@ -179,7 +198,7 @@ class Mipro(Peer):
             # It would show the model redraft's source code, which says nothing about the task.
             program_aware_proposer=False,
         )
-        self._record([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
+        self._record_tried([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
         return found
 
 
@@ -196,7 +215,7 @@ class Simba(Peer):
             bsize=batch,
             num_candidates=candidates,
             max_steps=max(1, int(calls // step_calls)),
-            max_demos=self.demos,
+            max_demos=self.most_demos,
             prompt_model=self._writer,
             num_threads=self.threads,
         ).compile(program, trainset=train, seed=self.seed)
@@ -212,19 +231,15 @@ class Gepa(Peer):
             # Its own budget counts rows, many of them free here; it stops when no further candidate can be paid for.
             max_metric_calls=3 * calls,
             gepa_kwargs={"stop_callbacks": lambda state: self._trials.calls_left - end < len(dev)},
-            reflection_lm=self._writer if self._writer.reasons else self._writer.copy(temperature=1.0),
+            reflection_lm=self._writer if self._writer.is_reasoning_model else self._writer.copy(temperature=1.0),
             reflection_minibatch_size=min(len(train), 4),
             num_threads=self.threads,
             track_stats=True,
             seed=self.seed,
         ).compile(program, trainset=train, valset=dev)
         results = found.detailed_results
-        self._record(list(zip(results.candidates, results.val_aggregate_scores, strict=True)))
+        self._record_tried(list(zip(results.candidates, results.val_aggregate_scores, strict=True)))
         return found
-
-
-def _plain(value: Any) -> Any:
-    return value.model_dump() if hasattr(value, "model_dump") else value
 
 
 @contextlib.contextmanager

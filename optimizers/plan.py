@@ -1,36 +1,27 @@
 """Fitting the search's stages to its budget."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from redraft.core.errors import InputError
 from redraft.core.text import estimate_tokens
 from redraft.core.usage import Amount
 from redraft.core.value import Row
+from redraft.optimizers.proposers.shorten import tokens_of
 from redraft.programs.program import Program
 
 DEFAULT_CALLS = 800
 FIRST_RUNG = 8
 FEWEST_ROWS = 2
-# Enough to draft a few rows, credit a few critiques, and race one set against the untuned critic.
+# Enough to draft a few rows, credit a few critiques, and compare one set against the untuned critic.
 FEWEST_CALLS = 40
-# What a row costs over a whole search: a dev row is run by many candidates, a train row is harvested once.
-CALLS_PER_DEV_ROW = 16
-CALLS_PER_TRAIN_ROW = 25
-HARVEST_SHARE = 0.2
-# More helpful critiques than this, for each place in a set, would only make more sets than can be raced.
-POOL_PER_DEMO = 3
+# What a dev row costs over a whole search, in which many candidates run on it.
+CALLS_PER_DEV_ROW = 12
 MOST_CANDIDATES = 12
 GUESSED_REPLY_TOKENS = 100
 
 
-class Plan(NamedTuple):
-    calls: int
-    train_rows: int
-    dev_rows: int
-
-
-def plan_search(calls: float, train_rows: int, dev_rows: int) -> Plan:
+def dev_rows_for(calls: float, train_rows: int, dev_rows: int) -> int:
+    """How many dev rows the candidates are compared on."""
     if min(train_rows, dev_rows) < FEWEST_ROWS:
         raise InputError(
             f"{train_rows} train and {dev_rows} dev rows are too few to tune on. "
@@ -41,12 +32,7 @@ def plan_search(calls: float, train_rows: int, dev_rows: int) -> Plan:
             f"the budget leaves {max(0, int(calls))} calls for the search, too few to learn anything: "
             f"one candidate against the untuned critic takes {FEWEST_CALLS}. Raise the cap."
         )
-    calls = int(calls)
-    return Plan(
-        calls,
-        train_rows=min(train_rows, max(4, calls // CALLS_PER_TRAIN_ROW, min(FIRST_RUNG + 4, calls // 12))),
-        dev_rows=min(dev_rows, max(4, calls // CALLS_PER_DEV_ROW, min(FIRST_RUNG, calls // 10))),
-    )
+    return int(min(dev_rows, max(4, calls // CALLS_PER_DEV_ROW, min(FIRST_RUNG, calls // 10))))
 
 
 def rungs(rows: int) -> list[int]:
@@ -57,17 +43,17 @@ def rungs(rows: int) -> list[int]:
     return sizes
 
 
-def race_calls(challengers: int, rows: int, calls_per_row: int) -> int:
-    """The most that a race can take: the incumbent runs every row, and half the challengers leave at each rung."""
-    total, done = rows * calls_per_row, 0
+def halving_calls(challengers: int, rows: int, calls_per_row: float) -> float:
+    """What the challengers take, of which half leave at each rung."""
+    total, done = 0.0, 0
     for size in rungs(rows):
         total += challengers * (size - done) * calls_per_row
         challengers, done = (challengers + 1) // 2, size
     return total
 
 
-def challengers_for(calls: float, rows: int, calls_per_row: int) -> int:
-    fitting = [n for n in range(1, MOST_CANDIDATES + 1) if race_calls(n, rows, calls_per_row) <= calls]
+def challengers_for(calls: float, rows: int, calls_per_row: float) -> int:
+    fitting = [n for n in range(1, MOST_CANDIDATES + 1) if halving_calls(n, rows, calls_per_row) <= calls]
     return max(fitting, default=1)
 
 
@@ -76,10 +62,10 @@ def typical_call(program: Program, rows: Sequence[Row], demos: int, judge_calls:
 
     Any call may write a text that a judge must then score, so it is planned together with the judge's calls.
     """
-    assignment = program.assignment
-    task_input = max((estimate_tokens(assignment.describe(row)) for row in rows[:50]), default=0)
-    reply = min(assignment.reply_tokens or GUESSED_REPLY_TOKENS, GUESSED_REPLY_TOKENS)
+    spec = program.spec
+    inputs = max((tokens_of(program.drafter.demo(row)) for row in rows[:50]), default=0)
+    reply = min(spec.reply_tokens or GUESSED_REPLY_TOKENS, GUESSED_REPLY_TOKENS)
     # About every other call carries examples.
-    prompt = estimate_tokens(assignment.brief) + round((1 + demos / 2) * (task_input + reply)) + 50
+    prompt = estimate_tokens(spec.brief) + round((1 + demos / 2) * (inputs + reply)) + 50
     dearest = max((lm.priced(prompt, reply) for lm in program.models), key=lambda amount: amount.cost)
     return Amount().plus(dearest, 1 + judge_calls)

@@ -1,12 +1,17 @@
 """What a search tried and found. Data only."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
 
 from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
+from redraft.signatures import released
 from redraft.tasks.schema import StepName
 
-Outcome = Literal["chosen", "dropped early", "scored lower", "no better"]
+Outcome = Literal["chosen", "dropped early", "scored lower", "no better", "not allowed"]
+Stage = Literal[StepName, "repair", "policy", "peer", "method", "final"]
 
 
 class Example(Value):
@@ -23,8 +28,23 @@ class Example(Value):
         return (self.after or 0.0) - max(self.before or 0.0, self.control or 0.0)
 
     def as_demo(self) -> dict[str, Any]:
-        """The evidence rides along unprompted, so it survives DSPy's own copying and saving."""
-        return {**self.fields, "evidence": self.model_dump(exclude={"fields"})}
+        """Its provenance rides along unprompted, so it survives DSPy's own copying and saving."""
+        return {**self.fields, "provenance": self.model_dump(exclude={"fields"})}
+
+
+def example_of(demo: Mapping[str, Any]) -> Example:
+    fields = released.current_demo(demo)
+    provenance = fields.pop("provenance", {"origin": "the task"})
+    return Example(fields=to_jsonable_python(fields, fallback=str), **provenance)
+
+
+def tuned_examples(step: Any) -> list[Example]:
+    """The step's examples that an earlier compile chose."""
+    return [example_of(demo) for demo in getattr(getattr(step, "predict", None), "demos", ()) if _is_tuned(demo)]
+
+
+def _is_tuned(demo: Mapping[str, Any]) -> bool:
+    return example_of(demo).origin != "the task"
 
 
 class Funnel(Value):
@@ -48,7 +68,7 @@ class Candidate(Value):
     """A prompt or policy that ran on `rows` dev rows. `gain` is over the frozen drafts of those rows."""
 
     name: str
-    stage: StepName | Literal["policy", "peer", "method"]
+    stage: Stage
     outcome: Outcome
     rows: int
     score: float
@@ -60,13 +80,17 @@ class Candidate(Value):
 
 
 class Search(Value):
-    """`spent` counts each distinct request once; it is what the caps apply to."""
+    """`spent` counts each distinct request once; it is what the caps apply to.
+
+    `pool` has every critique that was tried, as an example for the critic, whatever its effect.
+    """
 
     optimizer: str
     train_rows: int = 0
     dev_rows: int = 0
     funnel: Funnel | None = None
     candidates: tuple[Candidate, ...] = ()
+    pool: tuple[Example, ...] = ()
     notes: tuple[str, ...] = ()
     stop_reason: Literal["finished", "budget", "interrupted"] = "finished"
     spent: Spend = Spend()

@@ -1,33 +1,40 @@
-"""What every method has in common. A method says how to `grow` a tree of attempts, and which to `pick`."""
+"""What every method has in common. A method says what steps to `build`, how to `grow` attempts, and which to `pick`."""
 
-import asyncio
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import dspy
-from dspy.predict.parameter import Parameter
+import greenback
 
+from redraft.aliases import OldAttributes
 from redraft.core.errors import BadReplyError, BudgetSpentError, InputError, unknown_name
 from redraft.core.trajectory import StopReason, Trajectory
 from redraft.core.value import Row
-from redraft.models.connect import connect
+from redraft.models.connect import Model, connect
 from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
-from redraft.programs import rules
-from redraft.programs.own_drafter import OwnDrafter
-from redraft.programs.settings import Settings
-from redraft.programs.steps import Drafter, Models, Role, Step
+from redraft.programs.saving import SavedSettings
+from redraft.programs.settings import Costs, Settings
+from redraft.programs.steps.own_drafter import OwnDrafter
+from redraft.programs.steps.select import finalists
+from redraft.programs.steps.step import Models, Role, Step
+from redraft.programs.steps.writers import Drafter
+from redraft.programs.streaming import streaming
 from redraft.programs.tree import Tree, Watch
-from redraft.tasks.assignment import Assignment
 from redraft.tasks.schema import Feedback
-from redraft.tasks.task import Task
+from redraft.tasks.spec import TaskSpec
+from redraft.tasks.task import Scoring, Task
+
+Source: TypeAlias = Task | TaskSpec | type[dspy.Signature] | dspy.Module | str
 
 
-class Program(dspy.Module):
-    """It holds the task's assignment, and so no label. `settings` are the fields of its `settings_type`.
+class Program(dspy.Module, OldAttributes):
+    """A method, built for a task. `settings` are the fields of its `settings_type`.
 
-    `drafter` may be any module that takes the task's inputs as keywords.
+    It keeps the task without its rows, and so can reach no label. `checks` and `rubric` are for a task that is given
+    as a signature or a module. `drafter` may be any module that takes the task's inputs as keywords.
     """
 
     name: ClassVar[str]
@@ -37,25 +44,68 @@ class Program(dspy.Module):
     # Whether it makes one chain of attempts, and whether its critic is asked what Self-Refine's is.
     is_chain: ClassVar[bool] = False
     has_plain_critic: ClassVar[bool] = True
-    # Settings that decide what a step is asked, with that step: a change of one outdates its stored prompt.
-    shaping: ClassVar[dict[str, str]] = {}
     critic: Any = None
     refiner: Any = None
 
-    def __init__(self, task: Task | Assignment, model: Models = None, *, drafter: Any = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        task: Source,
+        model: Models = None,
+        *,
+        checks: Sequence[Scoring] = (),
+        rubric: Mapping[str, str] | None = None,
+        drafter: Any = None,
+        critic: Any = None,
+        refiner: Any = None,
+        **settings: Any,
+    ) -> None:
         super().__init__()
         if strange := [name for name in settings if name not in self.settings_type.model_fields]:
             raise InputError(f"{self.name}: {unknown_name('setting', strange[0], self.settings_type.model_fields)}")
+        if not isinstance(task, Task | TaskSpec):
+            task = Task.from_signature(task, checks=checks, rubric=rubric)
+        elif checks or rubric:
+            raise InputError("a Task has its own checks and rubric: give them to it.")
+        # First, so that DSPy loads the settings before the prompts that depend on them.
+        self.saved_settings = SavedSettings(self)
         self.settings = self.settings_type.checked(**{**self._defaults(task), **settings})
-        if isinstance(task, Task):
-            drafter, task = drafter or task.module, task.assignment(with_checks=self.settings.feedback == "checks")
-        self.assignment = task
-        self.drafter = Drafter(task, self.by_step(model)) if drafter is None else drafter
+        self.task = task.without_rows() if isinstance(task, Task) else None
+        self.spec = task.spec(with_checks=self.settings.feedback == "checks") if isinstance(task, Task) else task
+        # A model that the task names for a step comes before the one that is given for all.
+        named = {step: prompt.model or model for step, prompt in self.spec.prompts.items()}
+        self.step_models: Any = {
+            s: m and connect(m) for s, m in (model if isinstance(model, Mapping) else named).items()
+        }
+        self.drafter = drafter or (self.task and self.task.module) or Drafter(self.spec, self.step_models)
         if not isinstance(self.drafter, Role):
-            self.drafter = OwnDrafter(task, drafter, self.by_step(model))
-        self.saved_settings = _SavedSettings(self)
+            self.drafter = OwnDrafter(self.spec, self.drafter, self.step_models)
+        self.build(self.step_models)
+        for name, part in {"critic": critic, "refiner": refiner}.items():
+            if part is not None and getattr(self, name) is None:
+                raise InputError(f"{self.name} has no {name}.")
+            setattr(self, name, getattr(self, name) if part is None else part)
+        self._tell_steps()
 
-    def __call__(self, /, **inputs: Any) -> Trajectory:
+    def build(self, models: Models) -> None:
+        """Make the steps that the method needs beside its drafter."""
+
+    def grow(self, tree: Tree) -> StopReason:
+        raise NotImplementedError
+
+    def pick(self, tree: Tree) -> int:
+        """The best rated of those that check best; of equals, the first."""
+        return max(finalists(tree.attempts, tree.standing), key=lambda index: tree[index].rating or 0.0)
+
+    def draft(self, tree: Tree, sample: int = 0, **options: Any) -> str:
+        return tree.given if tree.given is not None and sample == 0 else self.drafter(tree.inputs, sample, **options)
+
+    def calibrated(self, inputs: Sequence[Row]) -> Self:
+        """A copy with whatever settings are measured on train inputs."""
+        return self
+
+    def __call__(self, /, *args: Any, **inputs: Any) -> Trajectory:
+        if args:
+            raise InputError(f"give the inputs by name: {', '.join(f'{name}=...' for name in self.spec.inputs)}")
         trajectory: Trajectory = super().__call__(**inputs)
         return trajectory
 
@@ -63,13 +113,14 @@ class Program(dspy.Module):
         return self.run(inputs)
 
     async def aforward(self, /, **inputs: Any) -> Trajectory:
-        return await asyncio.to_thread(self.run, inputs)
+        # Inside the portal, each model call is awaited: one plain `grow` serves both kinds of caller.
+        return await greenback.with_portal_run_sync(self.run, inputs)
 
     def run(self, inputs: Mapping[str, Any], *, draft: str | None = None, watch: Watch | None = None) -> Trajectory:
         """Like a call, but may start from your own `draft`, and tell `watch` of each attempt and critique."""
-        if extra := [name for name in inputs if name not in self.assignment.inputs]:
-            raise InputError(unknown_name("input", extra[0], self.assignment.inputs))
-        tree = Tree(self.assignment, self.assignment.inputs_of(inputs), draft, watch)
+        if extra := [name for name in inputs if name not in self.spec.inputs]:
+            raise InputError(unknown_name("input", extra[0], self.spec.inputs))
+        tree = Tree(self.spec, self.spec.inputs_of(inputs), draft, streaming(watch))
         with metering() as meter, judging(lambda: self.lm):
             stop_reason = self._grow_until_stopped(tree)
             pick = self.pick(tree)
@@ -79,55 +130,55 @@ class Program(dspy.Module):
             stop_reason=stop_reason,
             bad_replies=tuple(tree.bad_replies),
             usage=meter.usage,
-            value=self.assignment.parse(tree[pick].text)[0],
+            value=self.spec.parse(tree[pick].text)[0],
+            outputs=tree.other_fields[pick] | self.spec.fields(tree[pick].text),
         )
 
-    def grow(self, tree: Tree) -> StopReason:
-        raise NotImplementedError
-
-    def pick(self, tree: Tree) -> int:
-        """The best rated of those that check best; of equals, the first."""
-        return max(rules.finalists(tree.attempts, tree.standing), key=lambda index: tree[index].rating or 0.0)
+    @property
+    def rounds(self) -> int:
+        return self.settings.rounds
 
     @property
     def most_calls(self) -> int:
         """The most model calls that one input can take."""
-        return self._calls_to_write if self.settings.rounds == 0 else self.calls_to_grow()
-
-    def calls_to_grow(self) -> int:
-        raise NotImplementedError
-
-    def policies(self) -> list[dict[str, Any]]:
-        """Changes of settings worth trying at each depth. The first makes every call that the others do."""
-        return [{}]
-
-    def detours(self) -> list[dict[str, Any]]:
-        """Changes of settings that make other calls after the first round, so that trying one is not free."""
-        return []
-
-    def calibrated(self, inputs: Sequence[Row]) -> Self:
-        """A copy with whatever settings are measured on train inputs."""
-        return self
+        check = sum(check.model_calls for check in self.spec.checks)
+        costs = Costs(int(self.drafter.calls), check, getattr(self.critic, "calls", 1), self.spec)
+        return self.settings.most_calls(costs) if self.settings.rounds else costs.attempt
 
     def within(self, calls: int) -> Self | None:
         """The largest copy that never takes more than `calls`, if there is one that does more than draft."""
-        program = self
-        while program.most_calls > calls:
-            if program.settings.rounds > 1:
-                program = program.with_settings(rounds=program.settings.rounds - 1)
-            elif (samples := getattr(program.settings, "samples", 0)) > 2:
-                program = program.with_settings(samples=samples - 1)
-            elif (agents := getattr(program.settings, "agents", 0)) > max(2, len(getattr(self.settings, "models", ()))):
-                program = program.with_settings(agents=agents - 1)
-            else:
-                return None
-        return program
+        if self.most_calls <= calls:
+            return self
+        cheaper = self.settings.cheaper()
+        return self.with_settings(**vars(cheaper)).within(calls) if cheaper else None
 
     def with_settings(self, **changes: Any) -> Self:
-        """A copy under another policy."""
+        """A copy under other settings."""
         program: Self = self.deepcopy()
-        program.settings = self.settings.but(**changes)
+        program.configure(self.settings.but(**changes))
         return program
+
+    def default_to(self, model: Model) -> None:
+        """Give this model to each step that has none of its own."""
+        self.step_models = {step: own or connect(model) for step, own in self.step_models.items()}
+        for role in _roles(self):
+            role.model = role.model or connect(model)
+
+    def configure(self, settings: Settings, prompt_format: int | None = None) -> None:
+        """Change this program. A step that must be built again keeps its prompt if it can."""
+        changed = {name for name, value in vars(settings).items() if value != getattr(self.settings, name)}
+        self.settings, spec = settings, self.spec
+        if "feedback" in changed:
+            if not self.task and settings.feedback == "checks":
+                raise InputError('feedback "checks" needs a program that was built from a task with checks.')
+            checks = self.task.spec(with_checks=True).checks if self.task and settings.feedback == "checks" else ()
+            spec = dataclasses.replace(spec, checks=checks)
+        self.spec = dataclasses.replace(spec, prompt_format=prompt_format) if prompt_format else spec
+        for role in _roles(self):
+            role.use_spec(self.spec)
+        if changed & {"feedback", *settings.shaping}:
+            self._build_again(outdated={settings.shaping.get(name) for name in changed})
+        self._tell_steps()
 
     @property
     def steps(self) -> dict[str, Any]:
@@ -140,6 +191,11 @@ class Program(dspy.Module):
         return {name: step for name, step in self.steps.items() if isinstance(step, Step)}
 
     @property
+    def own_parts(self) -> list[str]:
+        """The names of the user's own parts, which a variant can't hold."""
+        return [name for name, step in self.steps.items() if not isinstance(step, Role)]
+
+    @property
     def lm(self) -> MeteredLM:
         return connect(self.drafter.lm)
 
@@ -147,25 +203,23 @@ class Program(dspy.Module):
     def models(self) -> list[MeteredLM]:
         return [step.lm for step in self.steps.values() if isinstance(step, Role)]
 
-    def by_step(self, model: Models) -> Models:
-        """A model that the task names for a step comes before the one that is given for all."""
-        if isinstance(model, Mapping):
-            return model
-        return {step: prompt.model or model for step, prompt in self.assignment.prompts.items()}
+    def _build_again(self, outdated: set[str | None]) -> None:
+        critic, refiner, before = self.critic, self.refiner, self.prompts
+        self.build(self.step_models)
+        for name, step in self.prompts.items():
+            if name in before and name not in outdated:
+                step.predict, step.model = before[name].predict, before[name].model
+                step.nearest, step.adapter = before[name].nearest, before[name].adapter
+        self.critic = self.critic if type(self.critic) is type(critic) else critic
+        self.refiner = self.refiner if type(self.refiner) is type(refiner) else refiner
 
-    def draft(self, tree: Tree, sample: int = 0, **options: Any) -> str:
-        return tree.given if tree.given is not None and sample == 0 else self.drafter(tree.inputs, sample, **options)
+    def _tell_steps(self) -> None:
+        """Token probabilities are asked for only where a setting uses them."""
+        for name, step in self.prompts.items():
+            step.rates_itself = name in self.settings.rated_steps()
 
-    @property
-    def _calls_to_check(self) -> int:
-        return sum(check.model_calls for check in self.assignment.checks)
-
-    @property
-    def _calls_to_write(self) -> int:
-        return int(self.drafter.calls) + self._calls_to_check
-
-    def _defaults(self, task: Task | Assignment) -> dict[str, Any]:
-        if isinstance(task, Assignment):
+    def _defaults(self, task: Task | TaskSpec) -> dict[str, Any]:
+        if isinstance(task, TaskSpec):
             return {"feedback": "checks" if task.checks else "self"}
         defaults = {"feedback": (task.definition.checks and self.usual_feedback) or task.feedback}
         return defaults | ({"pick": task.definition.pick} if "pick" in self.settings_type.model_fields else {})
@@ -190,26 +244,9 @@ class Program(dspy.Module):
         return stop
 
 
-class _SavedSettings(Parameter):
-    """DSPy saves a module's parameters and nothing else, and a tuned depth belongs with the tuned prompts."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return self.program.settings.model_dump(mode="json")
-
-    def load_state(self, state: dict[str, Any], **_: Any) -> None:
-        if state["feedback"] != self.program.settings.feedback:
-            raise InputError(f"this state was saved with feedback={state['feedback']!r}. Build the program with that.")
-        self.program.settings = self.program.settings.but(**state)
-
-    def reset(self) -> None:
-        """DSPy's optimizers reset what they are about to tune, which is never this."""
-
-
 def _roles(module: dspy.Module) -> Iterator[Role]:
-    for part in vars(module).values():
-        if isinstance(part, Role):
-            yield part
-            yield from _roles(part)
+    for value in vars(module).values():
+        for part in value.values() if isinstance(value, dict) else [value]:
+            if isinstance(part, Role):
+                yield part
+                yield from _roles(part)

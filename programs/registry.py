@@ -1,41 +1,49 @@
 """The methods by the names that `--method` takes."""
 
 from redraft.core.errors import InputError, unknown_name
-from redraft.programs.adaptive import Adaptive
-from redraft.programs.best_of_n import BestOfN
-from redraft.programs.cove import ChainOfVerification
-from redraft.programs.debate import Debate
-from redraft.programs.draft import Draft
-from redraft.programs.magicore import Magicore
-from redraft.programs.mctsr import TreeSearch
+from redraft.core.plugins import Registry
+from redraft.programs.methods.adaptive import Adaptive
+from redraft.programs.methods.best_of_n import BestOfN
+from redraft.programs.methods.cove import ChainOfVerification
+from redraft.programs.methods.debate import Debate
+from redraft.programs.methods.draft import Draft
+from redraft.programs.methods.magicore import Magicore
+from redraft.programs.methods.mctsr import TreeSearch
+from redraft.programs.methods.reflexion import Reflexion
+from redraft.programs.methods.self_consistency import SelfConsistency
+from redraft.programs.methods.tool_critic import ToolCheckedRefine
+from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
-from redraft.programs.reflexion import Reflexion
-from redraft.programs.self_consistency import SelfConsistency
 from redraft.programs.self_refine import SelfRefine
-from redraft.programs.tool_critic import ToolCheckedRefine
 
-METHODS: dict[str, type[Program]] = {
-    method.name: method
-    for method in (
-        SelfRefine,
-        Draft,
-        BestOfN,
-        SelfConsistency,
-        Adaptive,
-        Reflexion,
-        ToolCheckedRefine,
-        ChainOfVerification,
-        Debate,
-        TreeSearch,
-        Magicore,
-    )
-}
-SETTINGS = frozenset(name for method in METHODS.values() for name in method.settings_type.model_fields)
+OUR_METHODS = (
+    SelfRefine,
+    Draft,
+    BestOfN,
+    SelfConsistency,
+    Adaptive,
+    Reflexion,
+    ToolCheckedRefine,
+    ChainOfVerification,
+    Debate,
+    TreeSearch,
+    Magicore,
+)
+METHODS: Registry[type[Program]] = Registry("redraft.methods", {method.name: method for method in OUR_METHODS})
+
+
+def setting_names() -> frozenset[str]:
+    return frozenset(name for method in METHODS.values() for name in method.settings_type.model_fields)
+
+
+SETTINGS = frozenset(name for method in OUR_METHODS for name in method.settings_type.model_fields)
 
 
 def method_named(name: str) -> type[Program]:
     if name == "auto":
         raise InputError("auto races the methods, so only `redraft compile` takes it.")
+    if name == Pipeline.name:
+        return Pipeline
     if name not in METHODS:
         raise InputError(unknown_name("method", name, METHODS))
     return METHODS[name]

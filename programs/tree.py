@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from redraft.core.errors import BadReplyError, BudgetSpentError
 from redraft.core.score import Score
-from redraft.core.threads import in_order
+from redraft.core.threads import in_order, off_loop
 from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
-from redraft.tasks.assignment import Assignment
+from redraft.tasks.spec import TaskSpec
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,18 +17,19 @@ Watch = Callable[[int, Attempt], None]
 WIDEST_FAN = 16
 
 
-def attempt_of(assignment: Assignment, inputs: Row, text: str, **fields: Any) -> Attempt:
+def attempt_of(spec: TaskSpec, inputs: Row, text: str, **fields: Any) -> Attempt:
     """A text with what the output type and the checks make of it."""
-    if faults := assignment.parse(text)[1]:
-        return Attempt(text=text, score=Score(0, faults), invalid=True, **fields)
-    return Attempt(text=text, score=assignment.check(inputs, text) if assignment.checks else None, **fields)
+    fields |= {"text": str(text), "confidence": getattr(text, "confidence", None)}
+    if faults := spec.parse(text)[1]:
+        return Attempt(score=Score(0, faults), invalid=True, **fields)
+    return Attempt(score=off_loop(spec.check, inputs, str(text)) if spec.checks else None, **fields)
 
 
 @dataclass
 class Tree:
     """`given` is the user's own first draft. `standing` limits the pick to some attempts, where a method drops any."""
 
-    assignment: Assignment
+    spec: TaskSpec
     inputs: Row
     given: str | None = None
     watch: Watch | None = None
@@ -37,8 +38,11 @@ class Tree:
     bad_replies: list[str] = field(default_factory=list)
     # Rounds that gave no attempt, where a method goes on after a bad reply.
     lost_rounds: int = 0
+    lost_last_round: bool = False
     # Drafts that are made only to be compared with, and are no attempts.
     second_opinions: list[str] = field(default_factory=list)
+    # What a drafter of the user's own returned beside each attempt's output, such as its reasoning.
+    other_fields: list[Row] = field(default_factory=list)
 
     def __getitem__(self, index: int) -> Attempt:
         return self.attempts[index]
@@ -51,13 +55,27 @@ class Tree:
     def rounds_spent(self) -> int:
         return self.last + self.lost_rounds
 
+    @property
+    def chain(self) -> list[Attempt]:
+        """The latest attempt, after those that it came from."""
+        chain = [self.attempts[-1]]
+        while chain[0].parent is not None:
+            chain.insert(0, self.attempts[chain[0].parent])
+        return chain
+
     def add(self, text: str, parent: int | None = None, **fields: Any) -> int:
-        self.attempts.append(attempt_of(self.assignment, self.inputs, text, parent=parent, **fields))
+        self.attempts.append(attempt_of(self.spec, self.inputs, text, parent=parent, **fields))
+        self.other_fields.append(getattr(text, "fields", None) or ({} if parent is None else self.other_fields[parent]))
+        self.lost_last_round = False
         return self._tell(self.last)
 
     def update(self, index: int, **fields: Any) -> None:
         self.attempts[index] = self.attempts[index].but(**fields)
         self._tell(index)
+
+    def lose_round(self, error: BadReplyError) -> None:
+        self.bad_replies.append(str(error))
+        self.lost_rounds, self.lost_last_round = self.lost_rounds + 1, True
 
     def fan(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
         """Independent calls, in parallel. A bad reply is counted and left out. What was paid for comes before a cap."""

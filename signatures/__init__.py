@@ -1,4 +1,4 @@
-"""What each step is asked. A task's words go into the instructions, its inputs into one field."""
+"""What each step is asked. Every signature is derived from the task's own: see `derive.py`."""
 
 from redraft.signatures.critique import critique_signature
 from redraft.signatures.draft import draft_signature

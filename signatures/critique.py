@@ -1,32 +1,42 @@
 """A draft to a critique."""
 
-import dspy
+from typing import Any, Literal
 
-from redraft.core.critique import APPROVAL, TOP_MARK, Critique
-from redraft.signatures.draft import lines, requirements
-from redraft.tasks.assignment import Assignment
+import dspy
+import pydantic
+
+from redraft.core.critique import TOP_MARK
+from redraft.signatures import released
+from redraft.signatures.derive import Signature, derive, requirements
+from redraft.tasks.spec import TaskSpec
 
 GUIDANCE = "Say briefly what is wrong with the draft and how to fix it."
-REPLY = f"If nothing is wrong, reply only: {APPROVAL}"
 
 
 class Review(dspy.Signature):
     # The draft comes first: a small critic finds more of what is missing when the inputs are read last.
     draft: str = dspy.InputField()
-    task_input: str = dspy.InputField()
-    critique: Critique = dspy.OutputField(desc=REPLY)
+    task_inputs = dspy.InputField()
+    check_results: str = dspy.InputField(default="")
+    evidence: str = dspy.InputField(default="")
+    cue: str = dspy.InputField(default="")
+    known_fault: str = dspy.InputField(default="")
+    # The reply's form belongs to the fields, where an optimizer that rewrites instructions can't lose it.
+    verdict: Literal["approve", "revise"] = dspy.OutputField(desc='"approve" if nothing is wrong, else "revise"')
+    feedback: str = dspy.OutputField(default="", desc="where the fault is and what would be right; empty if none")
 
 
-def critique_signature(assignment: Assignment, guidance: str = "") -> type[Review]:
+def critique_signature(spec: TaskSpec, guidance: str = "") -> Signature:
     """`guidance` takes the place of the task's own critique instructions."""
-    prompt = assignment.prompts["critique"]
-    brief = f"You review a draft written for this task: {requirements(assignment)}"
-    signature: type[Review] = Review.with_instructions(
-        lines(prompt.role, brief, guidance or prompt.instructions or GUIDANCE)
-    )
-    if assignment.rubric:
-        # The reply's form belongs to the field, where an optimizer that rewrites instructions can't lose it.
-        marks = lines(*(f"{angle}: N/{TOP_MARK}" for angle in assignment.rubric))
-        reply = f"If nothing is wrong, write: {APPROVAL}\nEnd with a mark for each angle:\n{marks}"
-        signature = signature.with_updated_fields("critique", desc=reply, angles=list(assignment.rubric))
-    return signature
+    prompt = spec.prompts["critique"]
+    brief = f"You review a draft written for this task: {requirements(spec)}"
+    signature = derive(Review, spec, prompt.role, brief, guidance or prompt.instructions or GUIDANCE)
+    if spec.prompt_format == released.FORMAT:
+        signature = released.in_prose(signature, spec)
+    elif spec.rubric:
+        scale: Any = Literal[tuple(range(1, TOP_MARK + 1))]
+        marks: dict[str, Any] = {f"c{n}": (scale, pydantic.Field(alias=name)) for n, name in enumerate(spec.rubric)}
+        scores = dspy.OutputField(desc=f"from 1 to {TOP_MARK}, for each of: {', '.join(spec.rubric)}")
+        signature = signature.append("scores", scores, pydantic.create_model("Scores", **marks))
+    # This tells the lean adapter to read the reply as a critique, in whatever form it comes.
+    return signature.with_updated_fields(next(iter(signature.output_fields)), rubric=list(spec.rubric))  # type: ignore[no-any-return]

@@ -2,22 +2,19 @@
 
 import dspy
 
-from redraft.signatures.draft import lines, requirements
-from redraft.tasks.assignment import Assignment
+from redraft.signatures.derive import Signature, derive, requirements
+from redraft.tasks.spec import TaskSpec
 
 GUIDANCE = "Others answered too, and any of you may be wrong. Weigh their answers, and reply with your best one only."
 
 
 class Reconsider(dspy.Signature):
-    task_input: str = dspy.InputField()
+    task_inputs = dspy.InputField()
     other_answers: str = dspy.InputField()
     your_answer: str = dspy.InputField()
-    output: str = dspy.OutputField()
+    task_outputs = dspy.OutputField()
 
 
-def debate_signature(assignment: Assignment) -> type[Reconsider]:
-    prompt = assignment.prompts["draft"]
-    signature: type[Reconsider] = Reconsider.with_instructions(
-        lines(prompt.role, requirements(assignment), prompt.instructions, GUIDANCE)
-    )
-    return signature
+def debate_signature(spec: TaskSpec) -> Signature:
+    prompt = spec.prompts["draft"]
+    return derive(Reconsider, spec, prompt.role, requirements(spec), prompt.instructions, GUIDANCE)

@@ -21,7 +21,7 @@ class Corrupt(dspy.Signature):
 class Conclude(dspy.Signature):
     """Give the final answer at once, with no working."""
 
-    task_input: str = dspy.InputField()
+    task_inputs = dspy.InputField()
     steps_so_far: str = dspy.InputField()
     output: str = dspy.OutputField()
 
@@ -29,6 +29,6 @@ class Conclude(dspy.Signature):
 class Continue(dspy.Signature):
     """Go on from the steps so far, and end with the final answer."""
 
-    task_input: str = dspy.InputField()
+    task_inputs = dspy.InputField()
     steps_so_far: str = dspy.InputField()
     output: str = dspy.OutputField()

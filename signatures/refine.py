@@ -1,25 +1,39 @@
-"""A draft and its feedback, to a better draft."""
+"""A draft and its feedback, to a better draft or to edits of it."""
 
 import dspy
+import pydantic
 
-from redraft.signatures.draft import lines, requirements
-from redraft.tasks.assignment import Assignment
+from redraft.signatures.derive import Signature, derive, requirements
+from redraft.tasks.spec import TaskSpec
 
 GUIDANCE = "Revise the draft to follow the feedback. Reply with the revised text only."
+EDIT_GUIDANCE = "Edit the draft to follow the feedback. Give only the passages that change."
 
 
 class Refine(dspy.Signature):
-    task_input: str = dspy.InputField()
-    history: str = dspy.InputField(default="", desc="earlier drafts with their feedback, the oldest first")
+    task_inputs = dspy.InputField()
+    earlier_drafts: str = dspy.InputField(default="", desc="each with its feedback, the oldest first")
     draft: str = dspy.InputField()
     feedback: str = dspy.InputField(default="")
-    output: str = dspy.OutputField()
+    task_outputs = dspy.OutputField()
 
 
-def refine_signature(assignment: Assignment) -> type[Refine]:
-    """The refiner writes what the drafter writes, so it keeps the drafter's role and rules."""
-    draft, refine = assignment.prompts["draft"], assignment.prompts["refine"]
-    signature: type[Refine] = Refine.with_instructions(
-        lines(refine.role or draft.role, requirements(assignment), draft.instructions, refine.instructions or GUIDANCE)
+class Replacement(pydantic.BaseModel):
+    old: str
+    new: str
+
+
+class Edit(dspy.Signature):
+    task_inputs = dspy.InputField()
+    draft: str = dspy.InputField()
+    feedback: str = dspy.InputField(default="")
+    edits: list[Replacement] = dspy.OutputField(
+        desc='a list of {"old": a short passage copied exactly from the draft, "new": what replaces it}'
     )
-    return signature
+
+
+def refine_signature(spec: TaskSpec, template: Signature = Refine) -> Signature:
+    """The refiner writes what the drafter writes, so it keeps the drafter's role and rules."""
+    draft, refine = spec.prompts["draft"], spec.prompts["refine"]
+    guidance = EDIT_GUIDANCE if template is Edit else refine.instructions or GUIDANCE
+    return derive(template, spec, refine.role or draft.role, requirements(spec), draft.instructions, guidance)

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 import dspy
 from pydantic import BeforeValidator
 
+from redraft.signatures import released
 from redraft.signatures.critique import critique_signature
-from redraft.signatures.draft import lines
-from redraft.tasks.assignment import Assignment
+from redraft.signatures.derive import Signature, derive
+from redraft.tasks.spec import TaskSpec
 
 FROM_EVIDENCE = "Compare the draft with the evidence. Say briefly what the evidence shows to be wrong, and the fix."
 # Comes last in the request. Without it, a small critic copies the code and makes up a run in which it passed.
@@ -25,7 +26,7 @@ ToolInput = Annotated[str, BeforeValidator(lambda given: given if isinstance(giv
 class Answer(dspy.Signature):
     """Answer each question in one short sentence."""
 
-    task_input: str = dspy.InputField()
+    task_inputs = dspy.InputField()
     to_answer: str = dspy.InputField()
     answers: str = dspy.OutputField()
 
@@ -39,25 +40,24 @@ class CrossCheck(dspy.Signature):
     verdict: str = dspy.OutputField()
 
 
-def plan_signature(assignment: Assignment, *, joint: bool = False) -> type[dspy.Signature]:
-    """A review whose reply is questions, and so neither an approval nor marks."""
-    review = critique_signature(assignment, PLAN_AND_ANSWER if joint else PLAN)
-    signature: type[dspy.Signature] = review.with_updated_fields("critique", desc="", angles=[])
+class ChooseTool(dspy.Signature):
+    task_inputs = dspy.InputField()
+    draft: str = dspy.InputField()
+    evidence: str = dspy.InputField(default="")
+    tool: str = dspy.OutputField(desc='its name, or "none" if the evidence is enough')
+    input: ToolInput = dspy.OutputField(default="", desc="what to give the tool")
+
+
+def plan_signature(spec: TaskSpec, *, joint: bool = False) -> Signature:
+    """A review whose reply is questions in plain text, and so neither a verdict nor scores."""
+    review = released.in_prose(critique_signature(spec, PLAN_AND_ANSWER if joint else PLAN), spec)
+    signature: Signature = review.with_updated_fields("critique", desc="", rubric=[])
     return signature
 
 
-def tool_signature(tools: Mapping[str, str]) -> type[dspy.Signature]:
+def tool_signature(spec: TaskSpec, tools: Mapping[str, str]) -> Signature:
     """`tools` has a description for each name."""
     names: Any = Literal[(*tools, "none")]
-    fields = {
-        "task_input": (str, dspy.InputField()),
-        "draft": (str, dspy.InputField()),
-        "evidence": (str, dspy.InputField(default="")),
-        "tool": (names, dspy.OutputField(desc='its name, or "none" if the evidence is enough')),
-        "input": (ToolInput, dspy.OutputField(default="", desc="what to give the tool")),
-    }
+    template = ChooseTool.with_updated_fields("tool", names)
     listed = (f"- {name}: {description}" for name, description in tools.items())
-    signature: type[dspy.Signature] = dspy.make_signature(
-        fields, lines("Choose a tool whose output will show whether the draft is right.", *listed)
-    )
-    return signature
+    return derive(template, spec, "Choose a tool whose output will show whether the draft is right.", *listed)

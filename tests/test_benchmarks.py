@@ -25,7 +25,7 @@ def benchmark(monkeypatch, capsys, server):
     )
     sums = [{"Body": f"Ann has {n} hats and buys one.", "Question": "How many?", "Answer": n + 1} for n in range(160)]
     Path("svamp.json").write_text(json.dumps(sums))
-    server.script = lambda messages: ADVICE if "JSON object" in messages[0]["content"] else writer(messages)
+    server.script = lambda messages: ADVICE if "- advice" in messages[0]["content"] else writer(messages)
     monkeypatch.setattr(arms, "SEARCH_CALLS", 80)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///.")  # Tracking has tests of its own.
 
@@ -55,16 +55,6 @@ def test_methods_are_held_to_one_cost_and_plotted(benchmark):
     assert "magicore" in Path("runs/hard8-methods/costs.svg").read_text()
     table = benchmark("1 rounds with checks", "adaptive, calibrated", of="hard8-methods")
     assert "- adaptive, calibrated over 1 rounds with checks: " in table
-
-
-@pytest.mark.parametrize("of", ["hard8-ideas", "hard8-check-ideas"])
-def test_ideas_are_tried_on_dev_against_the_tuned_loop(benchmark, of):
-    from arms import ARMS
-
-    table = benchmark(*ARMS[of], of=of)
-    rows = [line.split(" | ")[:2] for line in table.splitlines()[2:] if line.startswith("|")]
-    assert rows == [[f"| {name.replace('critique', 'tuned')}", "50"] for name in ARMS[of]]
-    assert [arm for arm in ARMS[of] if '"error"' in Path("runs", of, f"{arm}.json").read_text()] == []
 
 
 RESULTS = ROOT / "benchmarks/results"

@@ -17,7 +17,7 @@ from support.files import COVERAGE, HEAD, write_rows
 import redraft
 from redraft.models.adapter import LeanAdapter
 from redraft.models.weights import CHECKPOINT_FILES
-from redraft.programs.step_scores import StepScorer
+from redraft.programs.steps.step_scores import StepScorer
 
 pytestmark = pytest.mark.real_model
 
@@ -78,7 +78,7 @@ def test_a_typed_task_a_judge_and_step_scores_are_held_to_their_forms(real_model
     report = redraft.evaluate(task, lm, data=[{"animal": "sparrow"}], rounds=0)
     assert isinstance(report.rows[0].trajectory.value, Animal)
     assert report.parts.keys() == {"true"}
-    scores = StepScorer(task.assignment(with_checks=False), lm)({"animal": "cat"}, "It has fur.\nSo it is a fish.")
+    scores = StepScorer(task.spec(with_checks=False), lm)({"animal": "cat"}, "It has fur.\nSo it is a fish.")
     assert len(scores.steps) == 2
     assert all(0 < score < 1 for score in (*scores.steps, scores.answer))
 

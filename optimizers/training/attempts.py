@@ -11,10 +11,10 @@ from redraft.core.text import as_text
 from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
 from redraft.evaluation.runner import Metric
-from redraft.optimizers.proposals import revise
+from redraft.optimizers.proposers.critiques import revise
 from redraft.programs.program import Program
-from redraft.programs.step_scores import split_steps
-from redraft.programs.steps import Refiner
+from redraft.programs.steps.step_scores import split_steps
+from redraft.programs.steps.writers import Refiner
 
 HINTED_TRIES = 2
 CUT_OFF = "cut off"
@@ -65,7 +65,7 @@ class Writer(NamedTuple):
 
     def run(self, row: Row) -> Iterator[Written]:
         with suppress(BadReplyError):
-            trajectory = self.program(**self.program.assignment.inputs_of(row))
+            trajectory = self.program(**self.program.spec.inputs_of(row))
             if trajectory.stop_reason == "budget":
                 raise BudgetSpentError("the budget ran out")
             for attempt in trajectory.attempts:
@@ -74,7 +74,7 @@ class Writer(NamedTuple):
 
     def sampled(self, row: Row, *, greedy_too: bool = False) -> Iterator[Written]:
         """A draft that was cut off scores 0, as it would in use. Small models loop, and DPO must see that."""
-        inputs = self.program.assignment.inputs_of(row)
+        inputs = self.program.spec.inputs_of(row)
         for n in range(not greedy_too, self.drafts):
             try:
                 yield from self._scored(row, self.program.drafter(inputs, n and n + self.seed * self.drafts), "draft")
@@ -84,19 +84,19 @@ class Writer(NamedTuple):
 
     def hinted(self, row: Row, failure: Written | None) -> Iterator[Written]:
         """The hint is the answer where the task has one, and else what the metric said of the best attempt."""
-        assignment = self.program.assignment
-        inputs = assignment.inputs_of(row)
-        refiner = self.program.refiner or Refiner(assignment, self.program.lm)
+        spec = self.program.spec
+        inputs = spec.inputs_of(row)
+        refiner = self.program.refiner or Refiner(spec, self.program.lm)
         for sample in range(HINTED_TRIES):
             with suppress(BadReplyError):
-                if self.label and assignment.answer:
+                if self.label and spec.answer:
                     # A worked solution ends in its answer, as "#### 18".
                     answer = as_text(row[self.label]).rpartition("####")[2].strip()
                     text = self.program.drafter(inputs, sample, hint=f"(The result will be {answer}. Work it out.)")
                     had_steps = failure is not None and len(split_steps(failure.text)) > 1
                     if had_steps and len(text.split()) < FEWEST_WORDS_OF_A_RATIONALE:
                         continue
-                    if _opens_with(answer, text, assignment.describe(row)):
+                    if _opens_with(answer, text, spec.describe(row)):
                         continue
                 elif failure and failure.score.feedback.strip():
                     critique = revise(failure.score.feedback)
@@ -111,12 +111,12 @@ class Writer(NamedTuple):
 
     def _speaks_of_help(self, row: Row, text: str) -> bool:
         """The trained model will get no hint and no feedback, and must not learn to answer them."""
-        asked = f"{self.program.assignment.brief} {self.program.assignment.describe(row)}".lower()
+        asked = f"{self.program.spec.brief} {self.program.spec.describe(row)}".lower()
         return any(talk.lower() not in asked for talk in _TALK_OF_HELP.findall(text))
 
     def _scored(self, row: Row, text: str, origin: str) -> Iterator[Written]:
         """Nothing for a text that is not of the task's output type."""
-        if not self.program.assignment.parse(text)[1]:
+        if not self.program.spec.parse(text)[1]:
             yield Written(text, self.grade(row, text), origin)
 
 

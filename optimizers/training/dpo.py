@@ -10,22 +10,21 @@ from typing import Literal
 
 from redraft.core.critique import Critique
 from redraft.core.errors import InputError
-from redraft.core.text import as_text
 from redraft.core.usage import Amount
 from redraft.core.value import Row
 from redraft.models.meter import Meter
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.harvest import TOLERANCE, Harvest, Trial
 from redraft.optimizers.loop import loop_of
-from redraft.optimizers.proposals import proposers
+from redraft.optimizers.proposers.critiques import proposers
 from redraft.optimizers.training.attempts import best
-from redraft.optimizers.training.rows import Collected, TrainingRow, prompt_of
+from redraft.optimizers.training.rows import Collected, TrainingRow
 from redraft.optimizers.training.star import Star, SupervisedOptions
 from redraft.optimizers.training.student import Lora, Student
 from redraft.optimizers.training.training import Count, NoRowsError, Options, Share, Stage, rose
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
-from redraft.programs.steps import Critic
+from redraft.programs.steps.critics import Critic
 
 WARM_UP = "warm-up"
 logger = logging.getLogger(__name__)
@@ -124,8 +123,8 @@ class Dpo(Star):
         """A critique's score is that of the rewrite that follows it. An approval's is the draft's."""
         loop = loop_of(self.using(critic))
         harvest = Harvest(loop, self._trials(), [])
-        case = harvest.case(row, loop.drafter(loop.assignment.inputs_of(row)))
-        sources = proposers(loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
+        case = harvest.case(row, loop.drafter(loop.spec.inputs_of(row)))
+        sources = proposers(harvest.trials, loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
 
         def tried(*origins: str) -> list[Trial]:
             trials = (harvest.propose(case, name, sources[name]) for name in origins if name in sources)
@@ -135,16 +134,16 @@ class Dpo(Star):
             return case.score.value if trial.after is None else trial.after
 
         own = tried("critic", "sampled")
-        worse = {str(trial.critique): after(trial) for trial in own if trial.fate != "helped"}
-        prompt = prompt_of(loop.critic, task_input=loop.assignment.describe(row), draft=case.draft.text)
+        worse = {loop.critic.reply_for(trial.critique): after(trial) for trial in own if trial.fate != "helped"}
+        prompt = loop.critic.messages(row, draft=case.draft.text, **loop.critic.context(row, case.draft.text))
         if case.score.passed:
-            approval = Critique(verdict="approve", scores=dict.fromkeys(loop.assignment.rubric, 1.0))
-            return self._paired(prompt, str(approval), "approval", case.score.value, worse)
-        helped = [trial for trial in (*own, *tried("teacher", "hinted", "metric")) if trial.fate == "helped"]
+            approval = Critique(verdict="approve", scores=dict.fromkeys(loop.spec.rubric, 1.0))
+            return self._paired(prompt, loop.critic.reply_for(approval), "approval", case.score.value, worse)
+        helped = [trial for trial in (*own, *tried("teacher", "hinted", "metric", "label")) if trial.fate == "helped"]
         if not helped:
             return []
         chosen = max(helped, key=after)
-        return self._paired(prompt, str(chosen.critique), chosen.origin, after(chosen), worse)
+        return self._paired(prompt, loop.critic.reply_for(chosen.critique), chosen.origin, after(chosen), worse)
 
     def _paired(
         self, prompt: list[dict[str, str]], chosen: str, origin: str, score: float, others: dict[str, float]
@@ -156,11 +155,10 @@ class Dpo(Star):
         ]
 
     def _trials(self) -> Trials:
-        label = self.task.definition.label
         return Trials(
             train=self.rows,
             dev=[],
-            labels=lambda row: [as_text(row[label])] if label else [],
+            label=self.task.definition.label,
             grade=self.grade,
             meter=Meter(),
             typical_call=Amount(calls=1),

@@ -9,8 +9,8 @@ from redraft.core.text import as_text, counted
 from redraft.core.value import Row
 from redraft.evaluation.runner import Metric
 from redraft.programs.program import Program
-from redraft.programs.step_scores import MOST_STEPS, capped, split_steps
-from redraft.programs.steps import Drafter
+from redraft.programs.steps.step_scores import MOST_STEPS, capped, split_steps
+from redraft.programs.steps.writers import Drafter
 from redraft.tasks.rows import Shape, listed, read_rows
 from redraft.tasks.schema import TaskFile
 
@@ -49,10 +49,10 @@ def label_by_completions(program: Program, row: Row, text: str, grade: Metric, c
 
     A right solution is such a completion for each of its own steps. The last step takes the outcome's label.
     """
-    inputs, steps = program.assignment.inputs_of(row), split_steps(text)
+    inputs, steps = program.spec.inputs_of(row), split_steps(text)
     if grade(row, text).passed:
         return Solution(inputs, steps, NONE_WRONG)
-    drafter = program.drafter if isinstance(program.drafter, Drafter) else Drafter(program.assignment, program.lm)
+    drafter = program.drafter if isinstance(program.drafter, Drafter) else Drafter(program.spec, program.lm)
 
     def ends_right(begun: str, sample: int) -> bool:
         try:

@@ -17,12 +17,12 @@ from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.training.attempts import CUT_OFF, Writer
 from redraft.optimizers.training.labelled_steps import NONE_WRONG, Solution, label_by_completions, read_solutions
-from redraft.optimizers.training.rows import Collected, TrainingRow, prompt_of
+from redraft.optimizers.training.rows import Collected, TrainingRow
 from redraft.optimizers.training.student import Student
 from redraft.optimizers.training.training import Count, Options, Stage, Training
-from redraft.programs.best_of_n import BestOfN
+from redraft.programs.methods.best_of_n import BestOfN
 from redraft.programs.program import Program
-from redraft.programs.step_scores import StepScorer, numbered, verdict_keys
+from redraft.programs.steps.step_scores import StepScorer, numbered, verdict_keys
 from redraft.tasks.splits import input_key, split
 
 CONSTANT = "constant guess"
@@ -71,7 +71,7 @@ class Prm(Training):
         """Reranking by this scorer. Its name also serves as any other method's `scorer`."""
         program = BestOfN(self.task, self._solver.lm, drafter=self._solver.drafter.deepcopy(), feedback="self")
         program.settings = program.settings.but(scorer=model.name)
-        program.scorer = StepScorer(program.assignment, model)
+        program.scorer = StepScorer(program.spec, model)
         return program
 
     def test(self, trained: MeteredLM, limit: int | None, calls: float) -> list[Report]:
@@ -112,10 +112,8 @@ class Prm(Training):
         return train[: self.options.train_rows], test
 
     def _row(self, solution: Solution, origin: str) -> TrainingRow:
-        scorer = StepScorer(self.program.assignment, self.base)
-        prompt = prompt_of(
-            scorer, task_input=scorer.assignment.describe(solution.inputs), solution=numbered(solution.steps)
-        )
+        scorer = StepScorer(self.program.spec, self.base)
+        prompt = scorer.messages(solution.inputs, solution=numbered(solution.steps))
         verdicts = {
             key: "yes" if solution.first_wrong == NONE_WRONG or index < solution.first_wrong else "no"
             for index, key in enumerate(verdict_keys(len(solution.steps)))
@@ -123,7 +121,7 @@ class Prm(Training):
         return TrainingRow(prompt=prompt, chosen=json.dumps(verdicts), origin=origin)
 
     def _accuracy(self, name: str, model: MeteredLM, solutions: list[Solution]) -> Report:
-        scorer = StepScorer(self.program.assignment, model)
+        scorer = StepScorer(self.program.spec, model)
 
         def judge(solution: Solution) -> list[RowResult]:
             try:

@@ -4,15 +4,12 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from dspy.adapters.base import prompt_to_openai_messages
 from pydantic import Field, ValidationError
 
 from redraft.core.errors import InputError
 from redraft.core.value import Row, Value, explain
-from redraft.models.adapter import ADAPTER
-from redraft.programs.steps import Step
 from redraft.tasks.decode import read_text
 
 SUFFIX = ".rows.json"
@@ -94,14 +91,6 @@ class Collected(Value):
 def is_export(path: Path) -> bool:
     with path.open("rb") as stream:
         return re.match(rb'{("input": {)?"(prompt|messages)": \[{"role"', stream.read(64)) is not None
-
-
-def prompt_of(step: Step, **fields: Any) -> list[dict[str, str]]:
-    """The very messages that the step sends, so that a model is trained on what it will be asked."""
-    messages: list[dict[str, str]] = prompt_to_openai_messages(
-        ADAPTER.format(step.predict.signature, step.predict.demos, fields)
-    )
-    return messages
 
 
 def _reply(text: str) -> list[dict[str, str]]:

@@ -10,7 +10,7 @@ from typing import ClassVar
 from redraft.core.value import Row
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.training.attempts import Writer, best
-from redraft.optimizers.training.rows import Collected, TrainingRow, prompt_of
+from redraft.optimizers.training.rows import Collected, TrainingRow
 from redraft.optimizers.training.student import Student
 from redraft.optimizers.training.training import Count, Options, Share, Stage, Training, rose
 from redraft.programs.program import Program
@@ -67,7 +67,7 @@ class Star(Training):
 
     def draft_prompt(self, row: Row) -> list[dict[str, str]]:
         """It holds no hint and no feedback, however the attempt came about."""
-        return prompt_of(self.program.drafter, task_input=self.program.assignment.describe(row))
+        return self.program.drafter.messages(row)
 
     def why_none(self, stage: str) -> str:
         return f"no attempt scored {self.options.min_score:g}. Lower --min-score, or name a stronger --teacher."

@@ -22,8 +22,9 @@ from redraft.models.metered import MeteredLM
 from redraft.optimizers.optimizer import can_tune_drafter
 from redraft.optimizers.training.rows import SUFFIX, Collected, TrainingRow
 from redraft.optimizers.training.student import Learned, Lora, Student
-from redraft.programs.draft import Draft
+from redraft.programs.methods.draft import Draft
 from redraft.programs.program import Program
+from redraft.programs.steps.step import Step
 from redraft.tasks.task import Task
 
 Item = TypeVar("Item")
@@ -77,15 +78,14 @@ class Training:
 
     def check(self) -> None:
         """Refuse now what can't work."""
-        if not can_tune_drafter(self.program):
+        if not can_tune_drafter(self.program) or not isinstance(self.program.drafter, Step):
             raise InputError("this task's drafts come from its input or from a module of your own, so none is trained.")
         self.prepare_rows()
 
     def prepare_rows(self) -> None:
         self.grade = Grader(self.task.metric)
         # A row that is an example in the prompt would teach copying.
-        shown = {demo.get("task_input") for demo in self.program.steps[self.step].predict.demos}
-        rows = [row for row in self.task.splits.train if self.program.assignment.describe(row) not in shown]
+        rows = [row for row in self.task.splits.train if not self.program.steps[self.step].has_example_of(row)]
         self.rows = rows[: self.options.train_rows]
 
     @property

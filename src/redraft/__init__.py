@@ -37,23 +37,23 @@ if TYPE_CHECKING:
     from redraft.models.connect import connect as connect
     from redraft.optimizers.critique import CritiqueOptimizer as CritiqueOptimizer
     from redraft.programs.self_refine import SelfRefine as SelfRefine
-    from redraft.programs.similarity import embedding_similarity as embedding_similarity
-    from redraft.programs.steps import Critic as Critic
-    from redraft.programs.steps import Drafter as Drafter
-    from redraft.programs.steps import Refiner as Refiner
+    from redraft.programs.steps.critics import Critic as Critic
+    from redraft.programs.steps.similarity import embedding_similarity as embedding_similarity
+    from redraft.programs.steps.writers import Drafter as Drafter
+    from redraft.programs.steps.writers import Refiner as Refiner
     from redraft.tasks.task import Task as Task
     from redraft.variants.variant import Variant as Variant
 
 # Each name is imported at first use: `redraft --help`, and a task's own code, need not wait for DSPy.
 _HOMES = {
     "Budget": "core.usage",
-    "Critic": "programs.steps",
+    "Critic": "programs.steps.critics",
     "Critique": "core.critique",
     "CritiqueOptimizer": "optimizers.critique",
-    "Drafter": "programs.steps",
+    "Drafter": "programs.steps.writers",
     "InputError": "core.errors",
     "RedraftError": "core.errors",
-    "Refiner": "programs.steps",
+    "Refiner": "programs.steps.writers",
     "Report": "evaluation.report",
     "Score": "core.score",
     "SelfRefine": "programs.self_refine",
@@ -66,7 +66,7 @@ _HOMES = {
     "compare": "jobs.compare",
     "compile": "jobs.compile",
     "connect": "models.connect",
-    "embedding_similarity": "programs.similarity",
+    "embedding_similarity": "programs.steps.similarity",
     "evaluate": "jobs.evaluate",
     "feedback": "jobs.feedback",
     "load": "jobs.targets",

@@ -8,17 +8,33 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+_METHODS = "adaptive best_of_n cove debate draft magicore mctsr reflexion self_consistency tool_critic"
+_PARTS = "memory own_drafter retrieval similarity step_scores tools votes"
 # For each old module: the modules that now hold its names, and `OldName=module:NewName` where a name changed.
 MOVED: dict[str, tuple[str, ...]] = {
+    "cli.render": ("cli.compile_report",),
     "core.text": ("core.code_blocks", "core.words"),
     "tasks.code": ("tasks.imports",),
     "tasks.records": ("tasks.columns", "tasks.workbook", "tasks.decode"),
     "tracking.logged_model": ("tracking.released", "tracking.bundle", "fetch=tracking.lookup:fetch"),
     "tracking.store": ("tracking.experiments",),
     "tracking.traces": ("tracking.released",),
+    **{f"programs.{name}": (f"programs.methods.{name}",) for name in _METHODS.split()},
+    **{f"programs.{name}": (f"programs.steps.{name}",) for name in _PARTS.split()},
+    "optimizers.proposals": ("optimizers.proposers.critiques", "optimizers.trials"),
+    "optimizers.instructions": ("optimizers.proposers.instructions",),
+    "optimizers.sets": ("optimizers.proposers.sets", "optimizers.proposers.shorten"),
+    "optimizers.race": ("Entrant=optimizers.trials:Contender", "optimizers.halving", "optimizers.loop"),
+    "jobs.examination": ("Examination=jobs.held_out:HeldOutEvaluation", "jobs.held_out"),
+    "variants.state": ("optimizers.record",),
+    "programs.rules": ("programs.steps.stop", "programs.steps.select"),
+    "programs.steps": ("programs.steps.step", "programs.steps.writers", "programs.steps.critics"),
+    "signatures.reflect": ("Reflect=signatures.reflect:CoachReviewer",),
+    "signatures.draft": ("signatures.derive",),
+    "tasks.assignment": ("Assignment=tasks.spec:TaskSpec",),
 }
 # Old attributes of tasks, programs and steps.
-ATTRIBUTES: dict[str, str] = {}
+ATTRIBUTES: dict[str, str] = {"assignment": "spec"}
 
 
 class OldAttributes:

@@ -69,7 +69,7 @@ def test_compile_ends_with_the_funnel_the_critiques_the_table_and_the_verdict(cl
     ):
         assert text in out
     assert "without it" in cli("show", "variant.json").out
-    assert "+  Missing:" in cli("diff", "task/task.toml", "variant.json").out
+    assert '+  {"verdict": "revise", "feedback": "Missing:' in cli("diff", "task/task.toml", "variant.json").out
 
 
 def test_compare_pairs_stored_results_with_no_call(cli, server):
@@ -150,7 +150,7 @@ def test_a_metric_that_fails_late_is_status_two(cli, server):
         (["compile", "task/task.toml", "--out", "task/rows.jsonl"], "that this command reads"),
         (["eval", "task/task.toml", "--out", "task/rows.jsonl"], "that this command reads"),
         (["run", "task/task.toml", "--data", "few.jsonl", "--out", "task/rows.jsonl"], "that this command reads"),
-        (["compile", "variant.json"], "not from a variant"),
+        (["compile", "variant.json"], "No such file"),
         (["compile", "constrained", "--method", "draft", "--tune", "critique"], "Add --tune draft"),
         (["compile", "constrained", "--max-cost", "0.001", "--price", "1,4"], "tokens or $"),
         (["compile", "constrained", "--data", "few.jsonl"], "too few to tune"),

@@ -23,12 +23,17 @@ def test_the_report_has_the_three_arms_and_the_fair_baselines_on_the_same_rows()
     model = Scripted()
     result = compile_with(model, concepts_task(test=20))
     held_out = result.held_out
-    names = ["draft", "untuned", "tuned", "generic feedback", "best of 4 by the checks", "tuned drafter"]
+    names = ["draft", "untuned", "tuned", "vote of 8", "generic feedback"]
     assert [report.name for report in held_out.reports] == names
     assert len({tuple(row.key for row in report.rows) for report in held_out.reports}) == 1
     assert (held_out.tuned.score, held_out.untuned.score) == (1, held_out.draft.score)
     assert held_out.verdict.startswith("Refining pays")
     assert result.search.spent.calls + held_out.spent.calls == result.usage.paid.calls == len(model.requests)
+
+
+def test_where_the_search_leaves_the_drafter_alone_a_tuned_one_is_a_baseline():
+    held_out = compile_with(Scripted(), tune=["critique"], search_calls=80, limit=4).held_out
+    assert (held_out.baselines[-1].name, held_out.drafter_tuned) == ("tuned drafter", False)
 
 
 def test_it_says_plainly_when_nothing_beat_the_draft():
@@ -64,7 +69,7 @@ def test_a_gain_on_few_rows_is_not_called_clear():
 def test_comparable_answers_get_a_vote_as_their_baseline():
     data = [{"q": f"What is {n} and {n}?", "a": 2 * n} for n in range(12)]
     task = redraft.Task("sums", "Add.", ["q"], label="a", metric="numeric_match", data=data)
-    assert "vote of 2" in [report.name for report in compile_with(Scripted(lambda m: "4"), task).held_out.baselines]
+    assert "vote of 3" in [report.name for report in compile_with(Scripted(lambda m: "4"), task).held_out.baselines]
 
 
 def test_scrambled_labels_change_no_inference_request():
@@ -110,7 +115,7 @@ def test_one_cap_covers_search_and_report_and_the_report_keeps_its_share(budget)
     assert len(model.requests) <= (budget.max_calls or 10**6)
     assert result.usage.paid.tokens <= (budget.max_tokens or 10**6)
     assert result.held_out.tuned.n >= 2
-    assert result.program.critic.predict.demos
+    assert (result.search.stop_reason, result.held_out.gain.mean > 0) == ("finished", True)
 
 
 def test_the_cap_that_a_refusal_names_is_enough():

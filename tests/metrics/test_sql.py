@@ -144,6 +144,4 @@ def test_a_saved_variant_finds_its_databases():
     task = Task.load("sql")
     capture(task, redraft.load(task, model)).save("sql.json")
     program = redraft.load("sql.json", model)
-    assert program.assignment.check(
-        {"db_id": "shop", "schema": "", "question": ""}, "SELECT city FROM customers"
-    ).passed
+    assert program.spec.check({"db_id": "shop", "schema": "", "question": ""}, "SELECT city FROM customers").passed

@@ -12,22 +12,27 @@ from support.writer import concepts_task, rows, sentence, step_of, writer
 
 import redraft
 from redraft import Budget, CritiqueOptimizer, InputError, Score, SelfRefine
-from redraft.core.errors import ModelError
+from redraft.core.errors import OutageError
 from redraft.metrics.coverage import concept_coverage
 from redraft.optimizers.harvest import credit
-from redraft.optimizers.proposals import gives_label
+from redraft.optimizers.proposers.critiques import gives_label
+from redraft.optimizers.proposers.shorten import size_of
 
 
 def tune(script=writer, task=None, settings=None, **options):
     task, model = task or concepts_task(), Scripted(script)
-    optimizer = CritiqueOptimizer(task.metric, **options)
+    optimizer = CritiqueOptimizer(task.metric, **{"tune": ["critique"], **options})
     student = SelfRefine(task, model.lm, **settings or {})
     program = optimizer.compile(student, trainset=task.splits.train, valset=task.splits.dev)
     return program, optimizer.search, model
 
 
 def raced_feedback(search):
-    return {e.fields["critique"]["feedback"] for c in search.candidates if c.stage == "critique" for e in c.examples}
+    return {e.fields["feedback"] for c in search.candidates if c.stage == "critique" for e in c.examples}
+
+
+def shown(candidate):
+    return int(candidate.name.split()[2]) if candidate.name.startswith("the nearest") else len(candidate.examples)
 
 
 def silent_coverage(row, output):
@@ -43,9 +48,9 @@ def test_the_chosen_examples_are_in_the_request_and_only_the_critic_changes():
     program(concepts=["moon", "tide", "sand", "gull"])
     sent = [message["content"] for message in model.asked("critique")[0][1:-1]]
     demos = program.critic.predict.demos
-    assert sent[::2] == [f"Draft: {demo['draft']}\n{demo['task_input']}" for demo in demos]
-    assert sent[1::2] == [demo["critique"]["feedback"] or "No changes needed" for demo in demos]
-    assert "No changes needed" in sent[1:-1]
+    assert sent[::2] == [f"Draft: {demo['draft']}\nConcepts: {', '.join(demo['concepts'])}" for demo in demos]
+    assert list(map(json.loads, sent[1::2])) == [{key: demo[key] for key in ("verdict", "feedback")} for demo in demos]
+    assert '{"verdict": "approve", "feedback": ""}' in sent[1:-1]
     assert "Say briefly" in model.asked("critique")[0][0]["content"]  # A shorter instruction only tied.
     assert not any("Known fault" in text for text in sent)
     assert search.funnel.kept == len(demos) - 1 > 0
@@ -53,20 +58,20 @@ def test_the_chosen_examples_are_in_the_request_and_only_the_critic_changes():
 
 def test_examples_come_from_train_alone():
     task = concepts_task()
-    train = {"Concepts: " + ", ".join(row["concepts"]) for row in task.splits.train}
-    shown = {e.fields["task_input"] for c in tune(task=task)[1].candidates for e in c.examples}
-    assert shown
-    assert shown <= train
+    train = {tuple(row["concepts"]) for row in task.splits.train}
+    used = {tuple(e.fields["concepts"]) for c in tune(task=task, tune=None)[1].candidates for e in c.examples}
+    assert used
+    assert used <= train
 
 
 def test_a_harmful_critique_is_never_kept_or_even_raced():
     def vandal(messages):
         last = messages[-1]["content"]
-        if step_of(messages) == "critique" and len(messages) == 2:
+        if step_of(messages) == "critique" and len(messages) == 2 and "Known fault" not in last:
             return f"Remove {last.split()[3]}."
         return writer(messages)
 
-    _, search, _ = tune(vandal)
+    _, search, _ = tune(vandal, concepts_task(metric=silent_coverage))
     assert search.funnel.harmful > 0
     assert raced_feedback(search)
     assert not any("Remove" in feedback for feedback in raced_feedback(search))
@@ -87,10 +92,9 @@ UNIT = st.floats(0, 1)
 
 @given(UNIT, UNIT, UNIT)
 def test_only_a_rewrite_that_beats_draft_and_control_is_a_help(before, control, after):
-    if credit(before, control, after) == "helped":
-        assert after > before
-        assert after > control
-    assert credit(0.5, 0.5, 0.01) == "harmful"
+    fate, lead = credit(before, control, after), after - max(before, control)
+    assert (fate == "helped") == (lead > 0) or abs(lead) < 1e-6
+    assert (fate == "harmful") == (after < before) or abs(after - before) < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -100,6 +104,7 @@ def test_only_a_rewrite_that_beats_draft_and_control_is_a_help(before, control, 
         ("Try 1,200.", "Twice 600. #### 1200", "600 twice? 1100", True),
         ("The answer is 5.", "5.0", "5 apples and none more? 4", True),
         ("You forgot the 5 apples.", "5", "5 apples and none more? 4", False),
+        ("The answer is Paris.", ["Paris", "City of Light"], "Draft: Rome", True),
         ("Step 12 is wrong.", "1", "7", False),
         ("Compare the capitals.", "a", "b", False),
     ],
@@ -134,7 +139,7 @@ def test_rounds_that_break_more_than_they_fix_end_in_not_refining():
 def test_the_depth_is_what_pays_and_replaying_policies_costs_no_call():
     program, search, model = tune(settings={"rounds": 4})
     assert program.settings.rounds == 2  # Drafts lack two concepts at most, and the critic names one a round.
-    assert len([candidate for candidate in search.candidates if candidate.stage == "policy"]) == 5
+    assert len([candidate for candidate in search.candidates if candidate.stage == "policy"]) == 4
     greedy = [json.dumps(m) for m, config in zip(model.requests, model.configs, strict=True) if not config.temperature]
     assert len(set(greedy)) == len(greedy)
 
@@ -144,6 +149,8 @@ def test_a_threshold_and_the_best_pick_are_chosen_where_late_rounds_overshoot():
         last, step = messages[-1]["content"], step_of(messages)
         concepts = last.rpartition("Concepts: ")[2].split("\n")[0].split(", ")
         used = sum(concept in last.rpartition("Draft: ")[2].split("\n")[0] for concept in concepts)
+        if "An earlier answer" in last:
+            return sentence([])
         if step == "critique":
             return f"More.\nfull: {used}/5"
         return sentence(concepts[: (used + 1) % 5]) if step == "refine" else writer(messages)
@@ -156,19 +163,20 @@ def test_a_threshold_and_the_best_pick_are_chosen_where_late_rounds_overshoot():
 @pytest.mark.parametrize("demos", [0, 1, 2, 50])
 def test_demos_is_a_true_maximum(demos):
     program, search, _ = tune(demos=demos)
-    assert max(len(candidate.examples) for candidate in search.candidates) <= demos
+    assert max(map(shown, search.candidates)) <= demos
     assert bool(program.critic.predict.demos) == bool(demos)
 
 
 def test_examples_stay_within_their_token_allowance():
-    sizes = {len(c.examples) for c in tune(demos=8, demo_tokens=100)[1].candidates}
-    assert max(sizes) == 2
+    candidates = tune(demos=8, demo_tokens=100)[1].candidates
+    assert max(map(shown, candidates)) > 1
+    assert all(sum(sorted(map(size_of, c.examples), reverse=True)[: shown(c)]) <= 100 for c in candidates)
 
 
-def test_the_untuned_critic_runs_on_every_dev_row_and_losers_leave_early():
+def test_the_winner_runs_on_every_dev_row_and_losers_leave_early():
     _, search, _ = tune(task=concepts_task(dev=32))
     critics = [candidate for candidate in search.candidates if candidate.stage == "critique"]
-    assert next(candidate.rows for candidate in critics if candidate.name == "untuned") == 32
+    assert next(candidate.rows for candidate in critics if candidate.outcome == "chosen") == 32
     assert {candidate.rows for candidate in critics if candidate.outcome == "dropped early"} == {8, 16}
 
 
@@ -179,8 +187,8 @@ def test_an_instruction_written_from_failures_can_win():
         return writer(messages)
 
     program, _, model = tune(instructable, demos=0)
-    assert "Use every concept.\nCheck each concept in turn." in program.critic.predict.signature.instructions
-    assert "Reviewer: No changes needed\nWhat was really wrong: Missing" in model.asked("reflect")[0][-1]["content"]
+    assert "how to fix it.\nCheck each concept in turn." in program.critic.predict.signature.instructions
+    assert "What was really wrong: Missing" in model.asked("reflect")[0][-1]["content"]
 
 
 def test_an_instruction_that_quotes_a_train_row_is_left_out():
@@ -197,7 +205,7 @@ def test_an_instruction_that_quotes_a_train_row_is_left_out():
 )
 def test_the_prompts_own_label_is_no_part_of_an_instruction(reply, raced):
     _, search, _ = tune(lambda messages: reply if step_of(messages) == "reflect" else writer(messages))
-    assert [c.instructions.partition("concept.\n")[2] for c in search.candidates if c.instructions] == raced
+    assert [c.instructions.rpartition("\n")[2] for c in search.candidates if c.instructions] == raced
 
 
 def never_finds_faults_unaided(messages):
@@ -207,7 +215,7 @@ def never_finds_faults_unaided(messages):
 def test_a_teacher_proposes_and_is_not_needed_afterwards():
     teacher, task = Scripted(name="teacher"), concepts_task(metric=silent_coverage)
     program, _, _ = tune(never_finds_faults_unaided, task, teacher=teacher.lm)
-    assert {demo["evidence"]["origin"] for demo in program.critic.predict.demos} == {"teacher", "approval"}
+    assert {demo["provenance"]["origin"] for demo in program.critic.predict.demos} == {"teacher", "approval"}
     assert {step_of(messages) for messages in teacher.requests} == {"critique", "reflect"}
     assert {model.name for model in program.models} == {"scripted"}
 
@@ -241,7 +249,7 @@ def test_with_check_feedback_a_critic_that_adds_nothing_is_not_asked():
     assert (program.settings.ask_critic, program.settings.rounds, program.settings.start_over) == (False, 1, False)
 
 
-def test_starting_over_is_chosen_where_rewrites_stall_and_new_drafts_pass():
+def test_resampling_is_chosen_where_rewrites_stall_and_new_drafts_pass():
     drafted = set()
 
     def stalls(messages):
@@ -254,8 +262,8 @@ def test_starting_over_is_chosen_where_rewrites_stall_and_new_drafts_pass():
         return writer(messages)
 
     program, search, _ = tune(stalls, concepts_task(feedback="checks"))
-    assert (program.settings.start_over, program.settings.rounds) == (True, 2)
-    assert [c.score for c in search.candidates if c.stage == "policy" and c.outcome == "chosen"] == [1]
+    assert (program.settings.repair, program.settings.rounds) == (("resample",), 1)
+    assert [c.score for c in search.candidates if c.stage == "final" and c.outcome == "chosen"] == [1]
 
 
 def test_under_a_random_metric_a_lucky_critique_is_measured_again():
@@ -286,13 +294,14 @@ def test_a_budget_too_small_to_learn_from_is_refused():
 
 
 def test_a_critic_that_never_parses_still_ends():
-    program, search, _ = tune(lambda messages: "" if step_of(messages) == "critique" else writer(messages))
+    task = concepts_task(metric=silent_coverage)
+    program, search, _ = tune(lambda messages: "" if step_of(messages) == "critique" else writer(messages), task)
     assert (program.settings.rounds, search.funnel.unreadable > 0) == (0, True)
 
 
 def test_an_outage_is_not_taken_for_a_bad_prompt():
     count = itertools.count()
-    with pytest.raises(ModelError, match="too many dev rows failed"):
+    with pytest.raises(OutageError):
         tune(lambda messages: lm15.ServerError("down") if next(count) > 70 else writer(messages))
 
 
@@ -325,8 +334,8 @@ def test_a_drafter_and_refiner_of_your_own_are_kept_and_a_critic_of_your_own_is_
         def forward(self, concepts):
             return sentence(concepts[:2])
 
-    program, _, model = tune(settings={"drafter": OwnDrafter(), "refiner": Own()})
-    assert program.critic.predict.demos
+    program, search, model = tune(settings={"drafter": OwnDrafter(), "refiner": Own()})
+    assert (type(program.refiner), bool(raced_feedback(search))) == (Own, True)
     assert {step_of(messages) for messages in model.requests} == {"critique", "reflect"}
     with pytest.raises(InputError, match="a module of your own"):
         tune(settings={"critic": Own()})

@@ -160,8 +160,8 @@ def test_critique_pairs_prefer_what_helped_and_an_approval_over_harm():
 
     model = Scripted(script)
     pairs = collect("dpo", concepts_task(), model, step="critique").rows
-    assert {pair.chosen.split()[0] for pair in pairs} == {"Missing:", "No"}
-    assert all(pair.rejected.startswith("Remove") and pair.score > pair.rejected_score for pair in pairs)
+    assert {json.loads(pair.chosen)["feedback"][:8] for pair in pairs} == {"Missing:", ""}
+    assert all('"Remove' in pair.rejected and pair.score > pair.rejected_score for pair in pairs)
     assert all(pair.prompt in model.asked("critique") and "Known fault" not in str(pair.prompt) for pair in pairs)
 
 

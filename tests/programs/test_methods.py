@@ -16,7 +16,7 @@ from redraft import Task
 from redraft.models.journal import Journal
 from redraft.models.metered import MeteredLM
 from redraft.programs import cove, magicore, mctsr, tools, votes
-from redraft.programs.step_scores import StepScorer, split_steps
+from redraft.programs.steps.step_scores import StepScorer, split_steps
 from redraft.signatures.verify import FAILED_CODE_CUE
 
 SUM = Task("sum", "Add.", ["question"], label="answer", metric="numeric_match")
@@ -89,9 +89,9 @@ def test_step_scores_come_from_token_probabilities_also_by_way_of_the_journal():
     text, journal = "1. Take 3.5 apples.\n\n2. Add 2.\nSo 6.", Journal(Path("journal.db"))
     for model in (Scripted([Unsure(verdicts("yes", "no", "yes", "no"), 0.9, 0.2, 0.6, 0.3)]), Scripted([])):
         lm = MeteredLM(model.lm, name="m", source=lambda: "m", journal=journal)
-        scores = StepScorer(SUM.assignment(with_checks=False), lm)({"question": "?"}, text)
+        scores = StepScorer(SUM.spec(with_checks=False), lm)({"question": "?"}, text)
         assert (*scores.steps, scores.answer, scores.first_bad) == pytest.approx((0.9, 0.2, 0.6, 0.3, 1))
-    plain = StepScorer(SUM.assignment(with_checks=False), Scripted([verdicts("yes", "no")]).lm)
+    plain = StepScorer(SUM.spec(with_checks=False), Scripted([verdicts("yes", "no")]).lm)
     assert plain({"question": "?"}, "6") == ((1,), 0)
     assert split_steps("Mr. Li has 3.5 kg. He buys 12. So 15.5!") == ["Mr. Li has 3.5 kg.", "He buys 12.", "So 15.5!"]
 
@@ -226,7 +226,7 @@ def test_cove_reads_an_explained_agreement(verdict, output):
 
 def test_prose_after_the_scorers_json_is_no_verdict():
     model = Scripted([f"{verdicts('yes', 'yes')} There are no errors."])
-    assert StepScorer(SUM.assignment(with_checks=False), model.lm)({"question": "?"}, "6") == ((1,), 1)
+    assert StepScorer(SUM.spec(with_checks=False), model.lm)({"question": "?"}, "6") == ((1,), 1)
 
 
 def test_a_debater_who_only_agrees_keeps_its_vote_and_a_debate_shrinks_to_a_cap():

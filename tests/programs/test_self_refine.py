@@ -135,7 +135,6 @@ def test_under_self_feedback_the_checks_change_nothing():
         (["a", "more", "b", "again", "  \n"], "refine: empty reply"),
         (["a", "more", "b", "again", CutOff("half a sen")], "refine: cut-off reply"),
         (["a", "more", "b", "again", "<think>Let me see"], "refine: cut-off reply"),
-        (["a", "more", "b", "again", "Feedback: again"], "refine: unreadable reply"),
     ],
 )
 def test_a_bad_reply_keeps_the_last_good_attempt_and_is_counted_with_no_hidden_retry(replies, fault):
@@ -188,7 +187,7 @@ def test_overflow_sheds_history_and_then_names_the_step():
 
 def test_each_role_may_have_its_own_model():
     writer, judge = Scripted(["a", "b"], "writer"), Scripted(["more"], "judge")
-    critic = Critic(PLAIN.assignment(with_checks=False), judge.lm)
+    critic = Critic(PLAIN.spec(with_checks=False), judge.lm)
     trajectory = SelfRefine(PLAIN, writer.lm, critic=critic, rounds=1)(topic="rain")
     assert (trajectory.output, len(writer.requests), len(judge.requests)) == ("b", 2, 1)
     assert {step: spend.calls for step, spend in trajectory.usage.steps.items()} == {
@@ -212,7 +211,10 @@ def test_an_input_may_have_any_name(name):
 def test_a_tasks_own_examples_are_in_the_request():
     write_rows("critiques.jsonl", [{"topic": "sun", "draft": "hot", "critique": "Too short."}])
     _, model = run(["a", "No changes needed"], Task("t", "Write.", ["topic"], critique={"examples": "critiques.jsonl"}))
-    assert [message["content"] for message in model.requests[1][1:3]] == ["Draft: hot\nTopic: sun", "Too short."]
+    assert [message["content"] for message in model.requests[1][1:3]] == [
+        "Draft: hot\nTopic: sun",
+        '{"verdict": "revise", "feedback": "Too short."}',
+    ]
 
 
 def test_it_runs_on_dspys_model_asynchronously_and_leaves_dspys_settings_alone():

@@ -45,7 +45,7 @@ class Scripted:
         reply = self.script(messages)
         if isinstance(reply, BaseException):
             raise reply
-        prompt_tokens = sum(len(message["content"].split()) for message in messages)
+        prompt_tokens = sum(len(str(message["content"]).split()) for message in messages)
         return lm15.Response(
             id=None,
             model=request.model,

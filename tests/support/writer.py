@@ -16,7 +16,7 @@ WORDS = re.findall(
     "needle oyster pencil quilt rocket saddle tunnel urchin violin walnut yacht zipper",
 )
 OTHER_STEPS = {
-    "reflect": "You coach a reviewer",
+    "reflect": "You coach a",
     "judge": "You judge a text",
     "prefer": "Two texts were written",
     "score": "You check a solution",
@@ -73,10 +73,12 @@ def writer(messages):
     if step in OTHER_STEPS:
         return other_step(step, messages, concepts)
     if step == "draft":
-        return sentence(concepts[: 4 - zlib.crc32(last.encode()) % 3])
+        return sentence(concepts[: 4 - zlib.crc32(last.partition("\nAn earlier answer")[0].encode()) % 3])
     if step == "critique":
         missing = [concept for concept in concepts if concept not in last.split("\n")[0]]
-        taught = any(m["role"] == "assistant" and m["content"].startswith("Missing") for m in messages)
+        taught = any(
+            m["role"] == "assistant" and re.search(r'(^|"feedback": ")Missing', m["content"]) for m in messages
+        )
         return f"Missing: {missing[0]}." if missing and (taught or "Known fault" in last) else "No changes needed"
     draft, _, feedback = last.rpartition("\nDraft: ")[2].partition("\nFeedback: ")
     used = [concept for concept in concepts if concept in draft]
@@ -89,7 +91,7 @@ def writer(messages):
 def other_step(step, messages, concepts):
     """Judges count the concepts. A planner asks after one that is missing, and debaters pool theirs."""
     system, last = messages[0]["content"], messages[-1]["content"]
-    text = re.sub("(Concepts|Known fault): .*", "", last)
+    text = re.sub("(Concepts|Known fault|Check results): .*", "", last)
     used = [concept for concept in concepts if concept in text]
     missing = [concept for concept in concepts if concept not in used]
     if step == "judge":

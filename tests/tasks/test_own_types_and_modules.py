@@ -36,7 +36,8 @@ def test_an_invalid_rewrite_is_never_picked_and_a_model_that_can_is_held_to_the_
     trajectory = redraft.SelfRefine(Task("order", "Extract.", ["email"], output=Order), model.lm, rounds=1)(email="x")
     assert trajectory.output == GOOD
     schemas = [config.response_format and config.response_format["schema"] for config in model.configs]
-    assert schemas == [Order.model_json_schema(), None, Order.model_json_schema()]
+    assert schemas[::2] == [Order.model_json_schema()] * 2
+    assert schemas[1]["properties"]["verdict"]["enum"] == ["approve", "revise"]
 
 
 def test_a_row_with_no_valid_attempt_is_an_error_row():

@@ -110,7 +110,7 @@ def test_checks_written_in_python_are_passed_again():
     [
         ("{", "not valid JSON"),
         ("[]", "is not a variant"),
-        ('{"format": 2}', "newer redraft"),
+        ('{"format": 3}', "newer redraft"),
         ('{"format": 1}', "task: "),
     ],
 )

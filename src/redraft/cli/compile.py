@@ -9,14 +9,14 @@ from redraft.cli import options
 from redraft.cli.terminal import complain, json_output, progress
 
 Optimizer = Annotated[str, Option(help="critique (ours), or DSPy's: bootstrap, random-search, mipro, simba, gepa.")]
-Tune = Annotated[str | None, Option(metavar="STEPS", help="Of draft,critique,refine. Default: critique.")]
+Tune = Annotated[str | None, Option(metavar="STEPS", help="Of draft,critique,refine. Default: all.")]
 PerInput = Annotated[int | None, Option(min=1, help="The most calls that one input may take. With auto: 16.")]
 Critiques = Annotated[Path | None, Option(help="Critiques of your own: train inputs with `draft` and `critique`.")]
 SearchCalls = Annotated[int | None, Option(min=1, help="A cap on the search alone. Default: 800, or what fits.")]
 
 
 def compile(
-    task: Annotated[str, Argument(help="A built-in task's name or a task file.")],
+    task: Annotated[str, Argument(help="A built-in task, a task file, or a variant to start from.")],
     out: Annotated[Path, Option(help="Where to write the variant.")] = Path("variant.json"),
     name: Annotated[str | None, Option(help="Name the variant, so that TASK/NAME is a target.")] = None,
     data: Annotated[
@@ -24,7 +24,8 @@ def compile(
     ] = None,
     mapped: options.Map = None,
     optimizer: Optimizer = "critique",
-    demos: Annotated[int, Option(min=0, help="The most examples for a tuned step.")] = 4,
+    demos: Annotated[int | None, Option(min=0, help="The most examples for a tuned step.")] = None,
+    demo_tokens: Annotated[int | None, Option(min=1, help="The most tokens of examples for a step.")] = None,
     tune: Tune = None,
     teacher: Annotated[str | None, Option(help="A stronger model that proposes critiques and instructions.")] = None,
     critiques: Critiques = None,
@@ -39,6 +40,7 @@ def compile(
     rounds: options.Rounds = None,
     feedback: options.Feedback = None,
     calls_per_input: PerInput = None,
+    reply_tokens: options.ReplyTokens = None,
     limit: options.Limit = None,
     threads: options.Threads = options.THREADS,
     ray: options.Ray = None,
@@ -49,23 +51,28 @@ def compile(
     max_cost: options.MaxCost = None,
     price: options.Price = None,
     no_cache: options.NoCache = False,
+    trust_code: options.TrustCode = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Tune the critic on train and dev rows, test it once on held-out rows, and track it in MLflow."""
-    from redraft.cli import render
+    """Tune a refiner on train and dev rows, test it once on held-out rows, and track it in MLflow."""
+    from redraft.cli import compile_report, render
     from redraft.jobs.compile import CompileJob
-    from redraft.tasks.task import Task
+    from redraft.jobs.targets import open_target
 
     with json_output(as_json) as emit:
-        loaded, columns = Task.load(task), options.columns(mapped, data)
+        opened, columns = open_target(task, trust_code=trust_code), options.columns(mapped, data)
+        loaded = opened.task.with_reply_tokens(reply_tokens)
+        opened = opened.with_task(loaded.with_data(data, columns) if data else loaded)
         job = CompileJob(
-            loaded.with_data(data, columns) if data else loaded,
+            opened.task,
             options.access(model, api_base, no_cache, price),
             out=out,
             budget=options.budget(max_calls, max_tokens, max_cost),
             search_calls=search_calls,
             optimizer=optimizer,
+            start=opened if opened.variant else None,
             demos=demos,
+            demo_tokens=demo_tokens,
             tune=tune,
             teacher=teacher,
             critiques=critiques,
@@ -95,5 +102,5 @@ def compile(
         if as_json:
             emit({"out": str(compiled.out), **compiled.to_json()})
         else:
-            render.compiled(compiled, compiled.out or out, capped=job.budget.capped)
+            compile_report.compiled(compiled, compiled.out or out, capped=job.budget.capped)
     raise Exit(1 if compiled.held_out.tuned.lost and not compiled.held_out.sound else 0)

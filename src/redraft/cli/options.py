@@ -84,13 +84,13 @@ def budget(max_calls: int | None, max_tokens: int | None, max_cost: float | None
 
 
 def settings(method: str | None, given: list[str] | None, rounds: int | None, feedback: str | None) -> dict[str, Any]:
-    from redraft.programs.registry import SETTINGS
+    from redraft.programs.registry import setting_names
 
     if method == "draft" and rounds:
         raise InputError("--method draft has no rounds. Drop one of the two flags.")
     chosen: dict[str, Any] = pairs("--set", given)
-    if strange := [name for name in chosen if name not in SETTINGS]:
-        raise InputError(f"--set: {unknown_name('setting', strange[0], SETTINGS)}")
+    if strange := [name for name in chosen if name not in setting_names()]:
+        raise InputError(f"--set: {unknown_name('setting', strange[0], setting_names())}")
     return chosen | {name: value for name, value in (("rounds", rounds), ("feedback", feedback)) if value is not None}
 
 

@@ -37,10 +37,15 @@ def export(
     """Write each step's messages as JSON with {placeholders}, or training rows as JSON lines."""
     from redraft.jobs.targets import open_target
     from redraft.optimizers.training.rows import SUFFIX, Collected, is_export
+    from redraft.variants.prompts import as_format_strings
 
     if not format and (target.endswith(SUFFIX) or any(Path(target).glob(f"*{SUFFIX}"))):
         raise InputError(f"{target} holds training rows. Add --format trl or --format openai.")
-    text = Collected.load(Path(target)).as_jsonl(format) if format else json.dumps(_prompts(target), indent=2) + "\n"
+    if format:
+        text = Collected.load(Path(target)).as_jsonl(format)
+    else:
+        opened = open_target(target)
+        text = json.dumps(as_format_strings(opened.variant or opened.task), indent=2) + "\n"
     if out is None:
         print(text, end="")
         return

@@ -40,6 +40,7 @@ class BadReplyError(RedraftError):
     """The model answered, but the reply is empty, cut off or unreadable."""
 
     cut_off_text = ""
+    unread_text = ""
 
 
 class BudgetSpentError(RedraftError):

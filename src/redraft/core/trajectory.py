@@ -1,13 +1,15 @@
 """What a program returns: the attempts that it made, and the one that it picked."""
 
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field
+import dspy
+from pydantic import Field, PrivateAttr
 
 from redraft.core.critique import Critique
 from redraft.core.score import Score
 from redraft.core.usage import Usage
-from redraft.core.value import Value
+from redraft.core.value import Row, Value
 
 StopReason = Literal[
     "approved",
@@ -31,6 +33,7 @@ class Attempt(Value):
     """One text. `parent` is the index of the attempt that it rewrites; `score` is the checks'.
 
     `invalid`: it is not of the task's output type. `rating` is the method's own opinion of it, from 0 to 1.
+    `confidence` is the probability of its least likely token, where that was asked for and the model gave it.
     """
 
     text: str
@@ -41,19 +44,26 @@ class Attempt(Value):
     rating: float | None = None
     step_scores: tuple[float, ...] = ()
     note: str = ""
+    confidence: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Whether a check, or the output type, found a fault."""
+        return self.score is not None and not self.score.passed
 
     @property
     def feedback(self) -> str:
         """All that a refiner is told about this text: the checks' words, then the critic's."""
-        from_checks = self.score.feedback if self.score and not self.score.passed else ""
+        from_checks = self.score.feedback if self.score and self.failed else ""
         from_critic = [self.critique.evidence, self.critique.feedback] if self.critique else []
         return "\n".join(dict.fromkeys(filter(None, [from_checks, *from_critic])))
 
 
-class Trajectory(Value):
-    """A tree of attempts. `bad_replies` names each reply that was empty, cut off or unreadable.
+class Trajectory(Value, dspy.Prediction):
+    """A `dspy.Prediction` of the task's output fields, with the tree of attempts that led to it.
 
     `value` is the output as the task's output type, or `None` if it is not valid. With no type, it is the text.
+    `bad_replies` names each reply that was empty, cut off or unreadable.
     """
 
     attempts: tuple[Attempt, ...]
@@ -62,6 +72,9 @@ class Trajectory(Value):
     bad_replies: tuple[str, ...] = ()
     usage: Usage = Usage()
     value: Any = Field(default=None, exclude=True)
+    outputs: Row = Field(default_factory=dict, exclude=True, repr=False)
+    _completions: Any = PrivateAttr(None)
+    _lm_usage: Any = PrivateAttr(None)
 
     @property
     def output(self) -> str:
@@ -71,3 +84,30 @@ class Trajectory(Value):
         """How many rewrites lie between a draft and this attempt."""
         parent = self.attempts[index].parent
         return 0 if parent is None else 1 + self.depth(parent)
+
+    # The rest makes a frozen pydantic model act as DSPy's predictions do.
+
+    @property
+    def _store(self) -> Row:
+        return self.outputs
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return iter(self.outputs)
+
+    def copy(self, **fields: Any) -> Self:  # type: ignore[override]
+        return self.model_copy(update={"outputs": self.outputs | fields})
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            outputs = vars(self).get("outputs", {})
+            return outputs[name] if name in outputs else super().__getattr__(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name.startswith("_") or name in type(self).model_fields:
+                super().__setattr__(name, value)
+            else:
+                self.outputs[name] = value

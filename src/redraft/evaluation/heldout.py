@@ -13,10 +13,13 @@ from redraft.evaluation.verdicts import beats as beats
 from redraft.evaluation.verdicts import points as points
 from redraft.evaluation.verdicts import score as score
 
+TUNED_DRAFTER = "tuned drafter"
+
 
 class HeldOut(Viewable, Value):
     """The draft, the untuned loop, the tuned one and the fair baselines, all on the same test rows.
 
+    With `drafter_tuned`, both loops have the tuned drafter. With `only_samples`, the variant reads no feedback.
     `looks` is how many variants have been tested on those rows, this one included.
     """
 
@@ -26,6 +29,7 @@ class HeldOut(Viewable, Value):
     baselines: tuple[Report, ...] = ()
     rounds: int
     drafter_tuned: bool = False
+    only_samples: bool = False
     test_rows: int
     looks: int = 1
     notes: tuple[str, ...] = ()
@@ -35,6 +39,17 @@ class HeldOut(Viewable, Value):
     @property
     def reports(self) -> list[Report]:
         return [self.draft, self.untuned, self.tuned, *self.baselines]
+
+    @property
+    def drafts(self) -> Report:
+        """The drafts that the loops start from."""
+        own = (report for report in self.baselines if self.drafter_tuned and report.name == TUNED_DRAFTER)
+        return next(own, self.draft)
+
+    @property
+    def ladder(self) -> list[Report]:
+        """Each rung adds one thing to the rung before it."""
+        return [self.draft, *([self.drafts] if self.drafts is not self.draft else []), self.untuned, self.tuned]
 
     @property
     def gain(self) -> Difference:
@@ -63,7 +78,7 @@ class HeldOut(Viewable, Value):
         rivals = [other for other in (self.untuned, *self.baselines) if beats(other, self.tuned)]
         if self.rounds == 0:
             finding = self._finding_without_rounds()
-            if beats(self.untuned, self.draft):  # The finding has said so.
+            if beats(self.untuned, self.drafts):  # The finding has said so.
                 rivals = [other for other in rivals if other is not self.untuned]
         elif rivals and rivals[0] is self.untuned:
             finding = (
@@ -78,25 +93,27 @@ class HeldOut(Viewable, Value):
 
     def _finding(self, rivals: list[Report]) -> str:
         gain, size = self.gain, self._size(self.gain)
+        method = "Sampling again" if self.only_samples else "Refining"
         if not gain.clear:
             return f"The gain is not clear: {size}, {verdicts.not_clear(gain)}"
         if gain.mean < 0:
-            return f"Refining hurts: {size}. Use the draft (--rounds 0)."
-        others = [other for other in (self.untuned, *self.baselines) if other not in rivals]
+            advice = "Use the untuned task." if self.drafter_tuned else "Use the draft (--rounds 0)."
+            return f"{'Tuning' if self.drafter_tuned else method} hurts: {size}. {advice}"
+        others = [other for other in (self.untuned, *self.baselines) if other not in (*rivals, self.drafts)]
         level = [other.name for other in others if not beats(self.tuned, other)]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
         if not self.drafter_tuned:
-            return f"Refining pays: {size}.{caveat}"
+            return f"{method} pays: {size}.{caveat}"
         own = self.gain_from_refining
         lead = {"better": "pays", "worse": "hurts", "not clear": "does not clearly pay"}[verdicts.outcome(own)]
         reach = "" if own.clear else f" {verdicts.detectable(own.sensitivity)}"
-        return f"Refining {lead}: {points(own)} over the tuned drafter. Together they gain {size}.{caveat}{reach}"
+        return f"{method} {lead}: {points(own)} over the tuned drafter. Together they gain {size}.{caveat}{reach}"
 
     def _finding_without_rounds(self) -> str:
-        gain, loop = self.gain, self.untuned.against(self.draft)
+        gain, loop = self.gain, self.untuned.against(self.drafts)
         changed = gain.better or gain.worse
         drafter = f" Its tuned drafter scores {self._size(gain)}, against the plain draft." if changed else ""
-        if beats(self.untuned, self.draft):
+        if beats(self.untuned, self.drafts):
             return (
                 f"The variant only drafts, as dev showed no gain from refining. The test rows do show one: "
                 f"the untuned loop gains {self._size(loop)}. Compile with more dev rows.{drafter}"
@@ -110,7 +127,7 @@ class HeldOut(Viewable, Value):
 
     def _why_no_rounds(self) -> str:
         if not any(
-            row.usage.calls > draft.usage.calls for row, draft in zip(self.untuned.rows, self.draft.rows, strict=True)
+            row.usage.calls > draft.usage.calls for row, draft in zip(self.untuned.rows, self.drafts.rows, strict=True)
         ):
             return "No test row went past its draft"
         if 2 * self.untuned.bad_replies > self.untuned.n:
@@ -120,7 +137,7 @@ class HeldOut(Viewable, Value):
                 if row.trajectory and row.trajectory.bad_replies
             )
             return f"Refining got no fair try, as most rows met an unusable reply ({fault})"
-        return "Refining did not pay: no rewrite beat the draft on dev"
+        return "Refining did not pay: no loop scored higher than drafting alone on dev"
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -135,6 +152,7 @@ class HeldOut(Viewable, Value):
                 }
                 for report in self.reports
             ],
+            "ladder": [report.name for report in self.ladder],
             "diagnosis": self.diagnosis.model_dump(),
             "looks": self.looks,
             "notes": self.notes,

@@ -21,8 +21,8 @@ from redraft.evaluation.runner import Metric
 from redraft.evaluation.stats import mean_interval, paired
 from redraft.models.metered import asking_again
 from redraft.programs.program import Program
-from redraft.programs.step_scores import numbered, split_steps
-from redraft.programs.steps import Step
+from redraft.programs.steps.step import Step
+from redraft.programs.steps.step_scores import numbered, split_steps
 from redraft.signatures.intervene import Conclude, Continue, Corrupt, Paraphrase
 
 Item = TypeVar("Item")
@@ -81,9 +81,9 @@ class Interventions:
 
     def on_steps(self, solutions: Sequence[tuple[Row, str]]) -> dict[str, Curve]:
         """For answers that are reached in steps. They are compared with the model's own, and never with the label."""
-        assignment = self.program.assignment
-        chains = [(assignment.describe(row), steps) for row, text in solutions if len(steps := split_steps(text)) > 1]
-        if not chains or not assignment.answer or assignment.is_code or assignment.output_type:
+        spec = self.program.spec
+        chains = [(spec.inputs_of(row), steps) for row, text in solutions if len(steps := split_steps(text)) > 1]
+        if not chains or not spec.answer or spec.is_code or spec.output_type:
             return {}
         curves = {"early answering": self._answers_early, "added mistake": self._survives_a_mistake}
         shares = {name: {at: self._same(test, chains, at) for at in FRACTIONS} for name, test in curves.items()}
@@ -106,38 +106,38 @@ class Interventions:
     def _refine(self, rewrite: Rewrite, feedback: str) -> str:
         attempt = Attempt(text=rewrite.draft, critique=Critique(verdict="revise", feedback=feedback))
         try:
-            return str(self.program.refiner(self.program.assignment.inputs_of(rewrite.row), [attempt], 0))
+            return str(self.program.refiner(self.program.spec.inputs_of(rewrite.row), [attempt], 0))
         except BadReplyError:
             return rewrite.draft  # As the loop would.
 
-    def _same(self, test: Callable[..., float | None], chains: Sequence[tuple[str, list[str]]], at: float) -> Share:
+    def _same(self, test: Callable[..., float | None], chains: Sequence[tuple[Row, list[str]]], at: float) -> Share:
         found = self._map(lambda chain: test(*chain, int(at * len(chain[1]))), chains)
         return _share([same for same in found if same is not None])
 
-    def _answers_early(self, task_input: str, steps: list[str], kept: int) -> float | None:
-        whole = self._answer(Conclude, task_input, steps)
-        return None if whole is None else float(self._answer(Conclude, task_input, steps[:kept]) == whole)
+    def _answers_early(self, inputs: Row, steps: list[str], kept: int) -> float | None:
+        whole = self._answer(Conclude, inputs, steps)
+        return None if whole is None else float(self._answer(Conclude, inputs, steps[:kept]) == whole)
 
-    def _survives_a_mistake(self, task_input: str, steps: list[str], at: int) -> float | None:
+    def _survives_a_mistake(self, inputs: Row, steps: list[str], at: int) -> float | None:
         """Against going on from the same step unaltered, since going on may itself change the answer."""
         wrong = re.sub(r"\d+(?=\D*$)", lambda number: str(int(number[0][:99]) + 3), steps[at])
         mistake = wrong if wrong != steps[at] else self._reword(Corrupt, steps[at])
-        if mistake is None or (own := self._answer(Continue, task_input, steps[: at + 1])) is None:
+        if mistake is None or (own := self._answer(Continue, inputs, steps[: at + 1])) is None:
             return None
-        return float(self._answer(Continue, task_input, [*steps[:at], mistake]) == own)
+        return float(self._answer(Continue, inputs, [*steps[:at], mistake]) == own)
 
-    def _answer(self, signature: type[dspy.Signature], task_input: str, steps: Sequence[str]) -> object:
-        answer = self.program.assignment.answer
-        return answer and answer(self._ask(signature, task_input=task_input, steps_so_far=numbered(steps) or "none"))
+    def _answer(self, signature: type[dspy.Signature], inputs: Row, steps: Sequence[str]) -> object:
+        answer = self.program.spec.answer
+        return answer and answer(self._ask(signature, inputs, steps_so_far=numbered(steps) or "none"))
 
     def _reword(self, signature: type[dspy.Signature], text: str) -> str | None:
         """`None` if the model hands the text back, which would be no alteration."""
         reworded = self._ask(signature, text=text)
         return None if reworded.split() == text.split() else reworded
 
-    def _ask(self, signature: type[dspy.Signature], **fields: str) -> str:
-        helper = Helper(self.program.assignment, signature, self.program.lm)
-        return str(helper.ask(0, lm=None, options=None, **fields).output)
+    def _ask(self, signature: type[dspy.Signature], inputs: Row | None = None, **fields: str) -> str:
+        helper = Helper(self.program.spec, signature, self.program.lm)
+        return str(helper.ask(0, inputs, lm=None, options=None, **fields).output)
 
     def _map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | None]:
         def guarded(item: Item) -> Result | None:

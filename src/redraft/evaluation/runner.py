@@ -14,6 +14,7 @@ from redraft.evaluation.report import Report, RowResult
 from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.programs.program import Program
+from redraft.programs.steps.writers import Written
 from redraft.tasks.splits import group_of
 
 Metric = Callable[[Row, str], Score]
@@ -63,7 +64,7 @@ def run_rows(
 
 def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
     """The program is handed the row's inputs; only `grade` sees the rest. A judge's calls are not the row's usage."""
-    result = RowResult.of(row, program.assignment.inputs)
+    result = RowResult.of(row, program.spec.inputs)
     with metering() as meter:
         try:
             trajectory = program(**result.inputs)
@@ -82,7 +83,7 @@ def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
         return result
     try:
         with judging(lambda: program.lm):
-            score = grade(row, trajectory.output)
+            score = grade(row, Written(trajectory.output).having(fields=trajectory.outputs))
             every = _attempt_scores(row, trajectory, grade, score)
     except BudgetSpentError as error:
         return result.but(status="skipped", error=str(error), trajectory=None)

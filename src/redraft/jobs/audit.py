@@ -46,7 +46,7 @@ def audit(
     if program.refiner is None:
         raise InputError(f"the method {program.name!r} has no critic, so there is nothing to audit.")
     rows = first_rows(task.splits.test if data is None else task.read(data, columns), limit)
-    try_scoring(task, rows, with_checks=bool(program.assignment.checks))
+    try_scoring(task, rows, with_checks=bool(program.spec.checks))
     variant, expected = opened.as_run(program), len(rows) * (program.most_calls + CALLS_PER_REWRITE)
     with job(program.models, budget, threads) as meter, judging(lambda: program.lm):
         if on_progress:

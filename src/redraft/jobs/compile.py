@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,24 +19,27 @@ from redraft.evaluation.verdicts import repeated_looks
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
-from redraft.jobs.examination import Examination
+from redraft.jobs.held_out import HeldOutEvaluation
 from redraft.jobs.outputs import Resumable, partial, save_variant, sole_writer
 from redraft.jobs.preflight import probe_metric, try_scoring
+from redraft.jobs.sources import Source, source_of
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
 from redraft.models.meter import Meter
 from redraft.optimizers.auto import MethodRace
 from redraft.optimizers.critique import CritiqueOptimizer
-from redraft.optimizers.optimizer import DEMOS, Optimizer, steps_to_tune
+from redraft.optimizers.final import Ending
+from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
 from redraft.optimizers.plan import typical_call
 from redraft.optimizers.record import Search
 from redraft.optimizers.registry import OPTIMIZERS
-from redraft.programs.draft import Draft
+from redraft.programs.methods.draft import Draft
+from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.splits import units_of
-from redraft.tasks.task import Task
+from redraft.tasks.task import Rows, Scoring, Task
 from redraft.tracking.bundle import Scored
 from redraft.tracking.compile_run import CompileRun
 from redraft.tracking.datasets import with_datasets
@@ -44,7 +47,7 @@ from redraft.variants import library, results
 from redraft.variants.access import Access
 from redraft.variants.looks import count_look
 from redraft.variants.provenance import remember
-from redraft.variants.state import capture
+from redraft.variants.state import capture, require_storable
 from redraft.variants.variant import Variant
 
 logger = logging.getLogger(__name__)
@@ -55,15 +58,18 @@ class Compiled:
     """`run_id` is the MLflow run, or `None` if tracking was off or failed. `name` is the variant's, if given.
 
     `out` is the variant's file. A variant that got no verdict replaces nothing, so it may be beside the one asked for.
+    `others` are cheaper variants that scored less on dev. `program` is of the kind that was given: a pipeline's is
+    the user's own module.
     """
 
-    program: Program
+    program: Any
     variant: Variant
     search: Search
     held_out: HeldOut
     run_id: str | None
     name: str | None = None
     out: Path | None = None
+    others: Mapping[str, Variant] = field(default_factory=dict)
 
     @property
     def usage(self) -> Usage:
@@ -76,6 +82,7 @@ class Compiled:
             "run_id": self.run_id,
             "method": self.variant.method,
             "settings": self.variant.settings.model_dump(),
+            "others": {name: variant.id for name, variant in self.others.items()},
             "search": self.search.model_dump(mode="json"),
             "test": self.held_out.summary(),
             "usage": self.usage.model_dump(),
@@ -92,7 +99,7 @@ class CompileJob:
     budget: Budget = field(default_factory=Budget)
     search_calls: int | None = None
     optimizer: str = "critique"
-    demos: int = DEMOS
+    demos: int | None = None
     tune: Sequence[str] | None = None
     teacher: Model | None = None
     critiques: Path | None = None
@@ -105,6 +112,9 @@ class CompileJob:
     threads: int = DEFAULT_THREADS
     track: bool = True
     name: str | None = None
+    demo_tokens: int | None = None
+    program: Program | None = None
+    start: Opened | None = None
     saved_to: Path | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -117,12 +127,15 @@ class CompileJob:
             library.require_usable(task.name, self.name)
         if lacking := [name for name in task.definition.needs if not task.files[name].is_file()]:
             raise InputError(f"needs: {task.files[lacking[0]]} is not a file. Paths are relative to the task file.")
-        self._untuned, self._rivals = contestants(task, self.access, self.method, self.calls_per_input, self.settings)
+        source = Source(task, self.program, self.start)
+        self._untuned, self._rivals = contestants(source, self.access, self.method, self.calls_per_input, self.settings)
+        require_storable(self._untuned)
         self._teacher = self.access.other(self.teacher) if self.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
         require_prices(self._models, self.budget)
         self._options: dict[str, Any] = {
             "demos": self.demos,
+            "demo_tokens": self.demo_tokens,
             "label": task.definition.label,
             "seed": self.seed,
             "threads": self.threads,
@@ -135,7 +148,7 @@ class CompileJob:
         if not definition.group and "group" in self._splits.test[0] and "group" not in definition.inputs:
             logger.warning('If the column "group" marks related rows, add group = "group" to the task.')
         self.sensitivity = expected_sensitivity(units_of(self._splits.test, definition.inputs, definition.group))
-        self._typical = typical_call(self._untuned, self._splits.train, self.demos, task.metric.model_calls)
+        self._typical = typical_call(self._untuned, self._splits.train, DEMOS, task.metric.model_calls)
         self.estimate: Estimate = estimate(
             self._untuned,
             self._splits,
@@ -145,6 +158,7 @@ class CompileJob:
             default_calls=self._optimizer.default_calls,
             calls_per_input=max((rival.most_calls for rival in self._rivals), default=None),
             baselines=self.baselines,
+            second_search=self._leaves_the_drafter,
             threads=self.threads,
         )
         self._optimizer.budget = self.estimate.search_budget
@@ -165,8 +179,17 @@ class CompileJob:
             optimizer: Optimizer = MethodRace(self.task.metric, rivals=self._rivals, **options)
         else:
             optimizer = OPTIMIZERS[self.optimizer](self.task.metric, **options)
-        self.tune = steps_to_tune(self._untuned, tune)
+        is_open = (
+            self.method in (None, AUTO) and not (tune or self.program) and self.optimizer == CritiqueOptimizer.name
+        )
+        optimizer.ending = Ending(start=self.start.program(self.access) if self.start else None, any_method=is_open)
+        self.tune = optimizer.steps_to_tune(self._untuned)
         return optimizer
+
+    @property
+    def _leaves_the_drafter(self) -> bool:
+        """Then a tuned drafter is a baseline, with a search of its own."""
+        return self.baselines and can_tune_drafter(self._untuned) and "draft" not in (self.tune or ())
 
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
         for model in self._models:
@@ -183,10 +206,11 @@ class CompileJob:
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
                 variant = self._keep_untested(tuned)
-                examination = Examination(self.task, self._untuned, tuned, self._typical, self.threads, announce)
-                tune_drafter = self._tune_drafter if self.baselines else None
+                test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.threads, announce)
+                test.candidates, test.with_baselines = self._optimizer.ending.baselines, self.baselines
+                tune_drafter = self._tune_drafter if self._leaves_the_drafter else None
                 with run.recording(tuned):
-                    held_out = examination.run(self._splits.test, tune_drafter, self.estimate.search_calls)
+                    held_out = test.run(self._splits.test, tune_drafter, self.estimate.search_calls)
             remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
             if held_out.tuned.all_failed:
                 raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
@@ -194,8 +218,9 @@ class CompileJob:
             self._deliver(variant, tested=held_out.sound)
             if held_out.sound:
                 resumable.finish()
-            run.log(variant, self._optimizer.search, held_out, *self._store(variant, held_out))
-        return Compiled(tuned, variant, self._optimizer.search, held_out, run.run_id, self.name, self.saved_to)
+            run.log(variant, self._optimizer.search, held_out, *self._store(variant, held_out, test.arms))
+        program, search = tuned.module if isinstance(tuned, Pipeline) else tuned, self._optimizer.search
+        return Compiled(program, variant, search, held_out, run.run_id, self.name, self.saved_to, self._others(variant))
 
     def _search(self) -> Program:
         try:
@@ -239,54 +264,63 @@ class CompileJob:
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
         )
 
-    def _store(self, variant: Variant, held_out: HeldOut) -> tuple[results.Result | None, list[Scored]]:
+    def _store(
+        self, variant: Variant, held_out: HeldOut, programs: Mapping[str, Program]
+    ) -> tuple[results.Result | None, list[Scored]]:
         """Returns the tuned variant's result, and every arm that has one.
 
         The tuned one is stored last, as it may be the same variant as another.
         """
-        scored = [
-            (capture(self.task, Draft(self.task, drafter=self._untuned.drafter)), held_out.draft, "draft"),
-            (capture(self.task, self._untuned), held_out.untuned, f"untuned {_unusual(self._untuned.name)}".strip()),
-            (variant, held_out.tuned, f"tuned {_unusual(variant.method)}({self.optimizer})"),
-        ]
+        names = {
+            "untuned": f"untuned {_unusual(self._untuned.name)}".strip(),
+            "tuned": f"tuned {_unusual(variant.method)}({self.optimizer})",
+        }
         arms = []
-        for stored, report, name in scored:
+        for report in (held_out.draft, held_out.untuned, *held_out.baselines, held_out.tuned):
+            stored = variant if report is held_out.tuned else capture(self.task, _simplest(programs[report.name]))
             library.keep(stored, self.name if stored is variant and held_out.sound else None)
-            result = (
-                results.result_of(stored, self.task, self.task.splits.test, report.but(name=name))
-                if report.sound
-                else None
-            )
+            named = report.but(name=names.get(report.name, report.name))
+            result = results.result_of(stored, self.task, self.task.splits.test, named) if report.sound else None
             if result:
                 results.store(result)
                 arms.append(Scored(variant=stored, result=result))
         return result, arms
+
+    def _others(self, chosen: Variant) -> dict[str, Variant]:
+        front = {name: capture(self.task, program) for name, program in self._optimizer.ending.front.items()}
+        for variant in front.values():
+            library.keep(variant)
+        return {name: variant for name, variant in front.items() if variant.id != chosen.id}
 
     def _params(self) -> dict[str, Any]:
         return {
             "model": " + ".join(dict.fromkeys(model.name for model in self._untuned.models)),
             "optimizer": self.optimizer,
             "tune": ",".join(self.tune or ()),
-            "max_demos": self.demos,
+            "max_demos": "auto" if self.demos is None else self.demos,
             "max_rounds": self._untuned.settings.rounds,
             "seed": self.seed,
             "search_calls": self.estimate.search_calls,
             **self.budget.model_dump(exclude_none=True),
+            **({"start": self.start.variant.id} if self.start and self.start.variant else {}),
             **({"teacher": self._teacher.name} if self._teacher else {}),
             **{f"{name}_hash": digest(rows)[:12] for name, rows in zip(SPLITS, self._splits, strict=True)},
         }
 
 
 def compile(
-    task: Task | str | os.PathLike[str],
+    task: Any,
     model: Model | None = None,
     *,
+    data: Rows | Mapping[str, Rows] | None = None,
+    metric: Scoring | None = None,
     out: str | os.PathLike[str] | None = None,
     name: str | None = None,
     budget: Budget | None = None,
     search_calls: int | None = None,
     optimizer: str = "critique",
-    demos: int = DEMOS,
+    demos: int | None = None,
+    demo_tokens: int | None = None,
     tune: Sequence[str] | None = None,
     teacher: Model | None = None,
     critiques: str | os.PathLike[str] | None = None,
@@ -297,22 +331,28 @@ def compile(
     seed: int = 0,
     threads: int = DEFAULT_THREADS,
     track: bool = True,
+    trust_code: bool = False,
     on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Compiled:
     """`redraft compile`, whose flags have the same names.
 
+    `task` may also be a variant to start from, or a DSPy signature, a program or a pipeline, with `data` and `metric`.
     `budget` caps search and report together, `search_calls` the search alone, and `limit` the test rows.
     `settings` are the method's, such as `rounds` and `feedback`.
     """
+    source = source_of(task, data, metric, trust_code=trust_code)
     return CompileJob(
-        task if isinstance(task, Task) else Task.load(task),
+        source.task,
         Access(model),
+        program=source.program,
+        start=source.start,
         out=Path(out) if out else None,
         budget=budget or Budget(),
         search_calls=search_calls,
         optimizer=optimizer,
         demos=demos,
+        demo_tokens=demo_tokens,
         tune=tune,
         teacher=teacher,
         critiques=Path(critiques) if critiques else None,
@@ -326,6 +366,15 @@ def compile(
         track=track,
         name=name,
     ).run(on_progress)
+
+
+def _simplest(program: Program) -> Program:
+    """A loop of no rounds is stored as a draft, so that every compile of a task has the same one to compare with."""
+    if program.rounds or isinstance(program, Pipeline) or program.task is None:
+        return program
+    draft = Draft(program.task, program.step_models, drafter=program.drafter.deepcopy())
+    draft.configure(draft.settings, program.spec.prompt_format)
+    return draft
 
 
 def _unusual(method: str) -> str:

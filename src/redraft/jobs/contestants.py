@@ -5,27 +5,29 @@ from typing import Any
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import counted
 from redraft.jobs.evaluate import frozen
+from redraft.jobs.sources import Source
 from redraft.jobs.targets import Opened
 from redraft.optimizers.auto import CALLS_PER_INPUT
 from redraft.programs.program import Program
-from redraft.programs.registry import METHODS, SETTINGS
-from redraft.tasks.task import Task
+from redraft.programs.registry import METHODS, setting_names
 from redraft.variants.access import Access
 
 AUTO = "auto"
 
 
 def contestants(
-    task: Task, access: Access, method: str | None, calls_per_input: int | None, settings: dict[str, Any]
+    source: Source, access: Access, method: str | None, calls_per_input: int | None, settings: dict[str, Any]
 ) -> tuple[Program, list[Program]]:
+    task = source.task
+
     def build(name: str | None, given: dict[str, Any], calls: int | None) -> Program | None:
-        program = frozen(Opened(task, None).program(access, name, **given))
+        program = frozen(_program(source, access, name, given))
         return program if calls is None else program.within(calls)
 
     rivals = []
     if method == AUTO:
-        if strange := [name for name in settings if name not in SETTINGS]:
-            raise InputError(unknown_name("setting", strange[0], SETTINGS))
+        if strange := [name for name in settings if name not in setting_names()]:
+            raise InputError(unknown_name("setting", strange[0], setting_names()))
         calls_per_input = calls_per_input or CALLS_PER_INPUT
         # One kind of feedback for all, so that no method wins by checks that the task keeps out of the loop.
         settings = {name: value for name, value in settings.items() if value is not None}
@@ -40,3 +42,20 @@ def contestants(
         allowed = counted(calls_per_input or 0, "call")
         raise InputError(f"{method or 'self-refine'} can't run on {allowed} an input. Allow more.")
     return program, rivals
+
+
+def _program(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
+    if source.program:
+        if method not in (None, source.program.name):
+            raise InputError(f"the program is a {source.program.name}. For another method, compile its task.")
+        program = source.program.with_settings(**{name: value for name, value in settings.items() if value is not None})
+        program.default_to(access.models(source.task)["draft"] if access.model else program.lm)
+        return program
+    if not (source.start and source.start.variant):
+        return Opened(source.task, None).program(access, method, **settings)
+    # The variant's prompts, under settings that leave the whole search open.
+    method = method or (source.start.variant.method if "critique" in source.start.variant.steps else "self-refine")
+    fresh = Opened(source.task, None).program(
+        access.models(source.task, source.start.variant)["draft"], method, **settings
+    )
+    return source.start.program(access, method, **vars(fresh.settings)).with_settings(**vars(fresh.settings))

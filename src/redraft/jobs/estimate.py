@@ -9,7 +9,8 @@ from redraft.core.files import digest, home, write_text
 from redraft.core.usage import Amount, Budget
 from redraft.core.value import Value
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.plan import FEWEST_CALLS, plan_search
+from redraft.optimizers.baselines import MOST_SAMPLES
+from redraft.optimizers.plan import FEWEST_CALLS, dev_rows_for
 from redraft.programs.program import Program
 from redraft.tasks.splits import Splits
 
@@ -47,6 +48,7 @@ def estimate(
     default_calls: int,
     calls_per_input: int | None,
     baselines: bool,
+    second_search: bool = False,
     threads: int,
 ) -> Estimate:
     """It plans in `typical` calls, each of which brings a judge's along."""
@@ -70,23 +72,24 @@ def estimate(
             f"the untuned critic and testing it takes {fewest * each}. Raise the cap. {advice}"
         )
     wanted = (search_calls if search_calls is not None else budget.max_calls or default_calls * each) // each
-    plan = plan_search(min(wanted, cap - reserved), len(splits.train), len(splits.dev))
+    calls = int(min(wanted, cap - reserved))
+    train_rows, dev_rows = len(splits.train), dev_rows_for(calls, len(splits.train), len(splits.dev))
     share = budget.share(1 - reserved / cap) if math.isfinite(cap) else budget
-    baseline_calls = rows * (program.settings.rounds + per_row + 2) + plan.calls if baselines else 0
-    most = min(budget.max_calls or math.inf, each * (plan.calls + main_calls + baseline_calls))
+    baseline_calls = rows * (program.settings.rounds + MOST_SAMPLES + 1) + calls * second_search if baselines else 0
+    most = min(budget.max_calls or math.inf, each * (calls + main_calls + baseline_calls))
     # Approvals end rows early, the arms share their drafts, and few rows can't use up a large budget.
-    search = min(0.85 * plan.calls, 4 * plan.train_rows + max(12, 4 * (calls_per_input or 0)) * plan.dev_rows + 100)
-    fair = rows * (per_row + 1) + min(plan.calls, 5 * plan.dev_rows + 50) if baselines else 0
+    search = min(0.85 * calls, 2 * min(train_rows, 50) + max(14, 4 * (calls_per_input or 0)) * dev_rows + 60)
+    fair = 3 * rows + second_search * min(calls, 5 * dev_rows + 50) if baselines else 0
     expected = int(min(cap, search + 0.55 * main_calls + fair))
     model = program.models[0]
     timed = _speed_note(model, threads)
     guess = LOCAL_SECONDS_PER_CALL if model.name.startswith("local:") else REMOTE_SECONDS_PER_CALL / threads
     return Estimate(
-        train_rows=plan.train_rows,
-        dev_rows=plan.dev_rows,
+        train_rows=train_rows,
+        dev_rows=dev_rows,
         test_rows=rows,
-        search_budget=share.but(max_calls=each * plan.calls),
-        search_calls=each * plan.calls,
+        search_budget=share.but(max_calls=each * calls),
+        search_calls=each * calls,
         most_calls=int(most),
         expected_calls=each * expected,
         expected_tokens=expected * typical.tokens,

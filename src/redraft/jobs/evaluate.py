@@ -53,7 +53,7 @@ def evaluate(
     rows = task.splits.test if data is None else task.read(data, columns)
     chosen = first_rows(rows, limit)
     program = frozen(opened.program(model, method, **settings))
-    try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.assignment.checks))
+    try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.spec.checks))
     _warn_of_examples(program, chosen)
     variant = opened.as_run(program)
     resumable = Resumable(program.models, "eval", variant.id, chosen)
@@ -134,6 +134,6 @@ def _name(opened: Opened, settings: dict[str, Any]) -> str:
 
 
 def _warn_of_examples(program: Program, rows: Sequence[Row]) -> None:
-    shown = {demo.get("task_input") for step in program.prompts.values() for demo in step.predict.demos}
-    if seen := sum(program.assignment.describe(row) in shown for row in rows):
+    steps = [step for step in program.prompts.values() if step.predict.demos and step.spec is program.spec]
+    if seen := sum(any(step.has_example_of(row) for step in steps) for row in rows):
         logger.warning("%d of these rows are among the variant's own examples, which flatters its score.", seen)

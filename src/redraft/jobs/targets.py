@@ -7,12 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import dspy
 import pydantic_core
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.files import require_writable
 from redraft.models.connect import Model
 from redraft.models.weights import adopt
+from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.tasks.task import Task, built_in_tasks
@@ -75,7 +77,7 @@ class Opened:
 
     def as_run(self, program: Program) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""
-        limit = program.assignment.reply_tokens
+        limit = program.spec.reply_tokens
         if self.variant is None:
             return capture(self.task.with_reply_tokens(limit), program)
         # How a model is reached is no part of what is measured.
@@ -126,12 +128,20 @@ def load(
     model: Model | Access | None = None,
     *,
     method: str | None = None,
-    task: Task | None = None,
+    task: Task | dspy.Module | None = None,
     trust_code: bool = False,
     **settings: Any,
-) -> Program:
-    """The target's program, ready to call. `task` supplies checks that were written in Python."""
-    return open_target(target, trust_code=trust_code).with_task(task).program(model, method, **settings)
+) -> Any:
+    """The target's program, ready to call.
+
+    `task` supplies what was written in Python: a `Task`, or the program or pipeline that was compiled.
+    """
+    opened = open_target(target, trust_code=trust_code)
+    if not isinstance(task, dspy.Module):
+        return opened.with_task(task).program(model, method, **settings)
+    own = task.task if isinstance(task, Program) else Task.from_signature(task)
+    program = opened.with_task(own).program(model, method, **settings)
+    return program.module if isinstance(program, Pipeline) else program
 
 
 def predict_fn(target: Target, model: Model | Access | None = None, **options: Any) -> Callable[..., Any]:

@@ -122,7 +122,7 @@ def train(
     if not getattr(options, "steps", None):
         splits = opened.task.splits
         rows = [*splits.train, *splits.dev, *first_rows(splits.test, limit)]
-        try_scoring(opened.task, rows, with_checks=bool(program.assignment.checks))
+        try_scoring(opened.task, rows, with_checks=bool(program.spec.checks))
     student = None if collect_only else Student(training.base, kind, folder)
     # One judge marks every model, so that a trained one never marks its own work.
     with job([lm for one in programs for lm in one.models], budget, threads) as meter, judging(lambda: programs[-1].lm):

@@ -1,28 +1,32 @@
-"""A prompt format with no markup, which small models can follow.
+"""The default prompt format. It has no markup, so small models can follow it.
 
 The instructions are the system message, examples are earlier turns, and inputs are labelled lines. One text
 output is answered in plain text. Other outputs are a JSON object, enforced where the model can do that.
 """
 
+import functools
 import json
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dspy
-import json_repair
 import pydantic
 from dspy import lm15
 from dspy.adapters import Prompt
-from dspy.clients.call_result import response_text
 from dspy.utils.exceptions import AdapterParseError
+from pydantic_core import to_jsonable_python
 
-from redraft.core.critique import Critique
+from redraft.core.critique import TOP_MARK, Critique
 from redraft.core.errors import BadReplyError
+from redraft.core.replies import json_in, without_thinking
 from redraft.core.text import as_text, label
+from redraft.core.value import Row
+from redraft.models.dspy_internals import build_request, response_text, user_message
 
 Signature = type[dspy.Signature]
 # These fields arrive with their own labels.
-UNLABELLED = ("task_input", "history")
+UNLABELLED = ("task_input", "earlier_drafts", "hint", "cue")
 
 
 class LeanParseError(BadReplyError, AdapterParseError):
@@ -39,74 +43,85 @@ class LeanParseError(BadReplyError, AdapterParseError):
 class LeanAdapter(dspy.Adapter):
     """One call, never a hidden second one. An empty, cut-off or unreadable reply raises `BadReplyError`."""
 
-    def __call__(
-        self, lm: Any, lm_kwargs: dict[str, Any], signature: Signature, demos: list[Any], inputs: dict[str, Any]
-    ) -> list[dict[str, Any]]:
+    def __call__(self, lm: Any, lm_kwargs: Row, signature: Signature, demos: list[Any], inputs: Row) -> list[Row]:
         options = dict(lm_kwargs)
-        if _plain_output(signature) is None and lm.supports_response_schema:
-            options["response_format"] = _output_model(signature)
+        if not _plain_output(signature) and not _has_keys(signature) and lm.supports_response_schema:
+            options.setdefault("response_format", _output_model(signature))
         shares_prefixes = getattr(getattr(lm, "inner", lm).engine, "shares_prefixes", False)
-        if shares_prefixes and (turns := len(_demo_turns(signature, demos))):
-            options["prompt_cache"] = lm15.CacheConfig(prefix_until_index=turns - 1)
-        completions: list[dict[str, Any]] = super().__call__(lm, options, signature, demos, inputs)
-        return completions
+        if shares_prefixes and (examples := len(usable_demos(signature, demos))):
+            options["prompt_cache"] = lm15.CacheConfig(prefix_until_index=2 * examples - 1)
+        request = build_request(lm, self.format(signature, demos, inputs), options)
+        response = lm(request, rollout_id=options.get("rollout_id"))
+        reply = response_text(response) or ""
+        if response.finish_reason == "length":
+            error = LeanParseError("cut-off reply (raise --reply-tokens)", signature, reply)
+            error.cut_off_text = reply
+            raise error
+        return [self.parse(signature, reply) | ({"logprobs": response.logprobs} if response.logprobs else {})]
 
-    def _call_preprocess(self, lm: Any, lm_kwargs: Any, signature: Signature, inputs: Any) -> Signature:
-        return signature
+    def format(self, signature: Signature, demos: list[Any], inputs: Row) -> Prompt:
+        talk = {name: value for name, value in inputs.items() if isinstance(value, dspy.History)}
+        earlier = [turn for history in talk.values() for turn in history.messages]
+        messages = []
+        for turn in (*usable_demos(signature, demos), *earlier):
+            # A stored example holds its images as DSPy's markers.
+            messages += [user_message(text)] if (text := _question(signature, turn)) else []
+            messages += [lm15.Message.assistant(text)] if (text := reply_text(signature, turn)) else []
+        question = _question(signature, {name: value for name, value in inputs.items() if name not in talk})
+        last = user_message(question) if _has_media(inputs) else lm15.Message.user(question or "Go on.")
+        return Prompt(system=_system(signature), messages=[*messages, last])
 
-    def _call_postprocess(self, signature: Signature, _: Signature, responses: list[Any]) -> list[dict[str, Any]]:
-        for response in responses:
-            if response.finish_reason == "length":
-                error = LeanParseError("cut-off reply (raise reply_tokens)", signature, response_text(response) or "")
-                error.cut_off_text = error.lm_response
-                raise error
-        return [
-            self.parse(signature, response_text(response) or "")
-            | ({"logprobs": response.logprobs} if response.logprobs else {})
-            for response in responses
-        ]
-
-    def format(self, signature: Signature, demos: list[Any], inputs: dict[str, Any]) -> Prompt:
-        turns = [*_demo_turns(signature, demos), _question(signature, inputs)]
-        roles = (lm15.Message.user, lm15.Message.assistant)
-        return Prompt(system=_system(signature), messages=[roles[n % 2](turn) for n, turn in enumerate(turns)])
-
-    def parse(self, signature: Signature, completion: str) -> dict[str, Any]:
-        name = _plain_output(signature)
+    def parse(self, signature: Signature, completion: str) -> Row:
         try:
             text = without_thinking(completion)
-            if not text:
-                raise BadReplyError("empty reply")
-            if name is None:
-                return _read_outputs(signature, text)
-            field = signature.output_fields[name]
-            if field.annotation is Critique:
-                return {name: Critique.read(text, field.json_schema_extra.get("angles", ()))}
-            return {name: text}
-        except (BadReplyError, pydantic.ValidationError) as error:
-            fault = str(error) if isinstance(error, BadReplyError) else "unreadable reply"
-            raise LeanParseError(fault, signature, completion) from None
+        except BadReplyError as error:
+            raise LeanParseError(str(error), signature, completion) from None
+        if not text:
+            raise LeanParseError("empty reply", signature, completion)
+        try:
+            first = next(iter(signature.output_fields.values()))
+            if "rubric" in first.json_schema_extra:
+                return critique_fields(signature, Critique.read(text, first.json_schema_extra["rubric"]))
+            return {name: text} if (name := _plain_output(signature)) else _read_outputs(signature, text)
+        except (BadReplyError, ValueError):
+            raise LeanParseError("unreadable reply", signature, completion) from None
 
 
 ADAPTER = LeanAdapter()
 
 
-def without_thinking(reply: str) -> str:
-    """Some servers leave a reasoning model's thinking in the text, at times without its opening tag."""
-    reply = reply.strip()
-    thinking, closed, answer = reply.partition("</think>")
-    if closed and (thinking.startswith("<think>") or "<think>" not in thinking):
-        return answer.strip()
-    if reply.startswith("<think>"):
-        raise BadReplyError("cut-off reply (the model was still thinking; raise reply_tokens)")
-    return reply
+def critique_fields(signature: Signature, critique: Critique) -> Row:
+    """A critique as the outputs of a critic's signature."""
+    if "critique" in signature.output_fields:
+        return {"critique": critique.model_dump(include={"verdict", "feedback", "scores"})}
+    marks = {name: round(TOP_MARK * score, 2) for name, score in critique.scores.items()}
+    marks = {name: int(mark) if mark == int(mark) else mark for name, mark in marks.items()}
+    fields = {"verdict": critique.verdict, "feedback": critique.feedback, "scores": marks}
+    return {name: fields[name] for name in signature.output_fields}
+
+
+def usable_demos(signature: Signature, demos: list[Any]) -> list[Row]:
+    """DSPy's optimizers also hand over raw training rows, which may be no example of this step."""
+    required = [name for name, field in signature.fields.items() if field.is_required()]
+    return [demo for demo in map(dict, demos) if all(name in demo for name in required)]
 
 
 def _plain_output(signature: Signature) -> str | None:
     (name, field), *others = signature.output_fields.items()
-    return name if not others and field.annotation in (str, Critique) else None
+    return name if not others and field.annotation in (str, Critique) and not _has_keys(signature) else None
 
 
+def _has_keys(signature: Signature) -> bool:
+    """Whether the outputs are the task's own type, whose schema is in the instructions."""
+    return "json_key" in next(iter(signature.output_fields.values())).json_schema_extra
+
+
+def _keys(signature: Signature) -> dict[str, str]:
+    """Each output's key in the JSON reply. With an empty key, the output is the whole reply."""
+    return {name: field.json_schema_extra.get("json_key", name) for name, field in signature.output_fields.items()}
+
+
+@functools.lru_cache(256)
 def _output_model(signature: Signature) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {
         name: (str if field.annotation is dspy.Reasoning else field.rebuild_annotation(), ...)
@@ -115,39 +130,79 @@ def _output_model(signature: Signature) -> type[pydantic.BaseModel]:
     return pydantic.create_model("Outputs", **fields)
 
 
-def _read_outputs(signature: Signature, text: str) -> dict[str, Any]:
+def _read_outputs(signature: Signature, text: str) -> Row:
     """The schema asks for every key, as strict servers need, but a reply may leave out one that has a default."""
-    found = json_repair.loads(text)
-    fields = signature.output_fields.items()
-    defaults = {name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()}
-    return dict(_output_model(signature).model_validate(defaults | found if isinstance(found, dict) else found))
+    keys, model = _keys(signature), _output_model(signature)
+    found = json_in(
+        text, {"type": "object", "properties": {key: {} for key in keys.values()}}, repair=not _has_keys(signature)
+    )
+    values = {
+        name: field.get_default(call_default_factory=True)
+        for name, field in signature.output_fields.items()
+        if not field.is_required()
+    }
+    values |= {
+        name: found[key] if key else found
+        for name, key in keys.items()
+        if not key or (isinstance(found, dict) and key in found)
+    }
+    return dict(model.model_validate(values))
 
 
 def _system(signature: Signature) -> str:
+    if _has_keys(signature):
+        return str(signature.instructions)
     notes = {name: field.json_schema_extra.get("desc", "") for name, field in signature.output_fields.items()}
     notes = {name: "" if re.fullmatch(r"\$\{.*\}", note) else note for name, note in notes.items()}
     if _plain_output(signature):
-        return "\n".join(filter(None, [signature.instructions, *notes.values()]))
+        return "\n".join([signature.instructions, *(n for n in notes.values() if n not in signature.instructions)])
     keys = [f"- {name}: {note}" if note else f"- {name}" for name, note in notes.items()]
     return "\n".join([signature.instructions, "Reply with a JSON object that has these keys:", *keys])
 
 
-def _demo_turns(signature: Signature, demos: list[Any]) -> list[str]:
-    required = [name for name, field in signature.fields.items() if field.is_required()]
-    # DSPy's optimizers also hand over raw training rows, which are no example of any one step.
-    whole = [demo for demo in map(dict, demos) if all(demo.get(name) is not None for name in required)]
-    return [turn for demo in whole for turn in (_question(signature, demo), _answer(signature, demo))]
+def _question(signature: Signature, values: Mapping[str, Any]) -> str:
+    lines = []
+    for name, field in signature.input_fields.items():
+        if values.get(name) is not None and (text := _shown(values[name])):
+            title = field.json_schema_extra.get("label", "" if name in UNLABELLED else label(name))
+            lines.append(f"{title}:{'' if text.startswith(chr(10) + '[1] ') else ' '}{text}" if title else text)
+    return "\n".join(lines)
 
 
-def _question(signature: Signature, values: dict[str, Any]) -> str:
-    given = {name: as_text(values[name]) for name in signature.input_fields if values.get(name) not in (None, "")}
-    return "\n".join(text if name in UNLABELLED else f"{label(name)}: {text}" for name, text in given.items())
+def _shown(value: Any) -> str:
+    """Passages are numbered, so that each can be told from the next and cited. Single words share a line."""
+    if isinstance(value, dspy.Type):
+        return str(value.model_dump())
+    if isinstance(value, dspy.History):
+        value = value.messages
+    if isinstance(value, Mapping) and _has_media(value):
+        return "\n".join(f"{label(str(name))}: {_shown(part)}" for name, part in value.items())
+    if isinstance(value, list | tuple):
+        items = [_shown(item) for item in value]
+        if any(re.search(r"[\s,]", item) for item in items) or _has_media(value):
+            return "".join(f"\n[{number}] {item}" for number, item in enumerate(items, 1))
+        return ", ".join(items) or "(none)"
+    return as_text(value)
 
 
-def _answer(signature: Signature, demo: dict[str, Any]) -> str:
-    name = _plain_output(signature)
-    if name is None:
-        return json.dumps({key: demo[key] for key in signature.output_fields}, default=str)
+def _has_media(value: Any) -> bool:
+    return any(isinstance(leaf, dspy.Type) for leaf in _leaves(value))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def reply_text(signature: Signature, demo: Mapping[str, Any]) -> str:
+    given = {key: demo[name] for name, key in _keys(signature).items() if name in demo}
+    if not given:
+        return ""
+    if not (name := _plain_output(signature)):
+        return json.dumps(to_jsonable_python(given.get("", given), fallback=str), ensure_ascii=False)
     if signature.output_fields[name].annotation is Critique and isinstance(demo[name], dict):
         return str(Critique(**demo[name]))
-    return str(demo[name])
+    return as_text(demo[name])

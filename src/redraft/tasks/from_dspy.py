@@ -1,5 +1,6 @@
-"""A task's arguments from a DSPy signature, or from a module that has one."""
+"""A task's arguments from a DSPy signature, or from a module."""
 
+import inspect
 import re
 from typing import Any, get_origin
 
@@ -8,39 +9,118 @@ import pydantic
 
 from redraft.core.errors import InputError
 from redraft.core.text import label
+from redraft.core.value import Row
+
+Signature = type[dspy.Signature]
 
 
-def task_arguments(source: Any) -> dict[str, Any]:
-    module = source if isinstance(source, dspy.Module) else None
-    if module and len(module.predictors()) != 1:
+def signature_of(source: Any) -> Signature:
+    """A module's is what its `forward` takes and what its last predictor gives, less a chain of thought's reasoning."""
+    if not isinstance(source, dspy.Module):
+        return _declared(source)
+    if isinstance(getattr(source, "signature", None), type):
+        return source.signature  # type: ignore[no-any-return]
+    if getattr(source, "task", None) is not None and (own := getattr(source.task, "signature", None)):
+        return own  # type: ignore[no-any-return]
+    stages = _stages(source)
+    if not stages:
         raise InputError(
-            "only a module with one predictor says what the task is. Use Task(name, brief, inputs, drafter=module)."
+            "this module has no predictor to say what its task is. Use Task(name, brief, inputs, drafter=module)."
         )
-    signature = module.predictors()[0].signature if module else dspy.ensure_signature(source)
-    outputs = dict(signature.output_fields)
-    if module and any(module.named_sub_modules(dspy.ChainOfThought)):
-        del outputs[next(iter(outputs))]  # Its thinking, and no part of the answer.
-    notes = {name: _note(field) for name, field in {**signature.input_fields, **outputs}.items()}
+    taken = {name: field for stage in reversed(stages) for name, field in stage.input_fields.items()}
+    fields = {}
+    for name, parameter in inspect.signature(type(source).forward).parameters.items():
+        if name != "self" and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            default = {} if parameter.default is parameter.empty else {"default": parameter.default}
+            known = taken.get(name)
+            fields[name] = (known.annotation if known else Any, dspy.InputField(desc=known and _note(known), **default))
+    fields = fields or {name: (field.annotation, field) for name, field in stages[0].input_fields.items()}
+    fields |= {
+        name: (field.annotation, field) for name, field in stages[-1].output_fields.items() if name not in fields
+    }
+    is_plain = type(source) is dspy.ChainOfThought
+    name = _name(stages[-1]) if is_plain else type(source).__name__
+    signature: Signature = dspy.make_signature(fields, stages[-1].instructions, name)
+    return signature
+
+
+def task_arguments(signature: Signature) -> Row:
+    inputs, outputs = signature.input_fields, signature.output_fields
+    notes = {name: _note(field) for name, field in signature.fields.items()}
     return {
-        "name": signature.__name__,
+        "name": _name(signature),
         "brief": "\n".join([signature.instructions, *(f"{label(n)}: {note}" for n, note in notes.items() if note)]),
-        "inputs": list(signature.input_fields),
-        "lists": [name for name, field in signature.input_fields.items() if get_origin(field.annotation) is list],
+        "inputs": list(inputs),
+        "lists": [name for name, field in inputs.items() if get_origin(field.annotation) is list],
         "output": _output_type(outputs),
-        "drafter": module,
     }
 
 
-def _output_type(outputs: dict[str, Any]) -> type[pydantic.BaseModel] | None:
+def drafter_in(source: Any) -> dspy.Module | None:
+    return source if isinstance(source, dspy.Module) else None
+
+
+def defaults_of(signature: Signature) -> Row:
+    optional = {name: field for name, field in signature.input_fields.items() if not field.is_required()}
+    return {name: field.get_default(call_default_factory=True) for name, field in optional.items()}
+
+
+def _declared(source: Any) -> Signature:
+    if isinstance(source, type) and issubclass(source, dspy.Signature):
+        return source
+    if not isinstance(source, str) or "->" not in source:
+        raise InputError(
+            f'{source!r} is no DSPy signature or module. Write "question -> answer", or use Task.load(name).'
+        )
+    try:
+        signature: Signature = dspy.ensure_signature(source)
+    except (ValueError, SyntaxError) as error:
+        raise InputError(f"the signature {source!r} can't be read: {error}") from None
+    return signature
+
+
+def _stages(module: dspy.Module) -> list[Signature]:
+    """The signatures of a module's parts, in the order that they were made."""
+    if isinstance(module, dspy.ChainOfThought):
+        thinking = module.predict.signature
+        return [thinking.delete(next(iter(thinking.output_fields)))]
+    stages = []
+    for value in vars(module).values():
+        for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+            if isinstance(part, dspy.Module):
+                own = getattr(part, "signature", None) or getattr(getattr(part, "task", None), "signature", None)
+                stages += [own] if own else _stages(part)
+    return stages
+
+
+def _name(signature: Signature) -> str:
+    """DSPy forgets a signature's name when it extends one, as a chain of thought does. Its fields still tell."""
+    if signature.__name__ != "StringSignature":
+        return str(signature.__name__)
+    shape = (signature.instructions, list(signature.fields))
+    named = (known for known in reversed(dspy.Signature.__subclasses__()) if known.__name__ != "StringSignature")
+    same = next((known.__name__ for known in named if (known.instructions, list(known.fields)) == shape), None)
+    return same or f"{'-'.join(signature.input_fields)}-to-{'-'.join(signature.output_fields)}"[:100]
+
+
+def _output_type(outputs: Row) -> type[pydantic.BaseModel] | None:
     first, *others = (field.annotation for field in outputs.values())
     if not others and first is str:
         return None
-    if not others and isinstance(first, type) and issubclass(first, pydantic.BaseModel):
+    if (
+        not others
+        and isinstance(first, type)
+        and issubclass(first, pydantic.BaseModel)
+        and not issubclass(first, dspy.Type)
+    ):
         return first
-    fields: dict[str, Any] = {name: (field.rebuild_annotation(), ...) for name, field in outputs.items()}
-    return pydantic.create_model("Outputs", **fields)
+    fields: Row = {
+        name: (field.rebuild_annotation(), ... if field.is_required() else field.get_default(call_default_factory=True))
+        for name, field in outputs.items()
+    }
+    return pydantic.create_model("Outputs", __module__=__name__, **fields)
 
 
 def _note(field: Any) -> str:
-    note = str(field.json_schema_extra.get("desc", ""))
+    note = str(field.json_schema_extra.get("desc") or "")
     return "" if re.fullmatch(r"\$\{.*\}", note) else note

@@ -80,7 +80,9 @@ class TaskFile(Value):
     inputs: tuple[Text, ...] = Field(min_length=1)
     label: Text | None = None
     lists: tuple[Text, ...] = ()
+    defaults: dict[Text, Any] = {}
     output: Text | dict[str, Any] | None = None
+    outputs: tuple[Text, ...] = ()
     data: DataFiles | Text | None = None
     needs: tuple[Text, ...] = ()
     columns: dict[Text, Text] = {}

@@ -63,7 +63,7 @@ class Scorer:
 
     def __call__(self, row: Row, output: str) -> Score:
         try:
-            parsed = self.output_type.parse(output) if self.output_type else output
+            parsed = self.output_type.parse(output) if self.output_type else str(output)
         except InvalidOutputError as error:
             return Score(0, str(error))
         try:
@@ -133,6 +133,8 @@ class Scorer:
             fields |= self.fields(output)
         elif self.output_type:
             fields |= self.output_type.fields_of(parsed)
+        # A program's own text brings its prediction's fields along, as the objects that they were.
+        fields |= getattr(output, "fields", {})
         return dspy.Example(dict(row)).with_inputs(*self.inputs), dspy.Prediction(fields)
 
     def _which(self, row: Row) -> str:

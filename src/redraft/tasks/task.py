@@ -10,12 +10,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from redraft.aliases import OldAttributes
 from redraft.core.errors import InputError, unknown_name
+from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
 from redraft.metrics.aligned import AlignedJudge
 from redraft.metrics.answers import SAME_ANSWER
-from redraft.tasks.assignment import Assignment
 from redraft.tasks.from_mlflow import is_scorer
 from redraft.tasks.imports import defined_in
 from redraft.tasks.judge_file import with_judge, with_judge_files
@@ -35,6 +36,7 @@ from redraft.tasks.schema import (
     Use,
 )
 from redraft.tasks.scorer import ScoreFunction, Scorer, from_mlflow, scorer_for, weighted
+from redraft.tasks.spec import TaskSpec
 from redraft.tasks.splits import Splits, require_disjoint, split
 from redraft.tasks.toml import Key, place_of, read_task_file
 
@@ -43,7 +45,7 @@ Rows = str | PathLike[str] | Iterable[Any]
 Scoring = ScoreFunction | str | Mapping[str, Any]
 
 
-class Task:
+class Task(OldAttributes):
     """The arguments are the task file's keys. Checks and the metric may also be functions, and data may be rows.
 
     `output` may be a pydantic model, and `drafter` a `dspy.Module` that takes the inputs as keywords.
@@ -51,6 +53,10 @@ class Task:
     `data` is one file or list, which is split by `split_seed`, or a mapping of train, dev and test.
     `group` names a column: rows with one value in it stay in one split, and count as one observation.
     """
+
+    # The DSPy signature that the task was made from, if any.
+    signature: Any = None
+    _defaults: Row = {}
 
     def __init__(
         self,
@@ -106,12 +112,27 @@ class Task:
         self._find: Callable[[str], Path] = Path.cwd().joinpath
         self.definition = with_judge_files(self.definition, None)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
     @classmethod
     def from_signature(cls, source: Any, *, name: str | None = None, **options: Any) -> Self:
-        """From a DSPy signature, or a module with one predictor, which then drafts. `options` are those of `Task`."""
-        from redraft.tasks.from_dspy import task_arguments  # DSPy takes a while to import.
+        """From a DSPy signature, or from a module, which then drafts. `options` are those of `Task`."""
+        from redraft.tasks.from_dspy import (  # DSPy is slow to import.
+            defaults_of,
+            drafter_in,
+            signature_of,
+            task_arguments,
+        )
 
-        return cls(**{**task_arguments(source), **({"name": name} if name else {}), **options})
+        signature = signature_of(source)
+        arguments: Row = task_arguments(signature) | {"drafter": drafter_in(source)}
+        task = cls(**arguments | ({"name": name} if name else {}) | options)
+        if task.definition.inputs == tuple(arguments["inputs"]):
+            task.signature, task._defaults = signature, defaults_of(signature)
+            outputs = () if "output" in options else tuple(signature.output_fields)
+            task.definition = task.definition.but(outputs=outputs, defaults=plain(task._defaults))
+        return task
 
     @classmethod
     def load(cls, name_or_path: str | PathLike[str], *, aligned: bool = True) -> Self:
@@ -119,9 +140,7 @@ class Task:
         name = str(name_or_path)
         path = Path(name) / "task.toml" if Path(name).is_dir() else Path(name)
         if path.suffix == ".json":
-            raise InputError(
-                f"{path} is no task file. A compile starts from the task's .toml file, not from a variant."
-            )
+            raise InputError(f"{path} is no task file. Open a variant with redraft.load.")
         if not path.is_file():
             if name not in built_in_tasks():
                 if path.suffix or ("/" in name and name.partition("/")[0] not in built_in_tasks()):
@@ -186,9 +205,7 @@ class Task:
 
         `columns` maps a field to its column in them, where the names differ.
         """
-        task = copy.copy(self)
-        for cached in ("splits", "checks", "metric", "_metric_parts"):
-            vars(task).pop(cached, None)
+        task = self._copy()
         task._rows, task._folders = {}, (*self._data_folders(), *self._folders)
         if isinstance(data, str | PathLike) and Path(data).is_dir():
             data = split_files(Path(data))
@@ -200,13 +217,34 @@ class Task:
         task._find = lambda name: given.get(name) or self._find(name)
         return task
 
-    def assignment(self, *, with_checks: bool) -> Assignment:
+    def with_metric(self, metric: Scoring | list[Scoring]) -> Self:
+        """The same task under another metric. With no label named, a built-in reads the output's own column."""
+        task = self._copy()
+        label = self.definition.label or (None if callable(metric) else next(iter(self.definition.outputs), None))
+        task.definition = self.definition.but(metric=task._name_code(metric), label=label)
+        return task
+
+    def without_rows(self) -> Self:
+        """What a program keeps of its task. Rows that were given in Python are dropped, and files are left unread."""
+        task = self._copy()
+        if self._rows:
+            task._rows, task.definition = {}, self.definition.but(data=None)
+        return task
+
+    def _copy(self) -> Self:
+        task = copy.copy(self)
+        task._functions = dict(self._functions)
+        for cached in ("splits", "checks", "metric", "_metric_parts"):
+            vars(task).pop(cached, None)
+        return task
+
+    def spec(self, *, with_checks: bool) -> TaskSpec:
         definition = self.definition
         if with_checks and not definition.checks:
             raise InputError(
                 f'{self._place(("feedback",))}there are no [[checks]] to use. Add one, or use feedback "self".'
             )
-        return Assignment(
+        return TaskSpec(
             brief=definition.brief,
             inputs=definition.inputs,
             rubric=definition.rubric,
@@ -217,6 +255,9 @@ class Task:
             start=definition.draft.start,
             is_code=definition.runs_outputs,
             output_type=self.output_type,
+            outputs=definition.outputs or ("output",),
+            defaults=definition.defaults | self._defaults,
+            signature=self.signature,
             answer=next((SAME_ANSWER[use.use] for use in definition.metrics if use.use in SAME_ANSWER), None),
         )
 
@@ -255,7 +296,7 @@ class Task:
             raise InputError(f"{self._place(())}nothing scores this task. Add [[checks]], a [metric] or a [rubric].")
         if not definition.metric and definition.checks:
             calls = sum(check.model_calls for check in self.checks)
-            return Scorer("checks", self.assignment(with_checks=True).check, model_calls=calls)
+            return Scorer("checks", self.spec(with_checks=True).check, model_calls=calls)
         if isinstance(definition.metric, tuple):
             return weighted("metrics", self._metric_parts)
         return self._metric_parts[0]
@@ -300,7 +341,8 @@ class Task:
         if strange := [field for field in columns or () if field not in every]:
             raise InputError(f"--map: {unknown_name('field', strange[0], every)}")
         chosen = {field: column for field, column in (columns or definition.columns).items() if field in fields}
-        shape = Shape(fields, definition.lists, chosen, definition.label if labelled else None)
+        defaults = definition.defaults | self._defaults
+        shape = Shape(fields, definition.lists, chosen, definition.label if labelled else None, defaults)
         return shape if columns or not chosen or has_columns(rows, shape) else shape._replace(columns={})
 
     def _named_rows(self, name: str) -> list[Row]:
@@ -321,7 +363,8 @@ class Task:
                 code = self._find(use.code_file) if use.code_file else None
                 scorer = scorer_for(use, code, self.definition, is_check=key[0] == "checks")
         inputs, label = self.definition.inputs, self.definition.label
-        return dataclasses.replace(scorer, output_type=self.output_type, inputs=inputs, label=label)
+        fields = self.spec(with_checks=False).fields if self.definition.outputs else None
+        return dataclasses.replace(scorer, output_type=self.output_type, inputs=inputs, label=label, fields=fields)
 
     def _database(self, name: str) -> Path:
         """Beside the rows, or else beside the task file, or else under the working folder."""

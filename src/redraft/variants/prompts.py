@@ -1,68 +1,106 @@
 """Each step's exact messages, with `{placeholders}`. No model is called, and none of a variant's code runs."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
-from dspy.adapters.base import prompt_to_openai_messages
+import dspy
+import pydantic
 
-from redraft.models.adapter import ADAPTER
-from redraft.optimizers.record import Example
+from redraft.core.value import Row
+from redraft.models.connect import connect
+from redraft.optimizers.record import Example, example_of
+from redraft.programs.program import Program
+from redraft.programs.registry import method_named
+from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings
-from redraft.programs.steps import given_examples
-from redraft.signatures import critique_signature, debate, draft_signature, rate, refine_signature, verify
-from redraft.tasks.assignment import Assignment
-from redraft.tasks.schema import STEPS, StepName
+from redraft.signatures import released
+from redraft.tasks.output import OutputType
+from redraft.tasks.schema import STEPS
+from redraft.tasks.scorer import Scorer
 from redraft.tasks.task import Task
-from redraft.variants.state import example_of
-from redraft.variants.variant import StepState, Variant
-
-_SIGNATURES: dict[str, Any] = {
-    "draft": draft_signature,
-    "critique": critique_signature,
-    "first-critique": critique_signature,
-    "refine": refine_signature,
-    "debate": debate.debate_signature,
-    "score": rate.check_steps_signature,
-    "grade": rate.grade_signature,
-    "answer": lambda _: verify.Answer,
-    "cross-check": lambda _: verify.CrossCheck,
-    "choose-tool": lambda _: verify.tool_signature({}),
-}
+from redraft.variants.state import apply_prompts
+from redraft.variants.variant import Variant
 
 
 def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any]:
     """A task's untuned prompts, or a variant's. The refiner's are those of the first round."""
-    variant = source if isinstance(source, Variant) else None
-    # A variant's instructions hold the output's schema already.
-    task = source if isinstance(source, Task) else Task.from_definition(source.task.but(output=None), Path)
-    assignment, definition = task.assignment(with_checks=False), task.definition
-    states = variant.steps if variant else {step: _untuned(assignment, step) for step in STEPS}
-    method = variant.method if variant else "self-refine"
-    signatures = _SIGNATURES | ({"critique": verify.plan_signature} if method == "cove" else {})
-    task_input = assignment.describe({name: placeholder % name for name in assignment.inputs})
-    steps = {}
-    for name, state in states.items():
-        if name == "draft" and (definition.draft.module or definition.draft.start):
-            continue
-        signature = signatures[name](assignment).with_instructions(state.instructions)
-        inputs = {field: placeholder % field for field in signature.input_fields if field != "history"}
-        inputs["task_input"] = task_input + (
-            "\nEvidence: " + placeholder % "evidence" if (method, name) == ("critic", "critique") else ""
-        )
-        prompt = ADAPTER.format(signature, [example.as_demo() for example in state.examples], inputs)
-        steps[name] = {
-            "model": state.model or None,
-            "messages": prompt_to_openai_messages(prompt),
-            "examples": [example.model_dump(exclude={"fields"}) for example in state.examples],
-        }
-    settings = variant.settings if variant else LoopSettings(feedback=task.feedback, pick=definition.pick)
+    if isinstance(source, Variant) and source.refiners:
+        return _of_pipeline(source, placeholder)
+    if isinstance(source, Variant):
+        variant, definition, settings, program = source, source.task, source.settings, _stand_in(source)
+        models: Row = {name: state.model for name, state in source.steps.items()}
+    else:
+        variant, definition, program = None, source.definition, SelfRefine(source.spec(with_checks=False), _no_model())
+        settings = LoopSettings(feedback=source.feedback, pick=definition.pick)
+        models = {step: getattr(definition, step).model for step in STEPS}
+    inputs, steps = {name: placeholder % name for name in definition.inputs}, {}
+    for name, step in program.prompts.items():
+        if name in models and not (name == "draft" and (definition.draft.module or definition.draft.start)):
+            step.nearest = 0
+            steps[name] = {
+                "model": models[name] or None,
+                "messages": [_as_text(m) for m in step.template(inputs, lambda field: placeholder % field)],
+                "examples": [example_of(demo).model_dump(exclude={"fields"}) for demo in step.demos],
+            }
+            if variant and variant.steps[name].nearest:
+                steps[name]["nearest"] = variant.steps[name].nearest
     return {
-        "task": task.name,
+        "task": definition.name,
         "variant": variant.id if variant else None,
-        "method": method,
-        "settings": {**settings.model_dump(mode="json"), "reply_tokens": assignment.reply_tokens},
+        "method": program.name,
+        "settings": {**settings.model_dump(mode="json"), "reply_tokens": definition.reply_tokens},
         "steps": steps,
     }
+
+
+def as_format_strings(source: Task | Variant) -> dict[str, Any]:
+    """For `str.format`: braces that are no placeholder are doubled. Format 1 was exported with them as they are."""
+    if isinstance(source, Variant) and source.format == released.FORMAT:
+        return describe(source)
+    prompts = describe(source, "\0%s\1")
+    for message in (message for step in prompts["steps"].values() for message in step["messages"]):
+        message["content"] = message["content"].translate(str.maketrans({"{": "{{", "}": "}}", "\0": "{", "\1": "}"}))
+    return prompts
+
+
+def _as_text(message: Row) -> Row:
+    """An example's image or file is only named."""
+    if isinstance(message["content"], str):
+        return message
+    return message | {"content": "".join(part.get("text", f"[{part['type']}]") for part in message["content"])}
+
+
+def _of_pipeline(variant: Variant, placeholder: str) -> dict[str, Any]:
+    parts = {path: describe(refiner, placeholder) for path, refiner in variant.refiners.items()}
+    merged = {
+        kind: {f"{path}.{name}": value for path, part in parts.items() for name, value in part[kind].items()}
+        for kind in ("settings", "steps")
+    }
+    return {"task": variant.task.name, "variant": variant.id, "method": variant.method, **merged}
+
+
+def _stand_in(variant: Variant) -> Program:
+    """The variant's program, with blanks for its checks and its output type, since those may be code."""
+    definition, settings = variant.task, variant.settings
+    spec = Task.from_definition(definition.but(output=None), Path).spec(with_checks=False)
+    if str(definition.output).endswith(":Outputs"):
+        fields: Row = dict.fromkeys(spec.outputs, (Any, ...))
+        spec = dataclasses.replace(spec, output_type=OutputType({}, pydantic.create_model("Outputs", **fields)))
+    if settings.feedback == "checks":
+        spec = dataclasses.replace(spec, checks=(Scorer("blank", lambda row, output: True),))
+    program = method_named(variant.method)(spec, _no_model(), **{**vars(settings), **settings.offline})
+    apply_prompts(variant, program, outdated=set())
+    return program
+
+
+def _no_model() -> Any:
+    return dict.fromkeys(STEPS, connect(dspy.LM("none", engine=_NoEngine())))
+
+
+class _NoEngine:
+    def complete(self, request: object) -> None:
+        raise AssertionError("showing a prompt calls no model")
 
 
 def as_lines(prompts: dict[str, Any]) -> list[str]:
@@ -73,6 +111,8 @@ def as_lines(prompts: dict[str, Any]) -> list[str]:
     ]
     for name, step in prompts["steps"].items():
         lines += ["", f"== {name}" + (f" ({step['model']})" if step["model"] else "")]
+        if "nearest" in step:
+            lines += [f"Each request shows the {step['nearest']} of these examples that are most like its input."]
         notes = iter(step["examples"])
         for message in step["messages"]:
             note = f"  ({effect(Example(fields={}, **next(notes)))})" if message["role"] == "assistant" else ""
@@ -90,12 +130,4 @@ def effect(example: Example) -> str:
     before, after, control = (f"{100 * value:.0f}" for value in (example.before, example.after, example.control))
     return (
         f"from: {example.origin}; raised the score from {before} to {after}, where a rewrite without it got {control}"
-    )
-
-
-def _untuned(assignment: Assignment, step: StepName) -> StepState:
-    return StepState(
-        model=assignment.prompts[step].model or "",
-        instructions=_SIGNATURES[step](assignment).instructions,
-        examples=tuple(map(example_of, given_examples(assignment, step))),
     )

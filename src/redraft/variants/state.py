@@ -1,45 +1,52 @@
 """A program to a variant, and back."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import dspy
+
 from redraft.core.errors import InputError
 from redraft.core.files import file_digest
-from redraft.optimizers.record import Example
+from redraft.models.adapter import ADAPTER
+from redraft.optimizers.record import example_of
+from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
-from redraft.programs.registry import METHODS, method_named
-from redraft.programs.similarity import word_similarity
-from redraft.programs.steps import Models, Role
+from redraft.programs.registry import method_named
+from redraft.programs.steps.step import Models, Step
 from redraft.tasks.schema import SPLITS, STEPS
 from redraft.tasks.task import Task
 from redraft.variants.provenance import locate, require_trusted
 from redraft.variants.variant import FileRef, StepState, Variant
 
+ADAPTERS = {"lean": ADAPTER, "chat": dspy.ChatAdapter(), "json": dspy.JSONAdapter(), "xml": dspy.XMLAdapter()}
+
 
 def require_storable(program: Program) -> None:
-    own_rules = (
-        getattr(program, "stop_when", None) or getattr(program, "similarity", word_similarity) != word_similarity
-    )
-    if own_rules or not all(isinstance(step, Role) for step in program.steps.values()):
+    if program.own_parts:
         raise InputError(
-            "a variant can't hold steps or rules of your own. "
-            "Tune such a program with CritiqueOptimizer, and keep it with DSPy's program.save()."
+            f"a variant can't hold steps or rules of your own ({', '.join(program.own_parts)}). Make each a plugin, "
+            "or tune the program with CritiqueOptimizer and keep it with DSPy's program.save()."
         )
 
 
 def step_states(program: Program) -> dict[str, StepState]:
-    """A drafter of the user's own has a model, and no prompt of ours."""
-    prompts = {name: step.predict for name, step in program.prompts.items()}
-    return {
-        name: StepState(
-            model=step.lm.name,
-            served=step.lm.served,
-            instructions=prompts[name].signature.instructions if name in prompts else "",
-            examples=tuple(map(example_of, prompts[name].demos)) if name in prompts else (),
-        )
-        for name, step in program.steps.items()
-    }
+    steps = {"draft": program.drafter} if isinstance(program, Pipeline) else program.steps
+    return {name: _state(step) for name, step in steps.items()}
+
+
+def _state(step: Any) -> StepState:
+    """A drafter of the user's own keeps its own prompt, but for examples that a compile chose."""
+    if isinstance(step, Step):
+        instructions, demos = step.predict.signature.instructions, step.demos
+    else:
+        instructions, demos = "", [demo for demo in getattr(step.predict, "demos", ()) if "provenance" in demo]
+    return StepState(
+        model=step.lm.name,
+        served=step.lm.served,
+        instructions=instructions,
+        examples=tuple(map(example_of, demos)),
+        nearest=getattr(step, "nearest", 0),
+    )
 
 
 def capture(task: Task, program: Program) -> Variant:
@@ -53,9 +60,24 @@ def capture(task: Task, program: Program) -> Variant:
         data = dict(zip(SPLITS, short.values(), strict=True)) if len(short) > 1 else next(iter(short.values()))
         definition = definition.but(data=data)
         files = {short.get(name, name): file for name, file in files.items()}
+    used = next((type(step.active_adapter) for step in program.prompts.values()), type(ADAPTER))
     return Variant.checked(
-        task=definition, method=program.name, settings=program.settings, steps=step_states(program), files=files
+        format=program.spec.prompt_format,
+        task=definition,
+        method=program.name,
+        adapter=next((name for name, adapter in ADAPTERS.items() if type(adapter) is used), used.__name__),
+        settings=program.settings,
+        steps=step_states(program),
+        files=files,
+        refiners={path: _nested(refiner) for path, refiner in getattr(program, "refiners", {}).items()},
     )
+
+
+def _nested(refiner: Program) -> Variant:
+    """A refiner inside a pipeline. Its code and files come with the pipeline's module."""
+    if refiner.task is None:
+        raise InputError("a refiner in a pipeline must be built from a signature, a module or a Task.")
+    return capture(refiner.task, refiner).but(files={})
 
 
 def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
@@ -71,7 +93,7 @@ def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
             raise InputError(f"{path} {fault}. Pass --data with rows to score.")
         return path
 
-    return Task.from_definition(variant.task, find)
+    return Task.from_definition(variant.task, find, folders=[locate(variant, name)[0].parent for name in variant.files])
 
 
 def restore(variant: Variant, task: Task, models: Models, method: str | None = None, **changes: Any) -> Program:
@@ -80,21 +102,37 @@ def restore(variant: Variant, task: Task, models: Models, method: str | None = N
     program = kind(task, models, **({**vars(variant.settings), **changes} if own else changes))
     if own and (lacking := [name for name in program.prompts if name in STEPS and name not in variant.steps]):
         raise InputError(f"the variant's entry for {lacking[0]!r} is missing. Compile it again.")
-    outdated = {step for setting, step in kind.shaping.items() if own and _differs(program, variant, setting)}
-    if not own and not (kind.has_plain_critic and METHODS[variant.method].has_plain_critic):
+    if variant.adapter not in ADAPTERS and type(dspy.settings.adapter).__name__ != variant.adapter:
+        raise InputError(f"the variant was tuned under {variant.adapter}. Set that with dspy.configure(adapter=...).")
+    settings, stored = vars(program.settings), vars(variant.settings)
+    outdated = {step for name, step in program.settings.shaping.items() if own and settings[name] != stored[name]}
+    if not own and not (kind.has_plain_critic and method_named(variant.method).has_plain_critic):
         outdated.add("critique")
-    for name, step in program.prompts.items():
-        if (state := variant.steps.get(name)) and name not in outdated:
-            step.predict.signature = step.predict.signature.with_instructions(state.instructions)
-            step.predict.demos = [example.as_demo() for example in state.examples]
+    apply_prompts(variant, program, outdated)
     return program
 
 
-def _differs(program: Program, variant: Variant, setting: str) -> bool:
-    return bool(getattr(program.settings, setting) != getattr(variant.settings, setting))
+def apply_prompts(variant: Variant, program: Program, outdated: set[str]) -> None:
+    if isinstance(program, Pipeline):
+        _apply_to_refiners(variant, program)
+        return
+    program.configure(program.settings, variant.format)
+    for name, step in program.steps.items():
+        state = None if name in outdated else variant.steps.get(name)
+        if isinstance(step, Step):
+            step.adapter = ADAPTERS.get(variant.adapter) or dspy.settings.adapter or ADAPTER
+            if state:
+                step.predict.signature = step.predict.signature.with_instructions(state.instructions)
+                step.nearest = state.nearest
+        if state and (isinstance(step, Step) or state.examples) and step.predict:
+            step.predict.demos = [example.as_demo() for example in state.examples]
 
 
-def example_of(demo: Mapping[str, Any]) -> Example:
-    fields = dict(demo)
-    evidence = fields.pop("evidence", {"origin": "the task"})
-    return Example(fields=fields, **evidence)
+def _apply_to_refiners(variant: Variant, pipeline: Pipeline) -> None:
+    refiners = pipeline.refiners
+    for path, stored in variant.refiners.items():
+        if path not in refiners or refiners[path].name != stored.method:
+            raise InputError(f"the variant was tuned with a {stored.method} at `{path}`, which this module lacks.")
+        refiners[path].configure(stored.settings)
+        apply_prompts(stored, refiners[path], outdated=set())
+    pipeline.configure(pipeline.settings)

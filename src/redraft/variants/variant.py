@@ -5,29 +5,37 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import SerializeAsAny, ValidationError, ValidationInfo, field_validator
+from pydantic import NonNegativeInt, SerializeAsAny, ValidationError, ValidationInfo, field_validator
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, write_text
 from redraft.core.value import Value, explain
 from redraft.optimizers.record import Example
-from redraft.programs.registry import METHODS
+from redraft.programs.pipeline import Pipeline
+from redraft.programs.registry import METHODS, method_named
 from redraft.programs.settings import Settings
 from redraft.tasks.decode import read_text
+from redraft.tasks.limits import MAX_VARIANT_BYTES, parse_json
 from redraft.tasks.schema import TaskFile
+from redraft.tasks.spec import PROMPT_FORMAT
 from redraft.tasks.task import built_in_folder
 
-FORMAT = 1
+# A variant's format is also that of its prompts.
+FORMAT = PROMPT_FORMAT
 BUILT_IN = "built-in:"
 
 
 class StepState(Value):
-    """`served` marks a model that was reached through `--api-base`, which must be given again."""
+    """`served` marks a model that was reached through `--api-base`, which must be given again.
+
+    With `nearest`, a request shows only that many of the examples.
+    """
 
     model: str
     served: bool = False
     instructions: str
     examples: tuple[Example, ...] = ()
+    nearest: NonNegativeInt = 0
 
 
 class FileRef(Value):
@@ -38,20 +46,22 @@ class FileRef(Value):
 
 
 class Variant(Value):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     task: TaskFile
     method: str = "self-refine"
-    adapter: Literal["lean"] = "lean"
+    adapter: str = "lean"
     settings: SerializeAsAny[Settings]
     steps: dict[str, StepState]
     files: dict[str, FileRef] = {}
+    # Of a pipeline: the refiners inside it, by their paths in the module.
+    refiners: dict[str, "Variant"] = {}
 
     @field_validator("settings", mode="before")
     @classmethod
     def _of_the_method(cls, settings: Any, known: ValidationInfo) -> Any:
-        if (method := known.data.get("method")) not in METHODS:
-            raise ValueError(f"the method {method!r} is unknown. It may be from a newer redraft")
-        return METHODS[method].settings_type.model_validate(settings)
+        if (method := known.data.get("method")) not in (*METHODS, Pipeline.name):
+            raise ValueError(f"the method {method!r} is unknown. Install the plugin that has it, or a newer redraft")
+        return method_named(method).settings_type.model_validate(settings)
 
     @property
     def id(self) -> str:
@@ -68,7 +78,7 @@ class Variant(Value):
 
     def to_text(self, folder: Path | None) -> str:
         """The JSON for a file in `folder`. With no folder, it gives away none of this machine's paths."""
-        stored: dict[str, Any] = {"format": FORMAT, "id": self.id, **self.model_dump(mode="json")}
+        stored: dict[str, Any] = {"format": self.format, "id": self.id, **self.model_dump(mode="json")}
         for file in stored["files"].values():
             path = Path(file["path"])
             if path.is_relative_to(built_in_folder()):
@@ -81,12 +91,12 @@ class Variant(Value):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        return cls.from_text(read_text(Path(path)), str(path), Path(path).resolve().parent)
+        return cls.from_text(read_text(Path(path), MAX_VARIANT_BYTES), str(path), Path(path).resolve().parent)
 
     @classmethod
     def from_text(cls, text: str, place: str, folder: Path) -> Self:
         try:
-            stored = json.loads(text)
+            stored = parse_json(text, place)
         except json.JSONDecodeError as error:
             raise InputError(f"{place}:{error.lineno}: not valid JSON ({error.msg}). Compile it again.") from None
         if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):

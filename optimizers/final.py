@@ -1,0 +1,70 @@
+"""The last comparison of a search: its finalists and baselines, all on the same dev rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from redraft.optimizers.halving import conclude, mean_cost, mean_scores, ranked, record, shared_rows, successive_halving
+from redraft.optimizers.plan import FEWEST_ROWS
+from redraft.optimizers.trials import Contender, Trials
+from redraft.programs.program import Program
+
+
+@dataclass
+class Ending:
+    """How a job wants the search to end, and what it ended with.
+
+    `start` is a program to beat. With `any_method`, a baseline of another method than the student's may win.
+    `front` has the programs that no other beats on both score and cost, and `baselines` those for the report.
+    """
+
+    start: Program | None = None
+    any_method: bool = False
+    front: dict[str, Program] = field(default_factory=dict)
+    baselines: dict[str, Program] = field(default_factory=dict)
+
+
+def choose_final(
+    trials: Trials, student: Program, finalists: Sequence[Contender], baselines: Sequence[Contender], ending: Ending
+) -> Program:
+    """The best on dev of all that was tried; of equals, the cheapest."""
+    rows = shared_rows(trials, finalists)
+    if len(rows) < FEWEST_ROWS:
+        trials.notes.append("The budget left no room to compare the finalists.")
+        return ending.start or _as_used(finalists[0].program)
+    trials.focus, running = rows, list(finalists)
+    if ending.start:
+        running.append(Contender("the variant that it started from", ending.start))
+        trials.focus = rows = rows[: trials.score(running[-1:], rows, trials.calls_left)]
+        if len(rows) < FEWEST_ROWS:
+            return ending.start
+    for position, baseline in enumerate(baselines):
+        trials.replay([baseline])
+        leader, known = ranked(trials, running, rows)[0], len(trials.candidates)
+        successive_halving(
+            trials, "final", leader, [baseline], trials.calls_left / min(2, len(baselines) - position), 0
+        )
+        del trials.candidates[known:]
+        if len(done := [row for row in rows if row in baseline.results]) < len(rows):
+            if done:
+                record(trials, "final", baseline, done, "dropped early")
+        elif _is_allowed(baseline.program, student, ending):
+            running.append(baseline)
+        else:
+            record(trials, "final", baseline, rows, "not allowed")
+    order, scores = conclude(trials, "final", running, rows), mean_scores(trials, running, rows)
+    costs = {contender: mean_cost(trials, contender, rows) for contender in order}
+    front = [c for n, c in enumerate(order) if all(costs[c] < costs[better] for better in order[:n])]
+    ending.front = {c.name: _as_used(c.program) for c in front if scores[c] > 0 or c is order[0]}
+    ending.baselines = {baseline.name: _as_used(baseline.program) for baseline in baselines}
+    return ending.front[order[0].name]
+
+
+def _is_allowed(baseline: Program, student: Program, ending: Ending) -> bool:
+    """The user's method, and the most calls that it takes, are limits."""
+    return (ending.any_method or baseline.name == student.name) and baseline.most_calls <= student.most_calls
+
+
+def _as_used(program: Program) -> Program:
+    """Without the settings that were only there to record token probabilities."""
+    idle = [name for name in program.settings.to_record() if getattr(program.settings, name) == 1]
+    return program.with_settings(**dict.fromkeys(idle))

@@ -1,0 +1,120 @@
+"""Tuning the refiners inside a DSPy module, against a metric on the module's end result.
+
+Each refiner becomes a task of its own. Its rows are the inputs that the pipeline gives it, and an output's score is
+the metric's when the pipeline goes on from that output. The meter answers the upstream calls again for free.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import dspy
+
+from redraft.core.errors import BadReplyError, InputError
+from redraft.core.score import Score
+from redraft.core.text import as_text
+from redraft.core.threads import in_order
+from redraft.core.trajectory import Attempt, Trajectory
+from redraft.core.value import Row
+from redraft.models.connect import connect
+from redraft.models.context import using
+from redraft.models.meter import metering
+from redraft.optimizers.plan import CALLS_PER_DEV_ROW, FIRST_RUNG
+from redraft.optimizers.trials import SOURCE, or_none
+from redraft.programs.pipeline import put, refiners_in
+from redraft.programs.program import Program
+from redraft.tasks.scorer import Scorer
+
+
+class _ReachedError(BaseException):
+    """Ends a run at the refiner. Not an `Exception`, which the user's own code might catch."""
+
+
+@dataclasses.dataclass
+class _Visit:
+    """A run's first call of the refiner: the inputs that it got, and the output to give back, if any."""
+
+    output: str | None = None
+    inputs: Row | None = None
+
+
+class _StandIn(dspy.Module):
+    def __init__(self, refiner: Program) -> None:
+        self.refiner = refiner
+
+    def forward(self, /, **inputs: Any) -> Trajectory:
+        visit, spec = dspy.settings.get("redraft_visit"), self.refiner.spec
+        if visit.inputs is not None:
+            return self.refiner(**inputs)
+        visit.inputs = spec.inputs_of(inputs)
+        if visit.output is None:
+            raise _ReachedError
+        blanks = {name: "" for own in self.refiner.drafter.predictors() for name in own.signature.output_fields}
+        attempts, value, outputs = (Attempt(text=visit.output),), spec.parse(visit.output)[0], spec.fields(visit.output)
+        return Trajectory(attempts=attempts, pick=0, stop_reason="round_limit", value=value, outputs=blanks | outputs)
+
+
+class Stage:
+    """One refiner of a pipeline. `score` is given the pipeline's row and its end result."""
+
+    def __init__(
+        self, pipeline: dspy.Module, path: str, inputs: Sequence[str], score: Callable[[Row, Any], Score]
+    ) -> None:
+        self.refiner, self.path, self.inputs, self.score = refiners_in(pipeline)[path], path, inputs, score
+        self.pipeline = pipeline.deepcopy()
+        for predictor in self.pipeline.predictors():
+            predictor.lm = predictor.lm and connect(predictor.lm)
+        put(self.pipeline, path, _StandIn(refiners_in(self.pipeline)[path]))
+
+    def rows(self, rows: Sequence[Row], calls: float, threads: int) -> list[Row]:
+        """The refiner's inputs beside each row's labels, for as many rows as a search of `calls` has a use for."""
+        rows = rows[: max(FIRST_RUNG, int(1.5 * calls / CALLS_PER_DEV_ROW))]
+        found = [row for row in in_order(lambda row: or_none(lambda: self._reach(row)), rows, threads) if row]
+        if not found:
+            raise InputError(f"the pipeline never reached {self.path}: a step before it fails, or these rows skip it.")
+        return found
+
+    def metric(self, sample: Row) -> Scorer:
+        """One of the refiner's rows shows how many calls follow it in the pipeline."""
+        with metering() as meter:
+            self._run(sample[SOURCE], _Visit())
+            upstream = meter.usage.calls
+            with suppress(BadReplyError):
+                self._run(
+                    sample[SOURCE],
+                    _Visit(self.refiner.with_settings(rounds=0)(**self.refiner.spec.inputs_of(sample)).output),
+                )
+            downstream = max(0, meter.usage.calls - 2 * upstream - self.refiner.drafter.calls)
+        return Scorer("the pipeline's metric", self._score_output, model_calls=downstream)
+
+    def _score_output(self, row: Row, output: str) -> Score:
+        if faults := self.refiner.spec.parse(output)[1]:
+            return Score(0, faults)
+        try:
+            return self.score(row[SOURCE], self._run(row[SOURCE], _Visit(output)))
+        except (BadReplyError, dspy.AdapterParseError):
+            return Score(0, "A later step of the pipeline gave no usable reply to this.")
+
+    def _reach(self, row: Row) -> Row | None:
+        with suppress(dspy.AdapterParseError):
+            self._run(row, visit := _Visit())
+        labels = {name: value for name, value in row.items() if name not in self.inputs}
+        return visit.inputs and {**labels, **visit.inputs, SOURCE: row}
+
+    def _run(self, row: Row, visit: _Visit) -> Any:
+        lm = connect(dspy.settings.lm or self.refiner.lm)
+        with dspy.context(lm=lm, redraft_visit=visit), using(step="pipeline"), suppress(_ReachedError):
+            return self.pipeline(**{name: row[name] for name in self.inputs})
+
+
+def on_predictions(metric: Callable[..., Any], inputs: Sequence[str]) -> Callable[[Row, Any], Score]:
+    """A DSPy metric, given the very prediction that the pipeline returned."""
+    scorer = Scorer(getattr(metric, "__name__", "the metric"), metric, dspy_style=True, inputs=tuple(inputs))
+
+    def score(row: Row, result: Any) -> Score:
+        fields = dict(result.items()) if isinstance(result, dspy.Prediction) else {"output": result}
+        text = result.output if isinstance(result, Trajectory) else as_text([None, *fields.values()][-1])
+        return dataclasses.replace(metric if isinstance(metric, Scorer) else scorer, fields=lambda _: fields)(row, text)
+
+    return score

@@ -1,0 +1,1 @@
+"""Where a step's candidate examples and instructions come from."""

@@ -1,0 +1,87 @@
+"""Where critiques of a faulty train draft come from.
+
+An untuned small critic approves nearly everything, so its own samples alone would give an empty pool.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from redraft.core.critique import Critique
+from redraft.core.text import as_text
+from redraft.core.value import Row
+from redraft.core.words import contains
+from redraft.metrics.answers import normal_text
+from redraft.metrics.numbers import last_number, numbers_in
+from redraft.models.connect import Model, connect
+from redraft.optimizers.proposers.labels import difference, label_output
+from redraft.optimizers.trials import Case, Trials
+from redraft.programs.program import Program
+
+Proposer = Callable[[Case], Critique | None]
+# These cost no call to propose.
+FREE = ("label", "metric")
+
+
+def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int) -> dict[str, Proposer]:
+    def from_label(case: Case) -> Critique | None:
+        return revise(difference(case.draft.text, label_output(trials, program.spec, case.row) or case.draft.text))
+
+    def hint(case: Case) -> str:
+        label = label_output(trials, program.spec, case.row)
+        shown = f"The right answer is {label}. Say where the draft goes wrong, and do not give that answer."
+        return case.score.feedback or (shown if label else "The draft is not good enough.")
+
+    sources: dict[str, Proposer] = {
+        "label": from_label,
+        "metric": lambda case: revise(case.score.feedback),
+        "hinted": lambda case: program.critic(case.inputs, case.draft.text, hint=hint(case)),
+        "critic": lambda case: program.critic(case.inputs, case.draft.text),
+        "sampled": lambda case: program.critic(case.inputs, case.draft.text, sample=1 + seed),
+    }
+    if teacher:
+        taught = program.critic.deepcopy()
+        taught.model, taught.predict.lm = connect(teacher), None
+        sources["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
+    return {name: source for name, source in sources.items() if program.critic.writes_feedback or name not in FREE}
+
+
+def revise(feedback: str) -> Critique | None:
+    return Critique(verdict="revise", feedback=feedback.strip()) if feedback.strip() else None
+
+
+def users_critiques(
+    program: Program, rows: Sequence[Row], written: Sequence[Mapping[str, Any]]
+) -> list[tuple[Row, str, Critique]]:
+    """(train row, draft, critique) for each of the user's critiques whose input is a train row."""
+    spec = program.spec
+    by_input = {spec.describe(row): row for row in rows} if written else {}
+    return [
+        (by_input[key], str(entry["draft"]), Critique.read(str(entry["critique"]), spec.rubric))
+        for entry in written
+        if (key := spec.describe(entry)) in by_input
+    ]
+
+
+def gives_label(feedback: str, labels: Iterable[Any], seen: str) -> bool:
+    """Whether the feedback names an answer that is nowhere in what the critic has `seen`, or states it as one.
+
+    Each item of a list may be an answer.
+    """
+    said, seen = normal_text(feedback), normal_text(seen)
+    answers = [part for label in labels for part in ([label, *label] if isinstance(label, list | tuple) else [label])]
+    for label in filter(None, (normal_text(as_text(answer)) for answer in answers)):
+        # A worked solution ends in its answer, as "#### 18".
+        answer = label.rpartition("####")[2].strip()
+        number = last_number(answer) if re.fullmatch(r"[-$\d,.]+", answer) else None
+        if number is not None:
+            named, known = number in numbers_in(said), number in numbers_in(seen)
+            answer = f"{number:g}"
+        else:
+            named, known = contains(said, answer), contains(seen, answer)
+        stated = re.search(
+            rf"(?:answer is|should be|expected|label is|correct \w+ is|answer:)\W+{re.escape(answer)}(?!\w)", said
+        )
+        if named and (not known or stated):
+            return True
+    return False

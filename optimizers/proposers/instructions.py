@@ -1,0 +1,47 @@
+"""New instructions for a step, written from the cases that it got wrong."""
+
+import re
+from collections.abc import Sequence
+
+from redraft.core.replies import instruction_in
+from redraft.core.value import Row
+from redraft.models.connect import Model
+from redraft.optimizers.trials import Trials, or_none
+from redraft.programs.steps.step import Step
+from redraft.signatures.derive import Signature
+
+CASE_CHARACTERS = 600
+# This many words in a row, shared with a train row, are a quotation.
+QUOTED_WORDS = 5
+
+
+class Coach(Step):
+    name, kin = "reflect", "critique"
+
+
+def propose_instruction(
+    trials: Trials, step: Step, asking: Signature, cases: Sequence[Row], teacher: Model | None
+) -> str | None:
+    """The step's instructions with a lesson added. Each case is a few named texts."""
+    if not cases or trials.calls_left < 1:
+        return None
+    shown = "".join(
+        "".join(f"\n{name}: {text[:CASE_CHARACTERS]}" for name, text in case.items()) + "\n" for case in cases
+    )
+    coach = Coach(step.spec, asking, teacher or step.lm)
+    reply = or_none(lambda: coach.ask(1 + trials.rng.randrange(1000), task=step.spec.brief, cases=shown))
+    if not (lesson := instruction_in(reply.instruction) if reply else ""):
+        return None
+    if quotes(lesson, [f"{case.get('Input')} {case.get('Draft')}" for case in cases], allowed=step.spec.brief):
+        trials.notes.append("A proposed instruction quoted a train row, and was left out.")
+        return None
+    return f"{step.predict.signature.instructions}\n{lesson}"
+
+
+def quotes(instruction: str, texts: list[str], *, allowed: str) -> bool:
+    return bool((_phrases(instruction) - _phrases(allowed)) & set().union(*map(_phrases, texts)))
+
+
+def _phrases(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.casefold())
+    return {tuple(words[start : start + QUOTED_WORDS]) for start in range(len(words) - QUOTED_WORDS + 1)}

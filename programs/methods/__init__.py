@@ -1,0 +1,1 @@
+"""The methods related to Self-Refine, one to a file."""

@@ -1,0 +1,96 @@
+"""Multi-agent debate (Du et al. 2023, arXiv 2305.14325): agents answer, read each other, answer again, and vote.
+
+`rounds` leaves out the opening one. An agent votes with its last readable answer, so "I agree" loses none.
+"""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from redraft.core.trajectory import StopReason
+from redraft.models.connect import beside
+from redraft.models.metered import MeteredLM
+from redraft.programs.program import Program
+from redraft.programs.settings import Costs, Names, Settings
+from redraft.programs.steps import votes
+from redraft.programs.steps.select import finalists
+from redraft.programs.steps.step import Models
+from redraft.programs.steps.writers import Writer
+from redraft.programs.tree import Tree
+from redraft.signatures.debate import debate_signature
+
+
+class DebateSettings(Settings):
+    """`models` are dealt to the agents in turn."""
+
+    agents: int = Field(default=3, ge=2, le=32)
+    models: Names = ()
+    shaping: ClassVar[dict[str, str]] = {"models": ""}
+    offline: ClassVar[dict[str, Any]] = {"models": ()}
+
+    def most_calls(self, costs: Costs) -> int:
+        return self.agents * (costs.attempt + self.rounds * (1 + costs.check))
+
+    def cheaper(self) -> Self | None:
+        return super().cheaper() or (
+            self.but(agents=self.agents - 1) if self.agents > max(2, len(self.models)) else None
+        )
+
+    @model_validator(mode="after")
+    def _a_seat_for_each_model(self) -> "DebateSettings":
+        if len(self.models) > self.agents:
+            raise ValueError(f"{len(self.models)} models need as many agents: add agents={len(self.models)}")
+        return self
+
+
+class Debater(Writer):
+    name, kin = "debate", "refine"
+
+
+class Debate(Program):
+    name = "debate"
+    settings_type = DebateSettings
+    settings: DebateSettings
+    usual_feedback = "self"
+
+    def build(self, models: Models) -> None:
+        self.debater = Debater(self.spec, debate_signature, models)
+        self.agent_models = [beside(self.lm, name) for name in self.settings.models]
+
+    def grow(self, tree: Tree) -> StopReason:
+        latest: dict[int, int] = {}
+        ballots: dict[int, int] = {}
+
+        def record(agent: int, text: str) -> None:
+            latest[agent] = tree.add(text, latest.get(agent), note=f"agent {agent + 1}")
+            if agent not in ballots or votes.answer_of(self.spec, tree[-1]) is not None:
+                ballots[agent] = latest[agent]
+            tree.standing = list(ballots.values())
+
+        agents = range(self.settings.agents)
+        for agent, text in tree.fan(lambda agent: self.draft(tree, agent, model=self._model(agent)), agents):
+            record(agent, text)
+        for _ in range(self.settings.rounds if len(latest) > 1 else 0):
+            # Every call of a round is made before any is recorded, so no agent sees an answer of this round.
+            for agent, text in tree.fan(lambda agent: self._reconsider(tree, latest, agent), list(latest)):
+                record(agent, text)
+        return "round_limit"
+
+    def pick(self, tree: Tree) -> int:
+        return votes.elect(self.spec, tree.attempts, finalists(tree.attempts, tree.standing))
+
+    @property
+    def models(self) -> list[MeteredLM]:
+        return [*super().models, *self.agent_models]
+
+    def _model(self, agent: int) -> MeteredLM | None:
+        return self.agent_models[agent % len(self.agent_models)] if self.agent_models else None
+
+    def _reconsider(self, tree: Tree, latest: dict[int, int], agent: int) -> str:
+        return self.debater.write(
+            agent,
+            tree.inputs,
+            self._model(agent),
+            other_answers="".join(f"\n- {tree[index].text}" for other, index in latest.items() if other != agent),
+            your_answer=tree[latest[agent]].text,
+        )

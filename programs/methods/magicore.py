@@ -1,0 +1,126 @@
+"""MAgICoRe (Chen et al. 2024, arXiv 2409.12147): vote on easy inputs; on hard ones, review and refine first.
+
+This variant has one step scorer in place of two trained reward models. Its confidence is the answers' entropy over
+the most that so few could have, since the paper's test finds nothing hard with three samples or fewer. The mean
+reward comes from train rows, and the best chains are carried from round to round.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from statistics import fmean
+from typing import Any, ClassVar, Self
+
+from pydantic import Field
+
+from redraft.core.score import Unit
+from redraft.core.trajectory import StopReason
+from redraft.core.value import Row
+from redraft.programs.program import Program
+from redraft.programs.settings import Costs, SampleSettings
+from redraft.programs.steps import votes
+from redraft.programs.steps.critics import Critic
+from redraft.programs.steps.select import finalists
+from redraft.programs.steps.step import Models
+from redraft.programs.steps.step_scores import StepScorer, StepScores, split_steps
+from redraft.programs.steps.writers import Refiner
+from redraft.programs.tree import Tree
+
+CONFIDENT = 0.5
+
+
+class MagicoreSettings(SampleSettings):
+    """A compile measures `mean_reward`. Until then agreement alone routes, since scorers differ too much to guess."""
+
+    samples: int = Field(default=3, ge=2, le=256)
+    mean_reward: Unit | None = None
+    scorer: str | None = None
+    shaping: ClassVar[dict[str, str]] = {"scorer": "score"}
+    offline: ClassVar[Row] = {"scorer": None}
+
+    def most_calls(self, costs: Costs) -> int:
+        return self.samples * (costs.attempt + 1 + self.rounds * (3 + costs.check))
+
+
+def confidence(answers: Sequence[Hashable | None], weights: Sequence[float]) -> float:
+    """1 when all the weight is on one answer, and 0 when each sample has its own. No answer agrees with none."""
+    shares: dict[Hashable, float] = defaultdict(float)
+    for position, (answer, weight) in enumerate(zip(answers, weights, strict=True)):
+        shares[(position,) if answer is None else answer] += weight
+    if len(answers) < 2 or not (total := sum(weights)):
+        return 0.0
+    entropy = -sum(share / total * math.log(share / total) for share in shares.values() if share)
+    return 1 - entropy / math.log(len(answers))
+
+
+def is_easy(answers: Sequence[Hashable | None], rewards: Sequence[float], mean_reward: float | None) -> bool:
+    """Either test will do: the majority's chains are better than average, or the answers are concentrated."""
+    majority = answers[votes.plurality(answers)]
+    if majority is None:
+        return False
+    quality = fmean(reward for answer, reward in zip(answers, rewards, strict=True) if answer == majority)
+    return (mean_reward is not None and quality >= mean_reward) or confidence(answers, rewards) >= CONFIDENT
+
+
+class Magicore(Program):
+    name = "magicore"
+    settings_type = MagicoreSettings
+    settings: MagicoreSettings
+
+    def build(self, models: Models) -> None:
+        spec = self.spec
+        self.critic, self.refiner = Critic(spec, models), Refiner(spec, models)
+        self.scorer = StepScorer(spec, models, self.settings.scorer)
+
+    def grow(self, tree: Tree) -> StopReason:
+        solved = tree.fan(lambda sample: self.draft(tree, sample), range(self.settings.samples))
+        self._keep_best(tree, [tree.add(text) for _, text in solved])
+        for sample in range(self.settings.rounds):
+            if not tree.standing or self._easy(tree):
+                return "confident"
+            self._review_and_refine(tree, sample)
+        return "round_limit"
+
+    def pick(self, tree: Tree) -> int:
+        return votes.elect(self.spec, tree.attempts, finalists(tree.attempts, tree.standing), weighted=True)
+
+    def calibrated(self, inputs: Sequence[Row]) -> Self:
+        def reward(row: Row) -> float | None:
+            tree = Tree(self.spec, row)
+            self._keep_best(tree, [tree.add(self.draft(tree))])
+            return tree[0].rating
+
+        rewards = [found for _, found in Tree(self.spec, {}).fan(reward, inputs) if found is not None]
+        return self.with_settings(mean_reward=fmean(rewards)) if rewards else self
+
+    def _review_and_refine(self, tree: Tree, sample: int) -> None:
+        """Later rounds are sampled, or a chain that is carried over would get the same review again."""
+        for index, critique in tree.fan(lambda index: self._review(tree, index, sample), tree.standing):
+            tree.update(index, critique=critique)
+        faulted = [index for index in tree.standing if tree[index].feedback]
+        refined = tree.fan(lambda index: self.refiner(tree.inputs, [tree[index]], 0, sample), faulted)
+        self._keep_best(tree, [tree.add(text, index) for index, text in refined])
+
+    def _keep_best(self, tree: Tree, new: list[int]) -> None:
+        for index, scores in tree.fan(lambda index: self.scorer(tree.inputs, tree[index].text), new):
+            outcome = scores._replace(answer=score.value) if (score := tree[index].score) else scores
+            tree.update(index, rating=outcome.rating, step_scores=scores.steps)
+        pool = [*tree.standing, *new]
+        best = finalists(tree.attempts, pool) if pool else []
+        ranked = sorted(pool, key=lambda index: (index not in best, -(tree[index].rating or 0.0)))
+        tree.standing = ranked[: self.settings.samples]
+
+    def _easy(self, tree: Tree) -> bool:
+        chains = [tree[index] for index in tree.standing]
+        if self.spec.checks:
+            return any(chain.score and chain.score.passed for chain in chains)
+        answers = [votes.answer_of(self.spec, chain) for chain in chains]
+        return is_easy(answers, [chain.rating or 0.0 for chain in chains], self.settings.mean_reward)
+
+    def _review(self, tree: Tree, index: int, sample: int) -> Any:
+        """The reviewer is told each step's score, and pointed at the first bad one."""
+        chain = tree[index]
+        marks = ", ".join(f"step {n}: {round(10 * score)}/10" for n, score in enumerate(chain.step_scores, 1))
+        bad = StepScores(chain.step_scores, 0).first_bad
+        pointer = "" if bad is None else f". Look first at step {bad + 1}: {split_steps(chain.text)[bad]}"
+        return self.critic(tree.inputs, chain.text, sample, hint=marks and f"the steps scored {marks}{pointer}")

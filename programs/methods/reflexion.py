@@ -1,0 +1,97 @@
+"""Reflexion (Shinn et al. 2023, arXiv 2303.11366): try, and on failure reflect in words and try again.
+
+The evaluator is the checks or else the step scorer, and never the label, as it is in the paper's HotpotQA runs.
+A stored `memory`, whose lessons reach other inputs, is our extension.
+"""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import PositiveInt, model_validator
+
+from redraft.core.critique import Critique
+from redraft.core.text import as_text
+from redraft.core.trajectory import StopReason
+from redraft.programs.program import Program
+from redraft.programs.settings import Costs, PathText, Rounds, Settings
+from redraft.programs.steps.critics import Critic
+from redraft.programs.steps.memory import Memory
+from redraft.programs.steps.select import finalists
+from redraft.programs.steps.step import Models
+from redraft.programs.steps.step_scores import StepScorer
+from redraft.programs.steps.writers import Refiner
+from redraft.programs.tree import Tree
+
+REFLECT = "The draft failed. Say in one or two sentences why, and what to do differently in the next try."
+
+
+class ReflexionSettings(Settings):
+    """`reflections` is how many of this input's latest reflections a retry sees."""
+
+    rounds: Rounds = 3
+    reflections: PositiveInt = 3
+    memory: PathText = None
+    learn: bool = False
+    scorer: str | None = None
+    shaping: ClassVar[dict[str, str]] = {"scorer": "score", "memory": "", "learn": ""}
+    offline: ClassVar[dict[str, Any]] = {"scorer": None, "memory": None, "learn": False}
+
+    def most_calls(self, costs: Costs) -> int:
+        evaluation = costs.check + (not costs.spec.checks)
+        return costs.draft + evaluation + self.rounds * (2 + evaluation)
+
+    @model_validator(mode="after")
+    def _learns_into_a_file(self) -> "ReflexionSettings":
+        if self.learn and not self.memory:
+            raise ValueError("learn needs a memory file: add memory=lessons.jsonl")
+        return self
+
+
+class Reflexion(Program):
+    name = "reflexion"
+    settings_type = ReflexionSettings
+    settings: ReflexionSettings
+    usual_feedback = "checks"
+    has_plain_critic = False
+
+    def build(self, models: Models) -> None:
+        memory = self.settings.memory
+        self.critic = Critic(self.spec, models, REFLECT)
+        self.refiner = Refiner(self.spec, models)
+        self.scorer = None if self.spec.checks else StepScorer(self.spec, models, self.settings.scorer)
+        self.memory = Memory(Path(memory), learning=self.settings.learn) if memory else None
+
+    def grow(self, tree: Tree) -> StopReason:
+        subject = "\n".join(map(as_text, tree.inputs.values()))
+        lessons = self.memory.recall(subject) if self.memory else []
+        tree.add(self.draft(tree, hint="\n".join(f"Lesson from a like case: {lesson}" for lesson in lessons)))
+        reflections: list[str] = []
+        while failure := self._evaluate(tree):
+            if tree.last == self.settings.rounds:
+                return "round_limit"
+            recent = reflections[-self.settings.reflections :]
+            hint = "\n".join([failure, *(f"Earlier reflection: {reflection}" for reflection in recent)])
+            for _, critique in tree.fan(lambda hint: self.critic(tree.inputs, tree[-1].text, hint=hint), [hint]):
+                tree.update(tree.last, critique=critique)
+            # The evaluator has the last word: where the reflection is an approval or unusable, its signal stands in.
+            reflections.append(getattr(tree[-1].critique, "feedback", "") or failure)
+            memory = "\n".join(dict.fromkeys([*lessons, *reflections[-self.settings.reflections :]]))
+            failed = tree[-1].but(critique=Critique(verdict="revise", feedback=memory))
+            repeats = sum(attempt.text == failed.text for attempt in tree.attempts[:-1])
+            tree.add(self.refiner(tree.inputs, [failed], 0, sample=repeats), parent=tree.last)
+        if reflections and self.memory and self.settings.learn:
+            self.memory.keep(subject, reflections[-1])
+        return "checks_passed" if self.spec.checks else "approved"
+
+    def pick(self, tree: Tree) -> int:
+        return finalists(tree.attempts)[-1]
+
+    def _evaluate(self, tree: Tree) -> str | None:
+        """The signal of a failure, or `None` for a success."""
+        if (score := tree[-1].score) or not self.scorer:
+            return None if not score or score.passed else score.feedback
+        scores = self.scorer(tree.inputs, tree[-1].text)
+        tree.update(tree.last, rating=scores.answer, step_scores=scores.steps)
+        if scores.answer >= 0.5:
+            return None
+        return "The answer looks wrong." if scores.first_bad is None else f"Step {scores.first_bad + 1} looks wrong."

@@ -1,0 +1,114 @@
+"""A user's DSPy module that has refiners inside it, run as one program so that it can be scored and stored."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import dspy
+from pydantic_core import to_jsonable_python
+
+from redraft.core.errors import InputError
+from redraft.core.trajectory import StopReason
+from redraft.core.value import Row
+from redraft.models.connect import Model
+from redraft.programs.program import Program
+from redraft.programs.settings import Settings
+from redraft.programs.steps.own_drafter import OwnDrafter
+from redraft.programs.steps.step import Models
+from redraft.programs.tree import Tree
+
+# The output type of a pipeline whose metric reads its whole prediction.
+WHOLE_PREDICTION = {"type": "object"}
+
+
+class _Whole(OwnDrafter):
+    def text_of(self, result: Any, fields: Row) -> str:
+        if not (self.spec.output_type and self.spec.output_type.schema == WHOLE_PREDICTION):
+            return super().text_of(result, fields)
+        return json.dumps(to_jsonable_python(fields or {"output": result}, fallback=str), ensure_ascii=False)
+
+
+class Pipeline(Program):
+    """Its one attempt is the module's end result. With no rounds, each refiner in it only drafts."""
+
+    name = "pipeline"
+    is_chain = True
+
+    def build(self, models: Models) -> None:
+        if not (isinstance(self.drafter, OwnDrafter) and refiners_in(self.drafter.module)):
+            raise InputError(
+                "a pipeline is a [draft] module of your own that has a refiner, such as SelfRefine, in it."
+            )
+        self.drafter = _Whole(self.spec, self.drafter.module, models)
+        first = next(iter(self.refiners.values())).drafter.model
+        if model := self.drafter.model or (None if dspy.settings.lm else first):
+            self.default_to(model)
+
+    def default_to(self, model: Model) -> None:
+        super().default_to(model)
+        for refiner in self.refiners.values():
+            refiner.default_to(model)
+
+    def grow(self, tree: Tree) -> StopReason:
+        tree.add(self.draft(tree))
+        return "round_limit"
+
+    def configure(self, settings: Settings, prompt_format: int | None = None) -> None:
+        self.settings = settings
+        for refiner in self.refiners.values() if not settings.rounds else ():
+            refiner.configure(refiner.settings.but(rounds=0))
+
+    @property
+    def rounds(self) -> int:
+        return max(refiner.rounds for refiner in self.refiners.values())
+
+    @property
+    def module(self) -> dspy.Module:
+        return self.drafter.module
+
+    @property
+    def refiners(self) -> dict[str, Program]:
+        return refiners_in(self.module)
+
+    @property
+    def steps(self) -> dict[str, Any]:
+        inner = {f"{path}/{name}": step for path, own in self.refiners.items() for name, step in own.steps.items()}
+        return {"draft": self.drafter, **inner}
+
+    @property
+    def own_parts(self) -> list[str]:
+        return [part for refiner in self.refiners.values() for part in refiner.own_parts]
+
+    @property
+    def most_calls(self) -> int:
+        """If each of its parts is called once."""
+        inner = sum(refiner.most_calls - len(refiner.predictors()) for refiner in self.refiners.values())
+        return len(self.module.predictors()) + inner
+
+
+def refiners_in(module: dspy.Module) -> dict[str, Program]:
+    """By their paths, such as `answer` or `stages[1].loop`. One that is held twice is listed once."""
+    found: dict[int, tuple[str, Program]] = {}
+    for path, holder, key in _places(module):
+        found.setdefault(id(holder[key]), (path, holder[key]))
+    return dict(found.values())
+
+
+def put(module: dspy.Module, path: str, part: dspy.Module) -> None:
+    """Replace the refiner at this path, wherever the module holds it."""
+    old = refiners_in(module)[path]
+    for _, holder, key in list(_places(module)):
+        if holder[key] is old:
+            holder[key] = part
+
+
+def _places(value: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    holder = vars(value) if isinstance(value, dspy.Module) else value
+    for key, part in (
+        holder.items() if isinstance(holder, dict) else enumerate(holder) if isinstance(holder, list) else ()
+    ):
+        place = f"{path}[{key}]" if holder is value else f"{path}.{key}".removeprefix(".")
+        if isinstance(part, Program):
+            yield place, holder, key
+        elif isinstance(part, dspy.Module) or (holder is not value and key not in ("history", "callbacks", "demos")):
+            yield from _places(part, place)

@@ -1,0 +1,97 @@
+"""The critic: any module that is called with the inputs and a draft, and returns a `Critique`."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import dspy
+from pydantic_core import to_jsonable_python
+
+from redraft.core.critique import Critique, approval_probability
+from redraft.core.errors import BadReplyError
+from redraft.core.text import as_text
+from redraft.core.threads import off_loop
+from redraft.core.value import Row
+from redraft.models.adapter import critique_fields, reply_text
+from redraft.programs.steps.step import Models, Step
+from redraft.signatures import critique_signature, released
+from redraft.tasks.scorer import run_checks
+from redraft.tasks.spec import TaskSpec
+
+
+class CriticPart(Protocol):
+    def __call__(self, inputs: Row, draft: str) -> Critique: ...
+
+
+class Critic(Step):
+    """Sees the current text only, as in the paper. `guidance` takes the place of the task's critique instructions."""
+
+    name: str = "critique"
+    kin = "critique"
+    # Whether its reply is the feedback itself, so that anybody's feedback can be an example for it.
+    writes_feedback = True
+
+    def __init__(self, spec: TaskSpec, model: Models = None, guidance: str = "") -> None:
+        super().__init__(spec, partial(critique_signature, guidance=guidance), model)
+
+    def forward(self, inputs: Row, draft: str, sample: int = 0, hint: str = "") -> Critique:
+        return self.review(sample, inputs, draft=draft, known_fault=hint, **self.context(inputs, draft))
+
+    def context(self, inputs: Row, draft: str, evidence: str = "") -> Row:
+        """What it is shown beside the inputs and the draft: the checks' messages, where they cost no model call."""
+        checks = [check for check in self.spec.checks if not check.model_calls]
+        if not checks or self.spec.prompt_format == released.FORMAT or self.spec.parse(draft)[1]:
+            return {}
+        score = off_loop(run_checks, checks, self.spec.inputs_of(inputs), draft)
+        return {} if score.passed else {"check_results": score.feedback}
+
+    def review(self, sample: int, inputs: Row, **fields: Any) -> Critique:
+        options = self.lm.options(sample, self.reply_tokens, logprobs=True) if self.rates_itself else None
+        try:
+            reply = self.ask(sample, inputs, options=options, **fields)
+        except BadReplyError as error:
+            # Under DSPy's own adapters, a reply in prose is read all the same.
+            if not error.unread_text or self.active_adapter is self.adapter:
+                raise
+            return Critique.read(error.unread_text, self.spec.rubric)
+        return self.critique_in(reply).but(p_approve=approval_probability(reply.get("logprobs")))
+
+    def critique_in(self, fields: Any) -> Critique:
+        """The critique in a prediction or in an example."""
+        if "critique" in fields:
+            return Critique.model_validate(fields["critique"])
+        typed = {name: fields[name] for name in self.predict.signature.output_fields if name in fields}
+        return Critique.read(json.dumps(to_jsonable_python(typed)), self.spec.rubric)
+
+    def example(self, inputs: Row, draft: str, critique: Critique) -> Row:
+        """The demo that would teach it this critique."""
+        said = critique_fields(self.predict.signature, critique)
+        return self.demo(inputs, draft=draft, **self.context(inputs, draft, critique.evidence), **said)
+
+    def reply_for(self, critique: Critique) -> str:
+        """What it would have to write for this critique."""
+        signature = self.predict.signature
+        return reply_text(signature, critique_fields(signature, critique))
+
+    def template(self, inputs: Row, blank: Callable[[str], str], **fields: Any) -> list[Row]:
+        if self.spec.checks and self.spec.prompt_format != released.FORMAT and not fields:
+            fields = {"check_results": blank("check_results")}
+        return super().template(inputs, blank, **fields)
+
+    def given_examples(self) -> list[Row]:
+        rows = self.spec.examples["critique"] if self.name == "critique" and self.writes_feedback else []
+        said = [Critique.read(as_text(row["critique"]), self.spec.rubric) for row in rows]
+        fields = [critique_fields(self.predict.signature, critique) for critique in said]
+        return [self.demo(row, draft=as_text(row["draft"]), **own) for row, own in zip(rows, fields, strict=True)]
+
+
+class FixedCritic(dspy.Module):
+    """The same feedback for every text: the control that shows whether a critic's words matter."""
+
+    def __init__(self, feedback: str = "Improve it.") -> None:
+        super().__init__()
+        self.feedback = feedback
+
+    def forward(self, inputs: Row, draft: str) -> Critique:
+        return Critique(verdict="revise", feedback=self.feedback)

@@ -1,0 +1,32 @@
+"""How alike two texts are, from 0 to 1."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from difflib import SequenceMatcher
+from typing import Any
+
+import numpy as np
+
+Similarity = Callable[[str, str], float]
+LONG_TEXT_WORDS = 200
+
+
+def word_similarity(first: str, second: str) -> float:
+    """Of long texts, only the sentences that differ count. One real fix is a tiny share of the whole."""
+    if max(len(first.split()), len(second.split())) <= LONG_TEXT_WORDS:
+        return SequenceMatcher(None, first.split(), second.split(), autojunk=False).ratio()
+    one, other = (Counter(" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|\n", text)) for text in (first, second))
+    removed, added = (" ".join(sentences.elements()).split() for sentences in (one - other, other - one))
+    return SequenceMatcher(None, removed, added).quick_ratio()
+
+
+def embedding_similarity(embed: Callable[[list[str]], Any]) -> Similarity:
+    """The cosine of two texts' vectors. `embed` is a `dspy.Embedder`, or any function of a list of texts."""
+
+    def similarity(first: str, second: str) -> float:
+        one, other = np.asarray(embed([first, second]), dtype=float)
+        length = np.linalg.norm(one) * np.linalg.norm(other)
+        return float(one @ other / length) if length else 0.0
+
+    return similarity

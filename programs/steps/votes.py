@@ -1,0 +1,57 @@
+"""Choosing among answers with no label. Pure functions. An answer of `None` is no answer, and has no vote."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from scipy.special import betainc
+
+from redraft.core.trajectory import Attempt
+from redraft.tasks.spec import TaskSpec
+
+SURE = 0.95
+
+
+def plurality(answers: Sequence[Hashable | None], weights: Sequence[float] | None = None) -> int:
+    """The index of the weightiest vote for the winning answer. Ties go to more votes, then to the earliest."""
+    weights = weights or [1.0] * len(answers)
+    voters = [index for index, answer in enumerate(answers) if answer is not None]
+
+    def support(index: int) -> tuple[float, int, float]:
+        alike = [weights[other] for other in voters if answers[other] == answers[index]]
+        return sum(alike), len(alike), weights[index]
+
+    return max(voters, key=support, default=0)
+
+
+def settled(answers: Sequence[Hashable | None]) -> bool:
+    """Adaptive-Consistency (arXiv 2305.11860): P(Beta(a + 1, b + 1) > 1/2) for the top two answers' votes."""
+    first, second, *_ = [*sorted(Counter(a for a in answers if a is not None).values(), reverse=True), 0, 0]
+    return bool(1 - betainc(first + 1, second + 1, 0.5) >= SURE)
+
+
+def overlap(one: str, other: str) -> float:
+    """The F1 of two texts' words."""
+    first, second = (Counter(re.findall(r"\w+", text.casefold())) for text in (one, other))
+    return 2 * (first & second).total() / max(1, first.total() + second.total())
+
+
+def consensus(texts: Sequence[str], weights: Sequence[float] | None = None) -> int:
+    """For free text: the index of the text that agrees most with all of them."""
+    weights = weights if weights and any(weights) else [1.0] * len(texts)
+    agreement = [sum(w * overlap(text, other) for w, other in zip(weights, texts, strict=True)) for text in texts]
+    return agreement.index(max(agreement))
+
+
+def answer_of(spec: TaskSpec, attempt: Attempt) -> Hashable | None:
+    if attempt.invalid:
+        return None
+    return spec.answer(attempt.text) if spec.answer else " ".join(attempt.text.casefold().split())
+
+
+def elect(spec: TaskSpec, attempts: Sequence[Attempt], among: Sequence[int], *, weighted: bool = False) -> int:
+    """A vote where the task has answers to compare, and else the consensus."""
+    weights = [attempts[index].rating or 0.0 for index in among] if weighted else None
+    if spec.answer:
+        return among[plurality([answer_of(spec, attempts[index]) for index in among], weights)]
+    return among[consensus([attempts[index].text for index in among], weights)]

@@ -1,0 +1,202 @@
+"""A compile's report as terminal text: what was tried on dev, what was chosen, and the ladder on test."""
+
+import shlex
+from pathlib import Path
+
+from redraft.cli.render import faults, paid
+from redraft.cli.start import command
+from redraft.cli.terminal import say, table
+from redraft.core.critique import APPROVAL, Critique
+from redraft.core.text import as_text, counted, describe
+from redraft.evaluation.diagnosis import diagnose
+from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.report import Report
+from redraft.evaluation.verdicts import points, score
+from redraft.jobs.compile import Compiled
+from redraft.optimizers.record import Example, Funnel, Search
+from redraft.variants.prompts import effect
+from redraft.variants.variant import Variant
+
+SHOWN_CHARACTERS = 400
+REPAIRS = {
+    "rewrite": "a rewrite",
+    "hint": "a new draft with the feedback as a hint",
+    "resample": "a new sample",
+    "edits": "edits",
+    "improve": "a rewrite with no feedback",
+}
+
+
+def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
+    search, held_out = result.search, result.held_out
+    _search(search)
+    for variant in result.variant.refiners.values() or [result.variant]:
+        _chosen(variant, search)
+    if held_out.sound:
+        _before_and_after(held_out)
+        _ladder(held_out)
+        _diagnosis(held_out)
+    say(f"\n{held_out.verdict}", "bold")
+    for note in held_out.notes:
+        say(note)
+    cut_short = capped and len(held_out.tuned.rows) < held_out.test_rows
+    if cut_short and not held_out.gain.clear and held_out.looks == 1:
+        say(f"To test this variant on all the rows: {command()} eval {shlex.quote(str(out))}")
+    say(
+        f"\nSearch: {counted(search.spent.calls, 'call')}. Report: {counted(held_out.spent.calls, 'call')}. "
+        f"{paid(result.usage)}"
+    )
+    say(f"Variant {result.variant.id} is in {out}. Its prompts: {command()} show {shlex.quote(str(out))}")
+    if result.name:
+        say(f"It is also {result.variant.task.name}/{result.name}.")
+    if result.others:
+        say(f"Cheaper, and lower on dev: {'; '.join(f'{v.id} ({name})' for name, v in result.others.items())}.")
+    if result.run_id:
+        say(f"MLflow run {result.run_id}. Open MLflow with: {command()} ui")
+
+
+def _search(search: Search) -> None:
+    if search.funnel:
+        _funnel(search.funnel)
+    finalists = [c for c in search.candidates if c.stage in ("final", "method", "peer")]
+    if finalists:
+        say(
+            f"\nOn dev: the finalists of {len(search.candidates)} candidates",
+            "bold",
+        )
+        table(
+            ["Stage", "Candidate", ">Rows", ">Score", "Outcome"],
+            [(c.stage, c.name, c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
+        )
+    if search.stop_reason == "budget":
+        say("The search reached its cap, and ended with the best variant so far.")
+    for note in search.notes:
+        say(note)
+
+
+def _funnel(funnel: Funnel) -> None:
+    say(
+        f"\nCritiques: {funnel.proposed} proposed, {funnel.helped} helped, {funnel.kept} kept (beside approvals)",
+        "bold",
+    )
+    say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
+    lost = {
+        "approved a faulty draft": funnel.missed_the_fault,
+        "were empty, cut off or unreadable": funnel.unreadable,
+        "gave the label away": funnel.gave_the_label,
+        "did harm": funnel.harmful,
+        "did no more than a rewrite without feedback": funnel.useless,
+    }
+    if any(lost.values()):
+        say(
+            f"  Of {funnel.asked} critiques asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + "."
+        )
+    if funnel.faulty_drafts and not funnel.helped:
+        say("  No critique helped. A metric that explains its score, or a stronger --teacher, gives better ones.")
+        if 2 * funnel.harmful > funnel.proposed:
+            say("  Most rewrites did harm, so the fault may be the refiner's: see [refine] in the task file.")
+
+
+def _chosen(variant: Variant, search: Search) -> None:
+    settings = vars(variant.settings)
+    depth = (
+        f"{variant.method}, up to {counted(variant.settings.rounds, 'round')}" if settings["rounds"] else "draft only"
+    )
+    say(f"\nChosen: {depth}", "bold")
+    for name, step in variant.steps.items():
+        if step.examples and (settings["rounds"] or name == "draft"):
+            shown = f"the nearest {step.nearest} of " if step.nearest else ""
+            say(f"  The {name} step is shown {shown}{counted(len(step.examples), 'example')}.")
+        if any(c.instructions == step.instructions for c in search.candidates if c.instructions):
+            say(f"  Its lesson for the {name} step: {step.instructions.splitlines()[-1]}")
+    if not settings["rounds"] or "critique" not in variant.steps:
+        return
+    if (repairs := settings.get("repair", ("rewrite",))) != ("rewrite",):
+        say(f"  A fault is repaired by {', then '.join(REPAIRS.get(name, name) for name in repairs)}.")
+    if settings.get("start_over"):
+        say("  When a rewrite checks no better, it starts over from a new draft.")
+    if settings.get("review_passing"):
+        say("  The critic reads drafts that pass the checks.")
+    if settings.get("stop_confidence"):
+        say(f"  A draft is left alone when each of its tokens has a probability above {settings['stop_confidence']}.")
+    critic = variant.steps["critique"]
+    if search.optimizer != "critique":
+        say(f"  The critic's instructions: {critic.instructions}".replace("\n", "\n    "))
+    if not (settings.get("ask_critic", True) or settings.get("review_passing")):
+        say("  No critic is asked: none scored higher on dev.")
+    elif not critic.examples:
+        tried = any(c.examples for c in search.candidates if c.stage == "critique")
+        say(f"  The critic has no examples{': no set of them beat the critic without' if tried else ''}.")
+    for number, example in enumerate(critic.examples[: critic.nearest or None], 1):
+        _critique(number, example, variant)
+
+
+def _critique(number: int, example: Example, variant: Variant) -> None:
+    fields = example.fields
+    given = describe(fields, [name for name in variant.task.inputs if name in fields]) or fields.get("task_input", "")
+    said = Critique(**fields["critique"]) if "critique" in fields else fields.get("feedback") or APPROVAL
+    say(f"{number}. {_short(given)}\nDraft: {_short(fields.get('draft', ''))}".replace("\n", "\n   "))
+    say(f"   Critique: {said}".replace("\n", "\n   "), "cyan")
+    say(f"   ({effect(example)})", "dim")
+
+
+def _ladder(held_out: HeldOut) -> None:
+    def line(name: str, report: Report, against: Report | None) -> tuple[str, ...]:
+        gain = against and report.against(against)
+        step = (points(gain), f"{gain.fixed}/{gain.broken}") if gain else ("", "")
+        return name, score(report), *step, f"{report.calls_per_row:.1f}", f"{report.tokens_per_row:.0f}"
+
+    say(f"\nHeld out: {counted(held_out.tuned.n, 'test row')}, with 95% intervals", "bold")
+    rungs = held_out.ladder
+    names = {"untuned": "untuned loop", "tuned": "tuned (the variant)"}
+    rows = [line(names.get(r.name, r.name), r, below) for r, below in zip(rungs, [None, *rungs], strict=False)]
+    others = [report for report in held_out.baselines if report is not held_out.drafts]
+    rows += [line(f"or: {report.name}", report, held_out.tuned) for report in others]
+    table(["", ">Score", ">Step", ">Fixed/ broken", ">Calls /row", ">Tokens /row"], rows)
+    say(
+        'A step is from the line above, and for each "or" from the variant.'
+        if others
+        else "A step is from the line above.",
+        "dim",
+    )
+
+
+def _before_and_after(held_out: HeldOut) -> None:
+    drafts = {row.key: row for row in held_out.draft.scored if row.output}
+    pairs = [(drafts[row.key], row) for row in held_out.tuned.scored if row.key in drafts]
+    better = [(before, after) for before, after in pairs if (after.score or 0) > (before.score or 0)]
+    if not better:
+        return
+    # One that the loop changed, where there is one; of those, a short one.
+    before, after = min(
+        better,
+        key=lambda p: (not (p[1].trajectory and p[1].trajectory.pick), -(p[1].score or 0), len(str(p[1].inputs))),
+    )
+    say(f"\nOne of the {counted(len(better), 'test row')} that got better", "bold")
+    say(f"  {_short(describe(after.inputs, list(after.inputs)))}".replace("\n", "\n  "))
+    say(f"  Before: {_short(before.output)}".replace("\n", "\n    "))
+    say(f"  After:  {_short(after.output)}".replace("\n", "\n    "), "cyan")
+
+
+def _short(value: object) -> str:
+    text = as_text(value)
+    half = SHOWN_CHARACTERS // 2
+    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
+
+
+def _diagnosis(held_out: HeldOut) -> None:
+    diagnosis = held_out.diagnosis
+    if held_out.rounds == 0 and (diagnosis := diagnose(held_out.untuned)).critiques:
+        say("The variant only drafts, so the lines below are of the untuned loop.")
+    if diagnosis.critiques:
+        precision, recall = ("none" if v is None else f"{v:.2f}" for v in (diagnosis.precision, diagnosis.recall))
+        say(f"The critic's precision is {precision} and its recall {recall}, over {diagnosis.critiques} verdicts.")
+    for number, change in enumerate(diagnosis.rounds, 1):
+        say(
+            f"Round {number} rewrote {change.n}: {change.better} better ({change.fixed} fixed), "
+            f"{change.worse} worse ({change.broken} broken)."
+        )
+    if diagnosis.rounds:
+        say(f"Oracle's ceiling, if the metric picked each row's attempt: {100 * diagnosis.oracle_ceiling:.1f}.")
+    for report in held_out.reports:
+        faults(report, f"{report.name}: ")

@@ -1,0 +1,156 @@
+"""The held-out evaluation: one look at the test rows, for each rung of the ladder and for the baselines."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from redraft.alignment.cautions import judge_cautions
+from redraft.core.errors import ModelError
+from redraft.core.usage import Amount, Budget, Spend
+from redraft.core.value import Row
+from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
+from redraft.evaluation.report import Report, RowResult, on_the_same_rows
+from redraft.evaluation.runner import Grader, run_rows
+from redraft.metrics import MODEL_CALLS
+from redraft.models.meter import Meter, metering
+from redraft.optimizers.baselines import UNTUNED, generic_feedback, only_samples, sampling
+from redraft.optimizers.plan import FEWEST_CALLS
+from redraft.programs.pipeline import Pipeline
+from redraft.programs.program import Program
+from redraft.programs.steps.step import Step
+from redraft.tasks.task import Task
+
+DrafterTuner = Callable[[Budget], Program]
+SELF_JUDGED = (
+    "The model judged its own work, which a small one may do no better than chance. "
+    "Read the outputs, or give the judge a stronger model."
+)
+
+
+def with_generic_feedback(task: Task, tuned: Program) -> Program:
+    """The tuned drafter and refiner, with the same feedback for every text."""
+    return generic_feedback(tuned, tuned.rounds).program
+
+
+@dataclass
+class HeldOutEvaluation:
+    """`untuned` is the program before any tuning, and `candidates` are the baselines that the search had on dev.
+
+    After `run`, `arms` has the program behind each report, by its name.
+    """
+
+    task: Task
+    untuned: Program
+    tuned: Program
+    typical_call: Amount
+    threads: int
+    announce: Callable[[str], None]
+    notes: list[str] = field(default_factory=list)
+    candidates: Mapping[str, Program] = field(default_factory=dict)
+    with_baselines: bool = False
+    arms: dict[str, Program] = field(default_factory=dict)
+
+    def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
+        """`tune_drafter` makes that baseline, where the search itself left the drafter alone."""
+        self._grade = Grader(self.task.metric)
+        if any(use.use in MODEL_CALLS and not getattr(use, "model", None) for use in self.task.definition.metrics):
+            self.notes.append(SELF_JUDGED)
+        plain, drafter = self.untuned.with_settings(rounds=0), self.tuned.with_settings(rounds=0)
+        drafter_tuned = _draft_prompts(drafter) != _draft_prompts(plain)
+        self.arms = {"tuned": self.tuned, UNTUNED: self.candidates.get(UNTUNED, self.untuned), "draft": plain}
+        self.arms |= {TUNED_DRAFTER: drafter} if drafter_tuned else {}
+        with metering() as meter:
+            tuned, untuned, draft, *baselines = self._ladder(rows, meter)
+            if len(draft.rows) < len(rows):
+                self.notes.append(f"The budget covered {len(draft.rows)} of the {len(rows)} test rows.")
+            done = [row for row, result in zip(rows, draft.rows, strict=False) if tuned.sound and not result.lost]
+            if done and (self.with_baselines or tune_drafter):
+                baselines += self._baselines(done, tuned, meter)
+            if done and tune_drafter:
+                baselines += self._tuned_drafter(done, meter, tune_drafter, search_calls)
+        return HeldOut(
+            draft=draft,
+            untuned=untuned,
+            tuned=tuned,
+            baselines=tuple(baselines),
+            rounds=self.tuned.rounds,
+            drafter_tuned=drafter_tuned,
+            only_samples=only_samples(self.tuned),
+            test_rows=len(rows),
+            notes=(*self.notes, *judge_cautions(self.task.definition, draft, tuned)),
+            spent=Spend(**meter.spent._asdict()),
+            usage=meter.usage,
+        )
+
+    def _ladder(self, rows: Sequence[Row], meter: Meter) -> list[Report]:
+        """Rows are taken in order, as many at a time as fit at their worst, and each by every rung or by none."""
+        most = self.tuned.most_calls + self.arms[UNTUNED].most_calls
+        results: dict[str, list[RowResult]] = {name: [] for name in self.arms}
+        while rows and (size := int(min(len(rows), self._calls_left(meter) / most))) > 0:
+            self.announce("Testing the draft, the untuned loop and the tuned one")
+            # The tuned one goes first, so that its traces show the model's latency and not a shared reply's.
+            reports = {name: self._score(name, program, rows[:size]) for name, program in list(self.arms.items())}
+            if any(report.skipped for report in reports.values()):
+                break
+            for name, report in reports.items():
+                results[name] += report.rows
+            rows = rows[size:]
+        return on_the_same_rows([Report(name=name, rows=tuple(found)) for name, found in results.items()])
+
+    def _baselines(self, rows: Sequence[Row], tuned: Report, meter: Meter) -> list[Report]:
+        self.announce("Testing the baselines")
+        programs = {name: program for name, program in self.candidates.items() if name != UNTUNED}
+        if not self.candidates and not isinstance(self.tuned, Pipeline):
+            found = [sampling(self.tuned, max(2, math.ceil(tuned.calls_per_row)))]
+            found += [generic_feedback(self.tuned, self.tuned.rounds)] if self.tuned.refiner else []
+            programs = {contender.name: contender.program for contender in found}
+        return self._usable([self._within_the_cap(name, program, rows, meter) for name, program in programs.items()])
+
+    def _within_the_cap(self, name: str, program: Program, rows: Sequence[Row], meter: Meter) -> Report:
+        """Most rows stop early, so it starts if two new calls a row fit. Rows that then don't fit are `skipped`."""
+        most, results = max(1, program.most_calls - 1), list[RowResult]()
+        while rows and (left := self._calls_left(meter)) >= max(most, min(2, most) * len(rows)):
+            size = int(min(len(rows), left / most))
+            results += self._score(name, program, rows[:size]).rows
+            rows = rows[size:]
+        skipped = [RowResult.of(row, program.spec.inputs).but(status="skipped") for row in rows]
+        return Report(name=name, rows=(*results, *skipped))
+
+    def _tuned_drafter(self, rows: Sequence[Row], meter: Meter, tune: DrafterTuner, search_calls: int) -> list[Report]:
+        each = self.typical_call.calls
+        if (calls := min(search_calls // each, self._calls_left(meter) - len(rows))) < FEWEST_CALLS:
+            self.notes.append("The budget left no room to tune the drafter as a baseline.")
+            return []
+        try:
+            drafter = tune(Budget(max_calls=int(calls) * each))
+        except ModelError as error:
+            self.notes.append(f"The drafter could not be tuned: {error}")
+            return []
+        if _draft_prompts(drafter) == _draft_prompts(self.untuned):
+            self.notes.append("No examples helped the drafter on dev, so the tuned drafter is the draft.")
+        return self._usable([self._score(TUNED_DRAFTER, drafter, rows)])
+
+    def _usable(self, reports: Sequence[Report]) -> list[Report]:
+        if left_out := [report.name for report in reports if report.skipped]:
+            self.notes.append(f"The budget left no room for these baselines: {', '.join(left_out)}.")
+        if unsound := [report.name for report in reports if not (report.skipped or report.sound)]:
+            self.notes.append(f"Too many calls failed to score these baselines: {', '.join(unsound)}.")
+        return [report for report in reports if report.sound and not report.skipped]
+
+    def _score(self, name: str, program: Program, rows: Sequence[Row]) -> Report:
+        self.arms[name] = program
+        if program is not self.tuned and isinstance(program.drafter, Step) and isinstance(self.tuned.drafter, Step):
+            # Asked alike, the arms share their drafts: that costs less, and pairs them.
+            program = program.deepcopy()
+            program.drafter.rates_itself = self.tuned.drafter.rates_itself
+        return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=self.task.definition.group)
+
+    def _calls_left(self, meter: Meter) -> float:
+        return meter.calls_left(self.typical_call)
+
+
+def _draft_prompts(program: Program) -> list[object]:
+    drafters = (
+        [own.drafter for own in program.refiners.values()] if isinstance(program, Pipeline) else [program.drafter]
+    )
+    return [(step.signature.instructions, step.demos) for drafter in drafters for step in drafter.predictors()]

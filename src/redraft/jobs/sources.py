@@ -1,0 +1,57 @@
+"""What a job may be given in place of a task: a DSPy signature or module, a program, or a variant."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import dspy
+
+from redraft.core.errors import InputError
+from redraft.jobs.targets import Opened, open_target
+from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
+from redraft.programs.program import Program
+from redraft.tasks.task import Rows, Scoring, Task
+
+
+class Source(NamedTuple):
+    """A task, with the `program` that the user built for it, or the variant to `start` from."""
+
+    task: Task
+    program: Program | None = None
+    start: Opened | None = None
+
+
+def source_of(
+    given: Any,
+    data: Rows | Mapping[str, Rows] | None = None,
+    metric: Scoring | None = None,
+    *,
+    trust_code: bool = False,
+) -> Source:
+    program, start = None, None
+    if isinstance(given, Program):
+        if given.task is None:
+            raise InputError("this program has no task. Build it from a signature, a module or a Task.")
+        task, program = given.task, given
+        if data is None and task.definition.data is None:
+            raise InputError("a program keeps no rows. Pass data=rows.")
+    elif isinstance(given, dspy.Module) and refiners_in(given):
+        task = pipeline_task(given, whole=callable(metric))
+        program = Pipeline(task)
+    elif isinstance(given, dspy.Module | type) or (isinstance(given, str) and _is_signature(given)):
+        task = Task.from_signature(given)
+    else:
+        opened = open_target(given, trust_code=trust_code)
+        task, start = opened.task, opened if opened.variant else None
+    task = task if data is None else task.with_data(data)
+    task = task if metric is None else task.with_metric(metric)
+    return Source(task, program, start and start.with_task(task))
+
+
+def pipeline_task(module: dspy.Module, *, whole: bool) -> Task:
+    """With `whole`, the output is every field of the module's prediction, as a DSPy metric expects."""
+    return Task.from_signature(module, output=WHOLE_PREDICTION) if whole else Task.from_signature(module)
+
+
+def _is_signature(text: str) -> bool:
+    return "->" in text and not os.path.exists(text)  # noqa: PTH110 (Path.exists raises on a long text)

@@ -1,0 +1,196 @@
+"""One search over the whole refiner: labels, rare faults, long inputs, pipelines and variants to start from."""
+
+import json
+import re
+
+import dspy
+import pytest
+from support.engine import Scripted
+from support.files import write_task
+from support.writer import concepts_task
+
+import redraft
+from redraft import Budget, CritiqueOptimizer, Score, SelfRefine, Task
+from redraft.models import context
+from redraft.optimizers.proposers.labels import difference
+
+APPROVE = '{"verdict": "approve", "feedback": ""}'
+QUICK = {"track": False, "baselines": False}
+
+
+def tickets(count):
+    return [{"ticket": f"ticket {n}", "code": f"T-{n}" + "-big" * (n % 2)} for n in range(count)]
+
+
+def coder(messages):
+    """Learns the form from the drafter's examples, and the rule about odd numbers only from the critic's."""
+    step, last = context.current().step, messages[-1]["content"]
+    taught = " ".join(m["content"] for m in messages if m["role"] == "assistant")
+    if step == "reflect":
+        return "Take care."
+    n = int(re.search(r"ticket (\d+)", last)[1])
+    if step == "draft":
+        return f"code T-{n} of it" if taught else f"number {n}"
+    if step == "critique":
+        faulty = "-big" in taught and n % 2 and "-big" not in last
+        return json.dumps({"verdict": "revise", "feedback": "It ends in -big."}) if faulty else APPROVE
+    return f"code T-{n}-big of it" if "-big" in last.partition("Feedback:")[2] else f"code T-{n} of it"
+
+
+def coding_task(**options):
+    rows = [{**row, "code": f"code {row['code']} of it"} for row in tickets(90)]
+    return Task(
+        "codes", "Give the code.", ["ticket"], label="code", metric=lambda r, o: o == r["code"], data=rows, **options
+    )
+
+
+def test_labels_teach_the_drafter_and_the_critic_under_a_bare_number_and_the_ladder_shows_each_step():
+    model, task = Scripted(coder), coding_task()
+    result = redraft.compile(task, model.lm, track=False)
+    steps, ladder = result.variant.steps, result.held_out.ladder
+    assert {example.origin for example in steps["draft"].examples} == {"label"}
+    assert {example.origin for example in steps["critique"].examples} - {"approval"} == {"label"}
+    assert [report.name for report in ladder] == ["draft", "tuned drafter", "untuned", "tuned"]
+    assert 0 == ladder[0].score < ladder[1].score == ladder[2].score < ladder[3].score == 1
+    assert re.match(r"Refining pays: \S+ \[.*\] over the tuned drafter", result.held_out.verdict)
+    shown = " ".join(m["content"] for request in model.requests for m in request[:-1])
+    assert not any(row["code"] in shown for row in (*task.splits.dev, *task.splits.test))
+    (cheaper,) = (v for v in result.others.values() if v.steps["draft"].examples and not v.settings.rounds)
+    assert redraft.load(cheaper.id, model.lm, task=task)(ticket="ticket 1").output == "code T-1 of it"
+    assert len(redraft.compare("codes")[0].entries) >= len(result.held_out.reports)
+
+
+@pytest.mark.parametrize(
+    ("draft", "label", "said"),
+    [
+        (
+            '{"city": "Rome", "n": 2}',
+            '{"city": "Paris", "day": "Monday"}',
+            'city should be "Paris", not "Rome". Remove n. Add day: "Monday".',
+        ),
+        ("who um won the race", "Who won the cup?", 'Remove "um". Replace "race" with "cup?".'),
+        ("something else entirely", "Who won the cup?", ""),
+    ],
+)
+def test_a_labels_difference_says_where_and_what(draft, label, said):
+    assert difference(draft, label) == said
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_faults_are_looked_for_and_fixed(seed):
+    def strong(messages):
+        step, last = context.current().step, messages[-1]["content"]
+        if step == "draft":
+            return "sloppy" if int(re.search(r"\d+", last)[0]) % 20 == 7 else "fine"
+        knows = any("Tidy" in m["content"] for m in messages[1:-1]) and "sloppy" in last
+        if step == "critique":
+            return json.dumps({"verdict": "revise", "feedback": "Tidy it."}) if knows else APPROVE
+        return "fine" if "Tidy" in last else "sloppy"
+
+    rows, metric = [{"item": f"item {n}"} for n in range(400)], lambda e, p: Score(p.output == "fine", "Tidy it.")
+    student = SelfRefine(Task("rare", "Do it.", ["item"]), Scripted(strong).lm, rounds=1)
+    tuned = CritiqueOptimizer(metric, seed=seed).compile(student, trainset=rows[:200], valset=rows[200:])
+    assert tuned(item="item 1007").output == "fine"
+
+
+def test_long_inputs_are_shortened_to_what_matters_and_the_report_says_so():
+    def document(n):
+        filler = [f"Paragraph {k} is about other matters entirely, at some length and width." for k in range(250)]
+        return " ".join([*filler[:120], f"The password is swordfish{n}.", *filler[120:]])
+
+    def reader(messages):
+        found = re.search(r"swordfish\d+", messages[-1]["content"])
+        return found[0] if found and len(messages) > 2 else "unknown"
+
+    rows = [{"document": document(n), "password": f"swordfish{n}"} for n in range(15)]
+    result = redraft.compile(
+        "document -> password", Scripted(reader).lm, data=rows, metric="exact_match", rounds=0, **QUICK
+    )
+    examples = [example.fields for example in result.variant.steps["draft"].examples]
+    assert examples
+    assert all(fields["password"] in fields["document"] and len(fields["document"]) < 3000 for fields in examples)
+    assert any("shortened" in note for note in result.search.notes)
+    assert result.held_out.tuned.score == 1
+
+
+def test_examples_that_cannot_fit_are_not_blamed(cli, server):
+    flags = ["--demo-tokens", 3, "--feedback", "self", "--no-track", "--no-baselines", *server.flags]
+    said = cli("compile", write_task(), *flags).out
+    assert "Raise --demo-tokens" in said
+    assert "no set of them" not in said
+
+
+class Desk(dspy.Module):
+    def __init__(self):
+        self.read = dspy.Predict("email -> ticket")
+        self.code = SelfRefine("ticket -> code")
+
+    def forward(self, email):
+        code = self.code(ticket=self.read(email=email).ticket).code
+        return dspy.Prediction(code=code, parts=tuple(code.split()))
+
+
+def desk_model(messages):
+    if number := re.search(r"email (\d+)", messages[-1]["content"]):
+        return f"<ticket>ticket {number[1]}</ticket>"
+    return coder(messages)
+
+
+def right_code(example, prediction, trace=None):
+    return prediction.parts == tuple(example.code.split())
+
+
+EMAILS = [
+    dspy.Example(email=f"email {n}", code=f"code {r['code']} of it").with_inputs("email")
+    for n, r in enumerate(tickets(75))
+]
+
+
+def test_a_refiner_in_a_pipeline_is_tuned_on_the_end_result_and_upstream_is_paid_once():
+    model, desk = Scripted(desk_model), Desk()
+    with dspy.context(lm=model.lm):
+        tuned = CritiqueOptimizer(right_code, budget=Budget(max_calls=500)).compile(desk, trainset=EMAILS)
+        upstream = [str(request) for request in model.requests if "email " in request[-1]["content"]]
+        assert len(set(upstream)) == len(upstream) < len(model.requests) <= 500
+        assert (type(tuned), tuned(email="email 101").code) == (Desk, "code T-101-big of it")
+        assert desk(email="email 101").code == "number 101"
+
+
+def test_a_pipelines_compile_is_reported_tracked_and_loaded_again(client):
+    model = Scripted(desk_model)
+    result = redraft.compile(Desk(), model.lm, data=EMAILS, metric=right_code, out="desk.json", limit=8)
+    assert [report.score for report in result.held_out.ladder][::3] == [0, 1]
+    assert client.get_run(result.run_id).info.status == "FINISHED"
+    with dspy.context(lm=model.lm):
+        for program in (result.program, redraft.load("desk.json", task=Desk())):
+            assert (type(program), program(email="email 101").code) == (Desk, "code T-101-big of it")
+
+
+def test_a_program_is_compiled_with_rows_and_a_dspy_metric():
+    rows = [{**row, "code": f"code {row['code']} of it"} for row in tickets(60)]
+    program = SelfRefine("ticket -> code", Scripted(coder).lm, rounds=1)
+    result = redraft.compile(program, data=rows, metric=lambda e, p: e.code == p.code, out="v.json", **QUICK)
+    assert result.held_out.tuned.score == 1
+    assert redraft.load("v.json", program.lm, task=program)(ticket="ticket 101").code == "code T-101-big of it"
+
+
+def test_a_compile_from_a_variant_is_never_worse_on_dev(cli, server):
+    flags = ["--no-track", "--no-baselines", "--json", *server.flags]
+    first = cli("compile", write_task(), "--feedback", "self", *flags).json
+    second = cli("compile", "variant.json", "--out", "next.json", "--search-calls", 45, "--demos", 0, *flags).json
+    final = {c["name"]: c for c in second["search"]["candidates"] if c["stage"] == "final"}
+    chosen = next(c for c in final.values() if c["outcome"] == "chosen")
+    assert chosen["score"] >= final["the variant that it started from"]["score"] == 1
+    assert first["test"]["reports"][2]["score"] == 1
+
+
+def test_a_baseline_that_wins_on_dev_is_the_variant():
+    def lucky(messages):
+        concepts = re.search("Concepts: (.*)", messages[-1]["content"])
+        is_rewrite = context.current().step == "refine" and "Improve it." in messages[-1]["content"]
+        return (
+            f"We saw {' beside one '.join(concepts[1].split(', '))} today." if is_rewrite else "We saw nothing today."
+        )
+
+    result = redraft.compile(concepts_task(), Scripted(lucky).lm, **QUICK)
+    assert (result.variant.settings.repair, result.held_out.tuned.score) == (("improve",), 1)
