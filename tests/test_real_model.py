@@ -16,6 +16,7 @@ from support.files import COVERAGE, HEAD, write_rows
 
 import redraft
 from redraft.models.adapter import LeanAdapter
+from redraft.models.local import FULL_CALLS, LocalEngine
 from redraft.models.weights import CHECKPOINT_FILES
 from redraft.programs.steps.step_scores import StepScorer
 
@@ -58,6 +59,20 @@ def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_th
 
     assert list(ThreadPoolExecutor(4).map(copy, words)) == words
     assert (engine.prefix_tokens_cached - before[1]) / (engine.prefix_tokens - before[0]) > 0.9
+
+
+def test_more_long_calls_than_the_shared_cache_holds_all_end_well(real_model, monkeypatch):
+    monkeypatch.setenv("REDRAFT_LOCAL_CONTEXT", "128")
+    engine = LocalEngine(real_model.removeprefix("local:"))
+
+    def ask(n):
+        question = dspy.lm15.Message.user(f"{n} " + "dog " * 60)
+        config = dspy.lm15.Config(max_tokens=4)
+        return engine.complete(dspy.lm15.Request("local", (question,), system=f"Be brief {n % 2}.", config=config))
+
+    tokens = [response.usage.input_tokens for response in ThreadPoolExecutor(8).map(ask, range(8))]
+    engine.close()
+    assert sum(tokens) > FULL_CALLS * 128
 
 
 def test_typed_outputs_are_enforced_and_overflow_is_named(real_model):
