@@ -133,7 +133,7 @@ def test_a_dry_run_makes_no_call_and_its_bound_holds(cli, server):
 
 
 def test_a_dry_run_needs_no_weights(cli, home):
-    assert "min (a guess" in cli("compile", "constrained", "--dry-run", "--max-calls", 300).out
+    assert "has not been timed here" in cli("compile", "constrained", "--dry-run", "--max-calls", 300).out
     assert not (home / "models").exists()
 
 

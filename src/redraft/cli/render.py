@@ -2,6 +2,7 @@
 
 from redraft.cli.terminal import duration, say, table
 from redraft.core.text import counted
+from redraft.core.time_left import FEWEST_STEPS
 from redraft.core.usage import Usage
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Sensitivity
@@ -12,12 +13,14 @@ from redraft.jobs.estimate import Estimate
 
 def estimate(plan: Estimate) -> None:
     cost = f", about ${plan.expected_cost:.2f}" if plan.expected_cost else ""
-    basis = "at this model's last speed here" if plan.timed_here else "a guess, as this model has not been timed here"
     say(f"Searching on {plan.train_rows} train and {plan.dev_rows} dev rows, then testing on up to {plan.test_rows}.")
     say(
         f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search."
     )
-    say(f"About {duration(plan.expected_seconds)} ({basis}).")
+    if plan.timed_here:
+        say(f"About {duration(plan.expected_seconds)} (at this model's last speed here).")
+    else:
+        say(f"This model has not been timed here. The time left is shown after its first {FEWEST_STEPS} calls or so.")
 
 
 def sensitivity(expected: Sensitivity) -> None:
