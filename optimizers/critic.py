@@ -58,6 +58,7 @@ class CriticSearch:
         trials.announce("Trying critiques on train drafts")
         crediting = min(max(CREDITING * calls, 12), (trials.calls_left - floor) / 2)
         self.harvest.try_users(() if self.optimizer.harvest else self.optimizer.critiques, crediting / 2)
+        self.harvest.try_comments(() if self.optimizer.harvest else self.optimizer.comments, crediting / 2, ENOUGH)
         self.harvest.gather(
             proposers(trials, self.harvest.loop, self.optimizer.teacher, self.optimizer.seed), crediting, ENOUGH
         )

@@ -16,6 +16,7 @@ from redraft.optimizers.halving import leader, successive_halving
 from redraft.optimizers.loop import with_loop, with_prompts
 from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.policy import tune_policy
+from redraft.optimizers.proposers.comments import Comment
 from redraft.optimizers.record import tuned_examples
 from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.program import Program
@@ -39,6 +40,8 @@ class CritiqueOptimizer(Optimizer):
     ) -> None:
         super().__init__(metric, **options)
         self.critiques = critiques
+        # From the task's ratings. A compile sets them.
+        self.comments: Sequence[Comment] = ()
 
     def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
         # 1. Teach the drafter. Its drafts are then frozen, so every later comparison is paired.

@@ -9,7 +9,8 @@ from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, ModelError
 from redraft.core.value import Row
 from redraft.models.context import using
-from redraft.optimizers.proposers.critiques import FREE, Proposer, gives_label, users_critiques
+from redraft.optimizers.proposers.comments import Comment
+from redraft.optimizers.proposers.critiques import FREE, Proposer, gives_label, revise, users_critiques
 from redraft.optimizers.proposers.labels import label_output
 from redraft.optimizers.record import Example, Funnel
 from redraft.optimizers.trials import Case, Trials, or_none
@@ -83,6 +84,19 @@ class Harvest:
                 lambda entry: self.propose(self.case(*entry[:2]), "user", lambda _: entry[2]), batch
             )
             self.tried += filter(None, tried)
+
+    def try_comments(self, comments: Sequence[Comment], calls: float, enough: int) -> None:
+        """Try each comment on the output that it is about, until `enough` have helped or `calls` are spent."""
+
+        def attempt(comment: Comment) -> Trial | None:
+            case = or_none(lambda: self.case(comment.row, comment.draft))
+            return self.propose(case, "comment", lambda _: revise(comment.text)) if case else None
+
+        floor = self.trials.calls_left - calls
+        while comments and len(self._helped_cases()) < enough:
+            batch, comments = comments[:PATIENCE], comments[PATIENCE:]
+            for some in self.trials.in_batches(batch, 2 * self._calls_to_repair, self.trials.calls_left - floor):
+                self.tried += filter(None, self.trials.map(attempt, some))
 
     def gather(self, sources: dict[str, Proposer], calls: float, enough: int) -> None:
         """A few faulty drafts at a time, until `enough` have a helpful critique or `calls` are spent.

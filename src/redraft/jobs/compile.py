@@ -31,6 +31,7 @@ from redraft.optimizers.critique import CritiqueOptimizer
 from redraft.optimizers.final import Ending
 from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
 from redraft.optimizers.plan import typical_call
+from redraft.optimizers.proposers.comments import comments_on
 from redraft.optimizers.record import Search
 from redraft.optimizers.registry import OPTIMIZERS
 from redraft.programs.methods.draft import Draft
@@ -179,6 +180,9 @@ class CompileJob:
             optimizer: Optimizer = MethodRace(self.task.metric, rivals=self._rivals, **options)
         else:
             optimizer = OPTIMIZERS[self.optimizer](self.task.metric, **options)
+        # A refiner inside a pipeline has other inputs and outputs than those that people rated.
+        if isinstance(optimizer, CritiqueOptimizer) and not isinstance(self._untuned, Pipeline):
+            optimizer.comments = comments_on(self.task)
         is_open = (
             self.method in (None, AUTO) and not (tune or self.program) and self.optimizer == CritiqueOptimizer.name
         )
