@@ -14,5 +14,5 @@ def row_json(value: Any) -> Any:
     For the rest, `str` would shorten an image in a history, order a set by chance, or give an address.
     """
     lossy = isinstance(value, BaseModel | set | frozenset) and not isinstance(value, Value)
-    bare = type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__
+    bare = str(value) == object.__repr__(value)
     return plain(value) if lossy or bare or hasattr(value, "dtype") else str(value)

@@ -42,11 +42,11 @@ class Shape(NamedTuple):
         return [column for field in self.fields if field not in self.defaults for column in self.sources(field)]
 
 
-def read_rows(rows: Any, shape: Shape) -> list[Row]:
-    """From a file's path, or anything that `records_of` takes. Columns beside the fields are kept for the metric."""
-    if isinstance(rows, str | PathLike):
-        return list(stream_rows(Path(rows), shape, limited=True))
-    return checked_rows(((f"row {number}", row) for number, row in enumerate(records_of(rows), 1)), shape)
+def read_rows(path: Any, shape: Shape) -> list[Row]:
+    """`path` may also be the rows themselves, as `records_of` takes them. Other columns are kept for the metric."""
+    if isinstance(path, str | PathLike):
+        return list(stream_rows(Path(path), shape, limited=True))
+    return checked_rows(((f"row {number}", row) for number, row in enumerate(records_of(path), 1)), shape)
 
 
 def stream_rows(path: Path, shape: Shape, *, limited: bool = False) -> Iterator[Row]:
