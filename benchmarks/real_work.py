@@ -8,6 +8,7 @@ it whenever you like. Each arm leaves SET/ARM.json, with scores and no text, and
 
 import argparse
 import json
+import random
 import subprocess
 import sys
 from collections.abc import Callable
@@ -23,13 +24,15 @@ from dspy_peers import ADAPTER_EXAMPLES, ADAPTER_ROWS, ADAPTERS, Peers
 from public_tasks import REAL_WORK
 
 import redraft
-from redraft import Budget, Report, Task
+from redraft import Budget, CritiqueOptimizer, Report, Task
 from redraft.cli.terminal import complain, progress
 from redraft.core.errors import InputError, ModelError, RedraftError
 from redraft.core.files import write_text
 from redraft.evaluation.runner import run_rows
 from redraft.jobs.evaluate import job
 from redraft.models.metered import MeteredLM
+from redraft.optimizers.loop import with_prompt
+from redraft.optimizers.record import tuned_examples
 
 MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 SEARCH_CALLS = 500
@@ -115,6 +118,33 @@ def ours(bench: Bench) -> Result:
     return _on_dev(bench, compiled) | {"reports": reports}
 
 
+def random_examples(bench: Bench) -> Result:
+    """Our variant, with its critic's examples drawn at random from all the critiques that the search tried.
+
+    The approvals stay. A variant whose critic has no such examples gives nothing to compare.
+    """
+    bench.result("ours")
+    compiled = _compile(bench, search_calls=bench.search_calls)  # From the journal.
+    program, critic = compiled.program, compiled.program.critic
+    examples = tuned_examples(critic) if critic and program.rounds else []
+    places = [place for place, example in enumerate(examples) if example.origin != "approval"]
+    if not places:
+        return {"examples": 0}
+    inputs, allowance = (
+        critic.demo(bench.task.splits.train[0]),
+        CritiqueOptimizer(bench.task.metric).allowance("critique"),
+    )
+    pool = allowance.fitted(compiled.search.pool, [*inputs, "draft"], "critique", [])
+    for place, drawn in zip(places, random.Random(0).sample(pool, len(pool)), strict=False):
+        examples[place] = drawn
+    program, name = with_prompt(program, "critique", examples, nearest=critic.nearest), real_work_tables.RANDOM_EXAMPLES
+    with job([bench.model], None, bench.threads):
+        report = run_rows(program, bench.task.splits.test, bench.task.metric, threads=bench.threads, name=name)
+    _require_sound(report)
+    helped = sum(example.gain > 0 for example in pool)
+    return {"examples": len(places), "pool": len(pool), "helped": helped, "reports": [report]}
+
+
 def ours_on_a_third(bench: Bench) -> Result:
     """Only its dev score counts."""
     return _on_dev(bench, _compile(bench, search_calls=bench.search_calls // 3, baselines=False, limit=1))
@@ -126,6 +156,7 @@ ARMS: dict[str, Callable[[Bench], Result]] = {
     "ours": ours,
     "mipro": partial(optimized, name="MIPROv2", optimize=Peers.mipro),
     "gepa": partial(optimized, name="GEPA", optimize=Peers.gepa),
+    "random-examples": random_examples,
     "ours-on-a-third": ours_on_a_third,
 }
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from public_tasks import REAL_WORK
 
-from redraft.evaluation.heldout import points
+from redraft.evaluation.heldout import TUNED_DRAFTER
 from redraft.evaluation.stats import Difference, mean_interval, paired
+from redraft.evaluation.verdicts import points
+from redraft.optimizers.baselines import UNTUNED
 
 # The names of the rungs in a compile's report.
-OURS = "tuned"
-DRAFTER = "tuned drafter"
-UNTUNED_CRITIC = "untuned"
+OURS, DRAFT = "tuned", "draft"
+DRAFTER, UNTUNED_CRITIC = TUNED_DRAFTER, UNTUNED
 SAMPLING = "best of"
 RANDOM_EXAMPLES = "examples at random"
 PEER_ARMS = ("few-shot", "mipro", "gepa")
@@ -90,7 +91,8 @@ def _targets(sets: dict[str, SetResults]) -> list[str]:
         over(
             "The loop over our own tuned drafter",
             "+5 on two sets",
-            lambda one: one.rung(DRAFTER),
+            # Where no examples helped the drafter, the plain draft is the tuned drafter's.
+            lambda one: one.rung(DRAFTER) or one.rung(DRAFT),
             lambda gains, pooled: sum(gain >= 5 for gain in gains) >= 2,
         ),
         over(

@@ -6,8 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import raters
 from support.files import ROOT, write_rows
 from support.server import Fault
+
+from redraft import Score, Task, connect
 
 
 def speaker(messages):
@@ -52,6 +55,7 @@ def test_peers_choose_on_dev_keep_the_budget_and_are_paired_with_ours(benchmark,
     assert re.search(r"\| GEPA, greedy, then BestOfN \| 8 \| 50\.0 .* \| 2\.5 \|", table)
     assert re.search(r"\| Our variant over the best peer \|.* \| missed, on 1 of 3 sets \|", table)
     assert re.search(r"\| The loop over our own tuned drafter \|.* \| missed, on 1 of 3 sets \|", table)
+    assert len(re.findall(r"\| (The tuned critic over|Over sampling from).* on 1 of 3 sets \|", table)) == 2
     sent = json.dumps(server.requests)
     assert "The right answer is: take seat 1" in sent
     assert not re.search(r"(?<!um )take seat [23]\d[13579]", sent), "a dev or test label was shown"
@@ -72,6 +76,30 @@ def test_an_outage_is_no_score_and_the_arm_resumes(benchmark, server):
     server.bodies.clear()
     benchmark("few-shot")
     assert all(messages[-1]["content"].startswith("Spoken: um take seat 3") for messages in server.requests)
+
+
+def test_random_examples_replace_those_that_were_chosen_by_their_effect(benchmark, server):
+    import real_work
+
+    def model(messages):
+        """Its critic repeats its first example, and only the metric's message makes the refiner apologise."""
+        if "verdict" in messages[0]["content"] and len(messages) > 2 and "Sorry" not in messages[-1]["content"]:
+            return next(turn["content"] for turn in messages[2::2] if "revise" in turn["content"])
+        return raters.model(messages)
+
+    def metric(row, output):
+        is_told = int(row["message"][-2]) % 4 == 0
+        return Score(float("Sorry" in output), raters.COMMENT if is_told else "Do better.")
+
+    server.script = model
+    task = Task("support", "Answer.", ["message"], data=[raters.message(n) for n in range(36)], metric=metric)
+    bench = real_work.Bench(task, connect("scripted", api_base=server.url), Path("out/snips"), 250, 4)
+    ours, drawn = bench.result("ours")["test"]["tuned"], bench.result("random-examples")
+    assert drawn["pool"] > drawn["helped"] > 0
+    assert drawn["test"]["examples at random"].keys() == ours.keys()
+    used = json.loads(Path("out/snips/ours.outputs.json").read_text())["program"]
+    assert "Do better." not in used
+    assert any("Do better." in json.dumps(messages[1:-1]) for messages in server.requests[-12:])
 
 
 def test_the_targets_are_judged_from_the_stored_scores(benchmark):
