@@ -18,9 +18,9 @@ def estimate(plan: Estimate) -> None:
         f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search."
     )
     if plan.timed_here:
-        say(f"About {duration(plan.expected_seconds)} (at this model's last speed here).")
+        say(f"About {duration(plan.expected_seconds)} (at this model's last speed on this task).")
     else:
-        say(f"This model has not been timed here. The time left is shown after its first {FEWEST_STEPS} calls or so.")
+        say(f"This task has not been timed here on this model. The time left shows after about {FEWEST_STEPS} calls.")
 
 
 def sensitivity(expected: Sensitivity) -> None:

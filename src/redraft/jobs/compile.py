@@ -10,12 +10,13 @@ from typing import Any
 
 from redraft.core.errors import InputError, ModelError, unknown_name
 from redraft.core.files import digest, require_home
-from redraft.core.progress import OnProgress, Progress
+from redraft.core.progress import OnProgress
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Usage
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.stats import expected_sensitivity
 from redraft.evaluation.verdicts import repeated_looks
+from redraft.jobs.compile_progress import CompileProgress
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
@@ -25,7 +26,6 @@ from redraft.jobs.preflight import probe_metric, try_scoring
 from redraft.jobs.sources import Source, source_of
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
-from redraft.models.meter import Meter
 from redraft.optimizers.auto import MethodRace
 from redraft.optimizers.critique import CritiqueOptimizer
 from redraft.optimizers.final import Ending
@@ -206,16 +206,19 @@ class CompileJob:
             resumable.start()
             started = time.monotonic()
             with job(self._models, self.budget, self.threads) as meter:
-                announce = _reporter(meter, self.estimate.expected_calls, on_progress)
+                reporter = CompileProgress(meter, self.estimate, on_progress)
+                announce = reporter.announce
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
+                reporter.search_ended()
                 variant = self._keep_untested(tuned)
                 test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.threads, announce)
                 test.candidates, test.with_baselines = self._optimizer.ending.baselines, self.baselines
                 tune_drafter = self._tune_drafter if self._leaves_the_drafter else None
                 with run.recording(tuned):
                     held_out = test.run(self._splits.test, tune_drafter, self.estimate.search_calls)
-            remember_speed(self._models[0], self.threads, time.monotonic() - started, meter.paid.calls)
+            seconds = time.monotonic() - started
+            remember_speed(self._models[0], self.threads, seconds, meter.paid.calls, self._untuned.spec.brief)
             if held_out.tuned.all_failed:
                 raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
             held_out = self._with_looks(variant, held_out)
@@ -383,22 +386,3 @@ def _simplest(program: Program) -> Program:
 
 def _unusual(method: str) -> str:
     return "" if method == "self-refine" else f"{method} "
-
-
-def _reporter(meter: Meter, expected_calls: int, on_progress: OnProgress | None) -> Any:
-    """Reports every call, under the stage that was last announced."""
-    stage = ""
-
-    def report(_: object = None) -> None:
-        if on_progress:
-            done = meter.spent.calls
-            on_progress(Progress(stage=stage, done=done, total=max(expected_calls, done + 1)))
-
-    def announce(text: str) -> None:
-        nonlocal stage
-        if text != stage:
-            stage = text
-            report()
-
-    meter.on_spend = report
-    return announce

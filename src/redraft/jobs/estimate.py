@@ -16,7 +16,7 @@ from redraft.tasks.splits import Splits
 
 # Under a cap, the report gets this share, unless it needs less.
 REPORT_SHARE = 0.4
-# Until a model has been timed here: SmolLM2-1.7B on two cores, and a hosted model's latency.
+# Only for `expected_seconds` until `timed_here`. They are too rough to show.
 LOCAL_SECONDS_PER_CALL = 2.5
 REMOTE_SECONDS_PER_CALL = 3.0
 FEWEST_TIMED_CALLS = 30
@@ -32,6 +32,7 @@ class Estimate(Value):
     search_calls: int
     most_calls: int
     expected_calls: int
+    expected_test_calls: int = 0
     expected_tokens: int
     expected_cost: float | None
     expected_seconds: float
@@ -80,9 +81,10 @@ def estimate(
     # Approvals end rows early, the arms share their drafts, and few rows can't use up a large budget.
     search = min(0.85 * calls, 2 * min(train_rows, 50) + max(14, 4 * (calls_per_input or 0)) * dev_rows + 60)
     fair = 3 * rows + second_search * min(calls, 5 * dev_rows + 50) if baselines else 0
-    expected = int(min(cap, search + 0.55 * main_calls + fair))
+    test = int(0.55 * main_calls + fair)
+    expected = int(min(cap, search + test))
     model = program.models[0]
-    timed = _speed_note(model, threads)
+    timed = _speed_note(model, threads, program.spec.brief)
     guess = LOCAL_SECONDS_PER_CALL if model.name.startswith("local:") else REMOTE_SECONDS_PER_CALL / threads
     return Estimate(
         train_rows=train_rows,
@@ -92,6 +94,7 @@ def estimate(
         search_calls=each * calls,
         most_calls=int(most),
         expected_calls=each * expected,
+        expected_test_calls=each * test,
         expected_tokens=expected * typical.tokens,
         expected_cost=None if model.price is None else expected * typical.cost,
         expected_seconds=each * expected * (float(timed.read_text()) if timed.exists() else guess),
@@ -99,11 +102,12 @@ def estimate(
     )
 
 
-def remember_speed(model: MeteredLM, threads: int, seconds: float, paid_calls: int) -> None:
+def remember_speed(model: MeteredLM, threads: int, seconds: float, paid_calls: int, brief: str = "") -> None:
     if paid_calls >= FEWEST_TIMED_CALLS:
         with suppress(OSError, InputError):  # A better guess next time is not worth a compile.
-            write_text(_speed_note(model, threads), str(seconds / paid_calls))
+            write_text(_speed_note(model, threads, brief), str(seconds / paid_calls))
 
 
-def _speed_note(model: MeteredLM, threads: int) -> Path:
-    return home("speeds") / digest([model.name, threads])[:16]
+def _speed_note(model: MeteredLM, threads: int, brief: str) -> Path:
+    """A speed holds for one task, which is known by its brief: another's calls may be ten times as long."""
+    return home("speeds") / digest([model.name, threads, brief])[:16]
