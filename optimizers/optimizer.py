@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import dspy
@@ -10,7 +9,6 @@ from dspy.teleprompt import Teleprompter
 
 from redraft.core.errors import BudgetSpentError, InputError, unknown_name
 from redraft.core.progress import OnProgress, Progress
-from redraft.core.score import Score
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Spend
 from redraft.core.value import Row
@@ -20,7 +18,7 @@ from redraft.models.judge import judging
 from redraft.models.meter import Meter, metering
 from redraft.optimizers.final import Ending, choose_final
 from redraft.optimizers.harvest import Harvest
-from redraft.optimizers.pipeline import Stage, on_predictions
+from redraft.optimizers.pipeline import Stage, Whole
 from redraft.optimizers.plan import DEFAULT_CALLS, dev_rows_for, typical_call
 from redraft.optimizers.proposers.sets import Allowance
 from redraft.optimizers.record import Search, tuned_examples
@@ -28,7 +26,6 @@ from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.pipeline import Pipeline, put, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.steps.step import Step
-from redraft.tasks.from_dspy import signature_of
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
 from redraft.tasks.spec import TaskSpec
@@ -132,35 +129,23 @@ class Optimizer(Teleprompter):
 
     def _tune_pipeline(self, student: dspy.Module, trainset: Examples, valset: Examples | None, meter: Meter) -> None:
         """Each refiner in turn, as a task of its own whose metric is the pipeline's."""
-        if isinstance(student, Pipeline):
-            tuned = student.with_settings()
-            module, inputs, drafter = tuned.module, student.spec.inputs, tuned.drafter
-            score: Callable[[Row, Any], Score] = lambda row, result: self.metric(row, drafter.written(result))  # noqa: E731
-        elif isinstance(student, dspy.Module) and refiners_in(student):
-            tuned = module = student.deepcopy()
-            inputs = tuple(_inputs_of(student, trainset))
-            score = on_predictions(self.metric, inputs)
-        else:
-            raise InputError(
-                "there is no refiner to tune here. Wrap a step, as in redraft.SelfRefine(dspy.Predict(...))."
-            )
-        splits, paths = _rows(dict, inputs, trainset, valset, self.seed), list(refiners_in(module))
+        whole = Whole.of(student, self.metric, next(iter(trainset), {}))
+        splits, paths = _rows(dict, whole.inputs, trainset, valset, self.seed), list(refiners_in(whole.module))
         try:
-            for left, path in zip(range(len(paths), 0, -1), paths, strict=True):
-                with dspy.context(lm=student.lm if isinstance(student, Pipeline) else dspy.settings.lm):
-                    stage, self.best = Stage(module, path, inputs, score), None
-                    calls = (
-                        min(meter.calls_left(typical_call(stage.refiner, [], DEMOS, 0)), 10 * self.default_calls) / left
-                    )
-                    train, dev = (
-                        stage.rows(rows, calls if meter.capped else self.default_calls, self.threads) for rows in splits
-                    )
-                    try:
-                        self._tune(stage.refiner, train, dev, stage.metric(train[0]), meter, 1 / left)
-                    finally:
-                        put(module, path, self.best or stage.refiner)
+            for position, path in enumerate(paths):
+                with dspy.context(lm=whole.lm):
+                    self._tune_stage(Stage(whole, path), splits, meter, share=1 / (len(paths) - position))
         finally:
-            self.best, self.ending = tuned, Ending()
+            self.best, self.ending = whole.tuned, Ending()
+
+    def _tune_stage(self, stage: Stage, splits: Sequence[list[Row]], meter: Meter, share: float) -> None:
+        self.best, left = None, meter.calls_left(typical_call(stage.refiner, [], DEMOS, 0))
+        calls = share * left if meter.capped else self.default_calls
+        train, dev = (stage.rows(rows, calls, self.threads) for rows in splits)
+        try:
+            self._tune(stage.refiner, train, dev, stage.metric(train[0]), meter, share)
+        finally:
+            put(stage.whole.module, stage.path, self.best or stage.refiner)
 
     def _reporter(self, meter: Meter, own: Meter) -> Callable[[str], None]:
         stage, total = "", meter.spent.calls + (own.budget.max_calls or 0)
@@ -191,12 +176,9 @@ class Optimizer(Teleprompter):
 def steps_to_tune(program: Program, wanted: Sequence[str] | None) -> tuple[str, ...]:
     steps = program.steps
     if wanted is None:
-        looping = [
-            name
-            for name in ("critique", "refine")
-            if program.settings.rounds and isinstance(steps.get("critique"), Step)
-        ]
-        wanted = ["draft"] * can_tune_drafter(program) + [name for name in looping if isinstance(steps.get(name), Step)]
+        loops = program.settings.rounds and isinstance(steps.get("critique"), Step)
+        wanted = ["draft"] if can_tune_drafter(program) else []
+        wanted += [name for name in ("critique", "refine") if loops and isinstance(steps.get(name), Step)]
     if not program.settings.rounds and "draft" not in wanted:
         raise InputError("with no rounds, only the drafter could be tuned. Add --tune draft, or allow a round.")
     if lacking := [step for step in wanted if step not in steps]:
@@ -217,14 +199,6 @@ def _scorer(metric: Callable[..., Any], spec: TaskSpec) -> Scorer:
         return metric
     name = getattr(metric, "__name__", "the metric")
     return Scorer(name, metric, dspy_style=True, inputs=spec.inputs, fields=spec.fields, output_type=spec.output_type)
-
-
-def _inputs_of(module: dspy.Module, trainset: Examples) -> list[str]:
-    """Those that the examples mark, else those that the module takes."""
-    first = next(iter(trainset), {})
-    with suppress(ValueError, AttributeError):
-        return list(first.inputs())  # type: ignore[union-attr]
-    return [name for name in signature_of(module).input_fields if name in first]
 
 
 def _rows(

@@ -7,7 +7,7 @@ the metric's when the pipeline goes on from that output. The meter answers the u
 import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import dspy
 
@@ -18,12 +18,13 @@ from redraft.core.threads import in_order
 from redraft.core.trajectory import Attempt, Trajectory
 from redraft.core.value import Row
 from redraft.models.connect import connect
-from redraft.models.context import using
+from redraft.models.context import current, using
 from redraft.models.meter import metering
 from redraft.optimizers.plan import CALLS_PER_DEV_ROW, FIRST_RUNG
 from redraft.optimizers.trials import SOURCE, or_none
-from redraft.programs.pipeline import put, refiners_in
+from redraft.programs.pipeline import Pipeline, put, refiners_in
 from redraft.programs.program import Program
+from redraft.tasks.from_dspy import signature_of
 from redraft.tasks.scorer import Scorer
 
 
@@ -44,7 +45,7 @@ class _StandIn(dspy.Module):
         self.refiner = refiner
 
     def forward(self, /, **inputs: Any) -> Trajectory:
-        visit, spec = dspy.settings.get("redraft_visit"), self.refiner.spec
+        visit, spec = current().visit, self.refiner.spec
         if visit.inputs is not None:
             return self.refiner(**inputs)
         visit.inputs = spec.inputs_of(inputs)
@@ -55,14 +56,32 @@ class _StandIn(dspy.Module):
         return Trajectory(attempts=attempts, pick=0, stop_reason="round_limit", value=value, outputs=blanks | outputs)
 
 
-class Stage:
-    """One refiner of a pipeline. `score` is given the pipeline's row and its end result."""
+class Whole(NamedTuple):
+    """A copy of a pipeline, to be tuned in place. `score` is given a row and the `module`'s end result."""
 
-    def __init__(
-        self, pipeline: dspy.Module, path: str, inputs: Sequence[str], score: Callable[[Row, Any], Score]
-    ) -> None:
-        self.refiner, self.path, self.inputs, self.score = refiners_in(pipeline)[path], path, inputs, score
-        self.pipeline = pipeline.deepcopy()
+    tuned: dspy.Module
+    module: dspy.Module
+    inputs: Sequence[str]
+    score: Callable[[Row, Any], Score]
+    lm: Any
+
+    @classmethod
+    def of(cls, student: Any, metric: Callable[..., Any], example: Any) -> "Whole":
+        if isinstance(student, Pipeline):
+            own = student.with_settings()
+            return cls(own, own.module, own.spec.inputs, lambda row, end: metric(row, own.drafter.written(end)), own.lm)
+        if not (isinstance(student, dspy.Module) and refiners_in(student)):
+            raise InputError("there is no refiner to tune. Wrap a step, as in redraft.SelfRefine(dspy.Predict(...)).")
+        module, inputs = student.deepcopy(), _inputs_of(student, example)
+        return cls(module, module, inputs, _on_predictions(metric, inputs), dspy.settings.lm)
+
+
+class Stage:
+    """One refiner of a pipeline."""
+
+    def __init__(self, whole: Whole, path: str) -> None:
+        self.whole, self.path, self.refiner = whole, path, refiners_in(whole.module)[path]
+        self.pipeline = whole.module.deepcopy()
         for predictor in self.pipeline.predictors():
             predictor.lm = predictor.lm and connect(predictor.lm)
         put(self.pipeline, path, _StandIn(refiners_in(self.pipeline)[path]))
@@ -92,23 +111,30 @@ class Stage:
         if faults := self.refiner.spec.parse(output)[1]:
             return Score(0, faults)
         try:
-            return self.score(row[SOURCE], self._run(row[SOURCE], _Visit(output)))
+            return self.whole.score(row[SOURCE], self._run(row[SOURCE], _Visit(output)))
         except (BadReplyError, dspy.AdapterParseError):
             return Score(0, "A later step of the pipeline gave no usable reply to this.")
 
     def _reach(self, row: Row) -> Row | None:
         with suppress(dspy.AdapterParseError):
             self._run(row, visit := _Visit())
-        labels = {name: value for name, value in row.items() if name not in self.inputs}
+        labels = {name: value for name, value in row.items() if name not in self.whole.inputs}
         return visit.inputs and {**labels, **visit.inputs, SOURCE: row}
 
     def _run(self, row: Row, visit: _Visit) -> Any:
         lm = connect(dspy.settings.lm or self.refiner.lm)
-        with dspy.context(lm=lm, redraft_visit=visit), using(step="pipeline"), suppress(_ReachedError):
-            return self.pipeline(**{name: row[name] for name in self.inputs})
+        with dspy.context(lm=lm), using(step="pipeline", visit=visit), suppress(_ReachedError):
+            return self.pipeline(**{name: row[name] for name in self.whole.inputs})
 
 
-def on_predictions(metric: Callable[..., Any], inputs: Sequence[str]) -> Callable[[Row, Any], Score]:
+def _inputs_of(module: dspy.Module, example: Any) -> list[str]:
+    """Those that the example marks, else those that the module takes."""
+    with suppress(ValueError, AttributeError):
+        return list(example.inputs())
+    return [name for name in signature_of(module).input_fields if name in example]
+
+
+def _on_predictions(metric: Callable[..., Any], inputs: Sequence[str]) -> Callable[[Row, Any], Score]:
     """A DSPy metric, given the very prediction that the pipeline returned."""
     scorer = Scorer(getattr(metric, "__name__", "the metric"), metric, dspy_style=True, inputs=tuple(inputs))
 

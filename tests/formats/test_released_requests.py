@@ -9,7 +9,7 @@ from support.engine import Scripted
 
 import redraft
 
-SAMPLES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("v1/methods/*.json"))}
+SAMPLES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("v*/methods/*.json"))}
 
 
 class Replay(Scripted):

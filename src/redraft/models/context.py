@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import dspy
 
@@ -25,6 +25,8 @@ class RunContext:
     cluster: "Cluster | None" = None
     # The model of a judge that names none.
     judge: "Callable[[], MeteredLM] | None" = None
+    # While a refiner inside a pipeline is tuned: what this run of the pipeline is to do when it gets there.
+    visit: Any = None
 
 
 class _Changes(TypedDict, total=False):
@@ -33,6 +35,7 @@ class _Changes(TypedDict, total=False):
     again: bool
     cluster: "Cluster | None"
     judge: "Callable[[], MeteredLM] | None"
+    visit: Any
 
 
 _OUTSIDE_ANY_JOB = RunContext()
