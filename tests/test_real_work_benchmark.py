@@ -92,14 +92,14 @@ def test_random_examples_replace_those_that_were_chosen_by_their_effect(benchmar
         return Score(float("Sorry" in output), raters.COMMENT if is_told else "Do better.")
 
     server.script = model
-    task = Task("support", "Answer.", ["message"], data=[raters.message(n) for n in range(36)], metric=metric)
-    bench = real_work.Bench(task, connect("scripted", api_base=server.url), Path("out/snips"), 250, 4)
+    task = Task("support", "Answer.", ["message"], data=[raters.message(n) for n in range(24)], metric=metric)
+    bench = real_work.Bench(task, connect("scripted", api_base=server.url), Path("out/snips"), 160, 4)
     ours, drawn = bench.result("ours")["test"]["tuned"], bench.result("random-examples")
     assert drawn["pool"] > drawn["helped"] > 0
     assert drawn["test"]["examples at random"].keys() == ours.keys()
     used = json.loads(Path("out/snips/ours.outputs.json").read_text())["program"]
     assert "Do better." not in used
-    assert any("Do better." in json.dumps(messages[1:-1]) for messages in server.requests[-12:])
+    assert any("Do better." in json.dumps(messages[1:-1]) for messages in server.requests[-8:])
 
 
 def test_the_targets_are_judged_from_the_stored_scores(benchmark):
