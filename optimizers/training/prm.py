@@ -88,7 +88,7 @@ class Prm(Training):
         return [self._accuracy("base", self.base, solutions), self._accuracy("trained", trained, solutions), constant]
 
     def why_none(self, stage: str) -> str:
-        return "the model wrote no usable solution. Raise reply_tokens, or name a stronger --teacher."
+        return "the model wrote no usable solution. Raise --reply-tokens, or name a stronger --teacher."
 
     def _label(self, row: Row) -> list[Solution]:
         writer = Writer(self._solver, self.grade, None, self.options.drafts, self.options.seed)

@@ -139,15 +139,13 @@ class MeteredLM(WrappingLM):
         options = {name: value for name, value in options.items() if name != "cache" and name not in CLIENT_KEYS}
         call, run = prepare(self, prompt, options, rollout_id=rollout_id), context.current()
         meter = run.meter or Meter()
-        # Until programs name their step through the run context.
-        step = dspy.settings.get("redraft_step") or run.step
         answers, cost = [], 0.0
         for index in range(call.n):
             start = time.time_ns()
             reply, paid = self._once(call.request, [call.rollout_id, index] if index else call.rollout_id, meter)
             amount = self._amount(reply)
-            meter.need(step, amount)
-            record_model_call(self.name, step, call.request, reply.text, amount, start=start, reused=not paid)
+            meter.need(run.step, amount)
+            record_model_call(self.name, run.step, call.request, reply.text, amount, start=start, reused=not paid)
             if reply.fault:
                 raise BadReplyError(reply.fault)
             answers.append((self._response(reply), paid))

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from dspy import lm15
 from dspy.adapters import Prompt
-from dspy.clients.requests import build_request
 
 from redraft.core.errors import BadReplyError
 from redraft.core.replies import without_thinking
 from redraft.core.text import describe
 from redraft.core.value import Row
 from redraft.models import context
+from redraft.models.dspy_internals import build_request
 from redraft.models.judge import NoVerdictError
 from redraft.models.metered import MeteredLM
 
