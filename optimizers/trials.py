@@ -97,9 +97,8 @@ class Trials:
                 break
             # One program's rows after another's, so that its prompt prefix stays cached.
             jobs.sort(key=lambda job: contenders.index(job[0]))
-            for (contender, position), result in zip(
-                jobs, self.run([(c.program, self.dev[p]) for c, p in jobs]), strict=True
-            ):
+            results = self.run([(contender.program, self.dev[position]) for contender, position in jobs])
+            for (contender, position), result in zip(jobs, results, strict=True):
                 contender.results[position] = result
         return done
 
@@ -108,9 +107,8 @@ class Trials:
         with metering() as meter:
             meter.closed = True
             jobs = [(c, position) for c in contenders for position in self.focus if position not in c.results]
-            for (contender, position), result in zip(
-                jobs, self.map(lambda job: run_row(job[0].program, self.dev[job[1]], self.grade), jobs), strict=True
-            ):
+            results = self.map(lambda job: run_row(job[0].program, self.dev[job[1]], self.grade), jobs)
+            for (contender, position), result in zip(jobs, results, strict=True):
                 if result.status != "skipped":
                     contender.results[position] = result
 

@@ -14,7 +14,8 @@ from redraft.core.usage import Amount
 from redraft.core.value import Row
 from redraft.models.meter import Meter
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.harvest import TOLERANCE, Harvest, Trial
+from redraft.optimizers.credit import TOLERANCE, Trial
+from redraft.optimizers.harvest import Harvest
 from redraft.optimizers.loop import loop_of
 from redraft.optimizers.proposers.critiques import proposers
 from redraft.optimizers.training.attempts import best

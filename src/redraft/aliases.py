@@ -22,6 +22,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     **{f"programs.{name}": (f"programs.methods.{name}",) for name in _METHODS.split()},
     **{f"programs.{name}": (f"programs.steps.{name}",) for name in _PARTS.split()},
     "optimizers.proposals": ("optimizers.proposers.critiques", "optimizers.trials"),
+    "optimizers.harvest": ("optimizers.credit",),
     "optimizers.instructions": ("optimizers.proposers.instructions",),
     "optimizers.sets": ("optimizers.proposers.sets", "optimizers.proposers.shorten"),
     "optimizers.race": ("Entrant=optimizers.trials:Contender", "optimizers.halving", "optimizers.loop"),

@@ -14,7 +14,7 @@ import redraft
 from redraft import Budget, CritiqueOptimizer, InputError, Score, SelfRefine
 from redraft.core.errors import OutageError
 from redraft.metrics.coverage import concept_coverage
-from redraft.optimizers.harvest import credit
+from redraft.optimizers.credit import credit
 from redraft.optimizers.proposers.critiques import gives_label
 from redraft.optimizers.proposers.shorten import size_of
 

@@ -159,7 +159,9 @@ def test_a_refiner_in_a_pipeline_is_tuned_on_the_end_result_and_upstream_is_paid
 def test_a_pipelines_compile_is_reported_tracked_and_loaded_again(client):
     model = Scripted(desk_model)
     result = redraft.compile(Desk(), model.lm, data=EMAILS, metric=right_code, out="desk.json", limit=8)
-    assert [report.score for report in result.held_out.ladder][::3] == [0, 1]
+    plain, drafter, untuned, tuned = (report.score for report in result.held_out.ladder)
+    assert 0 == plain < drafter == untuned < tuned == 1
+    assert result.held_out.gain_from_refining.mean == tuned - drafter
     assert client.get_run(result.run_id).info.status == "FINISHED"
     with dspy.context(lm=model.lm):
         for program in (result.program, redraft.load("desk.json", task=Desk())):

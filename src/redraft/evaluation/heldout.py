@@ -58,7 +58,7 @@ class HeldOut(Viewable, Value):
     @property
     def gain_from_refining(self) -> Difference:
         """Over the variant's own drafts, which leaves out what a tuned drafter gained."""
-        return self.tuned.against_own_drafts()
+        return self.tuned.against_own_drafts() if self.drafts is self.draft else self.tuned.against(self.drafts)
 
     @property
     def sound(self) -> bool:

@@ -14,6 +14,7 @@ from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
 from redraft.models.meter import Meter, metering
 from redraft.optimizers.baselines import UNTUNED, generic_feedback, only_samples, sampling
+from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.plan import FEWEST_CALLS
 from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
@@ -57,7 +58,8 @@ class HeldOutEvaluation:
             self.notes.append(SELF_JUDGED)
         plain, drafter = self.untuned.with_settings(rounds=0), self.tuned.with_settings(rounds=0)
         drafter_tuned = _draft_prompts(drafter) != _draft_prompts(plain)
-        self.arms = {"tuned": self.tuned, UNTUNED: self.candidates.get(UNTUNED, self.untuned), "draft": plain}
+        loop = self.candidates.get(UNTUNED) or with_prompts(self.untuned, self.tuned, ["draft"])
+        self.arms = {"tuned": self.tuned, UNTUNED: loop, "draft": plain}
         self.arms |= {TUNED_DRAFTER: drafter} if drafter_tuned else {}
         with metering() as meter:
             tuned, untuned, draft, *baselines = self._ladder(rows, meter)

@@ -47,9 +47,6 @@ class LeanAdapter(dspy.Adapter):
         options = dict(lm_kwargs)
         if not _plain_output(signature) and not _has_keys(signature) and lm.supports_response_schema:
             options.setdefault("response_format", _output_model(signature))
-        shares_prefixes = getattr(getattr(lm, "inner", lm).engine, "shares_prefixes", False)
-        if shares_prefixes and (examples := len(usable_demos(signature, demos))):
-            options["prompt_cache"] = lm15.CacheConfig(prefix_until_index=2 * examples - 1)
         request = build_request(lm, self.format(signature, demos, inputs), options)
         response = lm(request, rollout_id=options.get("rollout_id"))
         reply = response_text(response) or ""
