@@ -5,7 +5,7 @@ from typing import Any
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import counted
 from redraft.jobs.evaluate import frozen
-from redraft.jobs.sources import Source
+from redraft.jobs.sources import Source, own_program
 from redraft.jobs.targets import Opened
 from redraft.optimizers.auto import CALLS_PER_INPUT
 from redraft.programs.program import Program
@@ -46,11 +46,7 @@ def contestants(
 
 def _program(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
     if source.program:
-        if method not in (None, source.program.name):
-            raise InputError(f"the program is a {source.program.name}. For another method, compile its task.")
-        program = source.program.with_settings(**{name: value for name, value in settings.items() if value is not None})
-        program.default_to(access.models(source.task)["draft"] if access.model else program.lm)
-        return program
+        return own_program(source, access, method, settings)
     if not (source.start and source.start.variant):
         return Opened(source.task, None).program(access, method, **settings)
     # The variant's prompts, under settings that leave the whole search open.

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import dspy
+
 from redraft.core.errors import InputError
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import DEFAULT_THREADS
@@ -14,12 +16,13 @@ from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import try_scoring
+from redraft.jobs.sources import Source, own_program, source_of
 from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
 from redraft.models.connect import Model, metering_default_lm
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.program import Program
-from redraft.tasks.task import Rows, Task
+from redraft.tasks.task import Rows, Scoring, Task
 from redraft.variants import library, results
 from redraft.variants.access import Access
 from redraft.variants.looks import count_look
@@ -28,11 +31,12 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    target: Target,
+    target: Target | dspy.Module,
     model: Model | Access | None = None,
     *,
     method: str | None = None,
     data: Rows | None = None,
+    metric: Scoring | None = None,
     columns: Mapping[str, str] | None = None,
     task: Task | None = None,
     limit: int | None = None,
@@ -42,21 +46,33 @@ def evaluate(
     on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Report:
-    """`task` gives a variant other checks, metric and rows, or its own where they were written in Python."""
+    """Scores a task, a variant, or a DSPy module as it stands: a refiner, a pipeline or any other.
+
+    `task` gives other checks, metric and rows, or a variant's own where they were written in Python.
+    A module's result is not stored for `compare`, as no variant stands for it.
+    """
     require_limits(budget, threads)
-    opened = open_target(target, trust_code=trust_code)
-    task = task or opened.task
     data = list(data) if isinstance(data, Iterator) else data  # It is read twice.
+    if isinstance(target, dspy.Module):
+        source = _source_of_module(target, task, metric, has_rows=data is not None)
+        opened = Opened(source.task, None)
+    else:
+        source, opened = None, open_target(target, trust_code=trust_code)
+    task = task or opened.task
+    task = task if metric is None else task.with_metric(metric)
     if data is not None and opened.variant is None:
         task = task.with_data(data, columns)
     opened = opened.with_task(task)
     rows = task.splits.test if data is None else task.read(data, columns)
     chosen = first_rows(rows, limit)
-    program = frozen(opened.program(model, method, **settings))
+    if source and source.program:
+        program = frozen(_on_model(source, Access.of(model), method, settings))
+    else:
+        program = frozen(opened.program(model, method or ("draft" if source else None), **settings))
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.spec.checks))
     _warn_of_examples(program, chosen)
-    variant = opened.as_run(program)
-    resumable = Resumable(program.models, "eval", variant.id, chosen)
+    variant = None if source else opened.as_run(program)
+    resumable = Resumable(program.models, "eval", variant.id if variant else task.name, chosen)
     with job(program.models, budget, threads) as meter:
         fetch_weights(program)
         resumable.start()
@@ -65,12 +81,12 @@ def evaluate(
             chosen,
             Grader(task.metric),
             threads=threads,
-            name=_name(opened, {"method": method, **settings}),
+            name=_name(target, opened, {"method": method, **settings}),
             group=task.definition.group,
             on_row=row_progress("Scoring", len(chosen), on_progress),
         )
     report = report.but(judging=meter.usage.beyond(report.usage))
-    if report.sound and not report.all_failed:
+    if variant and report.sound and not report.all_failed:
         results.store(results.result_of(variant, task, rows, report))
         library.keep(variant)
         count_look(variant, rows)
@@ -128,8 +144,25 @@ def row_progress(stage: str, total: int, on_progress: OnProgress | None) -> Any:
     return on_row
 
 
-def _name(opened: Opened, settings: dict[str, Any]) -> str:
+def _source_of_module(module: dspy.Module, task: Task | None, metric: Scoring | None, *, has_rows: bool) -> Source:
+    if isinstance(module, Program) and module.task and (task or has_rows):
+        return Source(module.task, module)
+    if task and not isinstance(module, Program):
+        raise InputError("a module of your own takes no `task`. Pass it data and a metric.")
+    return source_of(module, metric=metric)
+
+
+def _on_model(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
+    program = own_program(source, access, method, settings)
+    if access.model and access.other(access.model).name not in [model.name for model in program.models]:
+        raise InputError(f"the program has a model of its own, {program.lm.name}. To score another, use set_lm first.")
+    return program
+
+
+def _name(target: Target | dspy.Module, opened: Opened, settings: dict[str, Any]) -> str:
     changed = [f"{name}={value}" for name, value in settings.items() if value is not None]
+    if isinstance(target, dspy.Module):
+        return ", ".join([type(target).__name__, *changed])
     return ", ".join([opened.path.name if opened.path else "tuned" if opened.variant else "untuned", *changed])
 
 

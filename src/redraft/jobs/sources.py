@@ -11,6 +11,7 @@ from redraft.jobs.targets import Opened, open_target
 from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
 from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Scoring, Task
+from redraft.variants.access import Access
 
 
 class Source(NamedTuple):
@@ -46,6 +47,16 @@ def source_of(
     task = task if data is None else task.with_data(data)
     task = task if metric is None else task.with_metric(metric)
     return Source(task, program, start and start.with_task(task))
+
+
+def own_program(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
+    """A copy of the user's program under these settings. The model of `access` serves the steps that have none."""
+    assert source.program is not None
+    if method not in (None, source.program.name):
+        raise InputError(f"the program is a {source.program.name}. For another method, pass its task.")
+    program = source.program.with_settings(**{name: value for name, value in settings.items() if value is not None})
+    program.default_to(access.models(source.task)["draft"] if access.model else program.lm)
+    return program
 
 
 def pipeline_task(module: dspy.Module, *, whole: bool) -> Task:
