@@ -6,6 +6,7 @@ import itertools
 import logging
 
 import dspy
+import mlflow
 import pytest
 from dspy import lm15
 from support.engine import Scripted
@@ -55,6 +56,21 @@ def test_track_usage_sees_every_call_of_a_compile_and_nothing_warns(caplog, monk
     with dspy.track_usage() as tracker:
         redraft.compile(task, model.lm, search_calls=60, baselines=False, track=False)
     assert len(tracker.usage_data["scripted"]) == len(model.requests)
+
+
+def test_mlflows_autolog_traces_a_job_and_nothing_warns(client, caplog, monkeypatch):
+    for name in ("dspy", "mlflow"):
+        monkeypatch.setattr(logging.getLogger(name), "propagate", True)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    mlflow.dspy.autolog()
+    try:
+        redraft.evaluate(concepts_task(), Scripted().lm, limit=2)
+        mlflow.flush_trace_async_logging()
+    finally:
+        mlflow.dspy.autolog(disable=True)
+    assert client.search_traces(locations=["0"], max_results=1)
+    warned = [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert [record.message for record in warned if record.name.startswith(("dspy", "mlflow"))] == []
 
 
 def graded_by(lm):

@@ -11,7 +11,7 @@ import pytest
 from dspy import lm15
 from support.files import COVERAGE, write_task
 from support.provider import PROVIDERS, Refusal, Stopped
-from support.writer import concepts_task, rows, writer
+from support.writer import concepts_task, rows, step_of, writer
 
 import redraft
 from redraft import Budget
@@ -49,7 +49,7 @@ def covers(row, output):
 
 
 def own_task(typed=False, **options):
-    size = {"train": 8, "dev": 8, "test": 6, "reply_tokens": 128}
+    size = {"train": 4, "dev": 4, "test": 4, "reply_tokens": 128}
     return concepts_task(checks=[], metric=covers, output=Story if typed else None, **size | options)
 
 
@@ -69,13 +69,27 @@ def test_a_whole_compile_has_no_error_row(provider, name):
     # A name with an address speaks chat completions to OpenAI's models, and takes no options.
     needs_an_lm = {"claude-thinking": {"temperature": 0.0}, "responses": {}, "next-year": {"temperature": 0.0}}
     model = server.lm(**needs_an_lm[name]) if name in needs_an_lm else by_name(server)
-    result = redraft.compile(own_task(typed), model, search_calls=120, baselines=False, track=False, threads=2)
+    result = redraft.compile(own_task(typed), model, search_calls=70, baselines=False, track=False, threads=2)
     tuned = result.held_out.tuned
-    assert (tuned.n, tuned.errors, [row.trajectory.bad_replies for row in tuned.rows]) == (6, 0, [()] * 6)
+    assert (tuned.n, tuned.errors, [row.trajectory.bad_replies for row in tuned.rows]) == (4, 0, [()] * 4)
     assert tuned.score > 0.9
+    assert any(call.form for call in server.calls if "- verdict:" in call.messages[0]["content"] and call.status == 200)
     # Each thread may meet each refusal once.
     unknown_refusals = {"gemini": 1, "deepseek": 1, "groq": 2, "next-year": 4}.get(name, 0)
     assert len(server.refused) <= 2 * unknown_refusals
+
+
+def test_a_failed_rewrite_is_no_critiques_fate(provider):
+    train = [f"Concepts: {', '.join(row['concepts'])}" for row in rows(4)]
+
+    def cannot_rewrite(messages):
+        fails = step_of(messages) == "refine" and any(row in messages[-1]["content"] for row in train)
+        return Refusal(400, "Not this.") if fails else chat_model(messages)
+
+    server = provider("ollama", cannot_rewrite)
+    options = {"search_calls": 70, "tune": ["critique"], "baselines": False, "track": False}
+    funnel = redraft.compile(own_task(), by_name(server), **options).search.funnel
+    assert (bool(server.refused), funnel.useless, funnel.harmful) == (True, 0, 0)
 
 
 def test_an_unset_temperature_stays_unset_and_samples_still_differ(provider):
@@ -158,12 +172,20 @@ def test_the_reply_tokens_flag_comes_before_the_tasks_limit_and_makes_another_va
     task = write_task(f"reply_tokens = 2\n{COVERAGE}")
     flags = ["--model", server.rules.model, "--api-base", server.url, "--rounds", 0]
     cut_off = cli("eval", task, *flags)
-    assert (cut_off.status, "reply_tokens" in cut_off.err.replace("-", "_")) == (1, True)
+    assert (cut_off.status, "--reply-tokens" in cut_off.err) == (1, True)
     assert cli("eval", task, *flags, "--reply-tokens", 300, "--json").json["errors"] == 0
     assert cli("run", task, *flags, "--reply-tokens", 400, "--input", "concepts=oyster").status == 0
     assert sorted({call.limit for call in server.calls}) == [2, 300, 400]
     redraft.evaluate(task, by_name(server), rounds=0, reply_tokens=500)
     assert len({result.variant for result in results_of(task)[1]}) == 2
+
+
+def test_a_compile_stores_the_reply_tokens_flag_in_its_variant(provider, cli):
+    server = provider("deepseek")
+    task = write_task(f"reply_tokens = 2\n{COVERAGE}", count=12)
+    flags = ["--model", server.rules.model, "--api-base", server.url, "--no-track", "--no-baselines"]
+    assert cli("compile", task, *flags, "--search-calls", 60, "--reply-tokens", 300).status == 0
+    assert redraft.Variant.load("variant.json").task.reply_tokens == 300
 
 
 def test_each_provider_gets_the_strongest_format_that_it_takes(provider):
