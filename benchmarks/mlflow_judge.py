@@ -18,7 +18,6 @@ import dspy
 import mlflow
 from dspy import lm15
 from dspy.adapters import Prompt
-from dspy.clients.requests import build_request
 from mlflow.entities import AssessmentSource
 from mlflow.exceptions import MlflowException
 from mlflow.genai.judges import make_judge
@@ -30,6 +29,7 @@ from redraft.core.errors import BadReplyError, ContextOverflowError, RedraftErro
 from redraft.core.threads import in_order
 from redraft.metrics.aligned import DEFAULT_RUBRIC, Rating
 from redraft.models.context import using
+from redraft.models.dspy_internals import build_request
 from redraft.models.meter import Meter
 from redraft.models.metered import MeteredLM
 

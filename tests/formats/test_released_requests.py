@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from dspy.clients.lm15_boundary import request_kwargs
 from support.engine import Scripted
 
 import redraft
+from redraft.models.dspy_internals import request_kwargs
 
 SAMPLES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("v*/methods/*.json"))}
 

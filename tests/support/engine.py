@@ -5,8 +5,8 @@ import re
 
 import dspy
 from dspy import lm15
-from dspy.clients.lm15_boundary import request_kwargs
 
+from redraft.models.dspy_internals import request_kwargs
 from support.writer import step_of, writer
 
 
