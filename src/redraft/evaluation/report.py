@@ -1,10 +1,15 @@
 """A program's results, a row per example. Data only: the terminal and MLflow render it."""
 
+import json
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import fmean
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
 from redraft.core.files import digest
+from redraft.core.text import as_text
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
@@ -159,8 +164,14 @@ class Report(Viewable, Value):
 def units(rows: Sequence[RowResult]) -> list[str]:
     """Each row's unit: rows with equal inputs, or in one group, count as one observation."""
     # A benchmark's committed scores hold no inputs.
-    keys = ["\n".join(folded(row.inputs[name]) for name in sorted(row.inputs)) or row.key for row in rows]
+    keys = [_folded_inputs(to_json(row.inputs, bytes_mode="base64", fallback=as_text)) or row.key for row in rows]
     return linked(keys, [row.group for row in rows])
+
+
+@lru_cache(maxsize=2048)
+def _folded_inputs(inputs: bytes) -> str:
+    """Cached, as every report of a comparison has the same inputs."""
+    return "\n".join(folded(value) for _, value in sorted(json.loads(inputs).items()))
 
 
 def on_the_same_rows(reports: Sequence[Report]) -> list[Report]:

@@ -1,6 +1,8 @@
 """Ranking stored results by paired differences."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import Field
@@ -52,6 +54,19 @@ class Rankings(Viewable, list[Ranking]):
     """A list with a ranking for each set of rows and metric."""
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Large results are millions of objects with no cycles. Python's collector would take most of the time on them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
 def compare(*targets: Target) -> Rankings:
     """A variant stands for itself, a task for all its results, and no target for every result there is."""
     groups = [[(label, result) for result in found] for label, found in map(results_of, targets)]
@@ -83,7 +98,8 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
     if not shared:
         raise InputError("these results have no scored row in common. Evaluate them again without a cap.")
     reports = [_only(result.report, shared) for _, result in results]
-    order = sorted(range(len(results)), key=lambda index: (-reports[index].score, reports[index].tokens_per_row))
+    tokens = [report.tokens_per_row for report in reports]
+    order = sorted(range(len(results)), key=lambda index: (-reports[index].score, tokens[index]))
     pairs = max(1, len(results) * (len(results) - 1) // 2)
     entries = [
         Entry(
@@ -93,7 +109,7 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
             report=reports[index],
             prompts=results[index][1].prompts,
             behind=reports[index].against(reports[order[0]], pairs) if rank else None,
-            efficient=all(reports[ahead].tokens_per_row >= reports[index].tokens_per_row for ahead in order[:rank]),
+            efficient=all(tokens[ahead] >= tokens[index] for ahead in order[:rank]),
         )
         for rank, index in enumerate(order)
     ]

@@ -103,10 +103,10 @@ def fetch_results(mlflow: Any, listed: Sequence[Listing], known: Collection[Resu
         def fetch(key: str) -> Result | None:
             variant_id, listing = key.partition("-")[0], wanted[key]
             source = f"{listing.location}/{files_of(variant_id, listing.variant)[1]}"
-            result = results.read(_download(mlflow, source, tempfile.mkdtemp(dir=scratch)))
+            result = results.read(file := _download(mlflow, source, tempfile.mkdtemp(dir=scratch)))
             if result is None or result.variant != variant_id:
                 return None
-            results.store(result)
+            results.store(result, file.read_text("utf-8"))
             return result
 
         fetched = list(filter(None, in_order(fetch, wanted, threads_for(mlflow))))

@@ -77,13 +77,16 @@ def revised_between(results: Sequence[Result]) -> str:
     return ""
 
 
-def store(result: Result) -> None:
-    """A result on fewer rows never takes the place of one on more, nor one with more failed rows."""
+def store(result: Result, text: str | None = None) -> None:
+    """A result on fewer rows never takes the place of one on more, nor one with more failed rows.
+
+    `text` is its JSON, if that is at hand.
+    """
     try:
         path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
         earlier = read(path) if path.exists() else None
         if earlier is None or earlier.revisions != result.revisions or result.report.errors <= earlier.report.errors:
-            write_text(path, result.model_dump_json())
+            write_text(path, text or result.model_dump_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
 
