@@ -50,12 +50,12 @@ def test_a_compile_is_one_run_with_a_table_of_candidates_and_its_variant_runs(cl
 
 def test_no_key_or_endpoint_is_stored_anywhere(cli, serve, client, monkeypatch, tmp_path):
     def leaky(messages):
-        failing = len(server.requests) % 25 == 0
+        failing = ", ".join(refused["concepts"]) in messages[-1]["content"]
         return Fault(400, f"sk-made-up-123 may not ask {server.url}/chat") if failing else writer(messages)
 
     monkeypatch.setenv("REDRAFT_API_KEY", "sk-made-up-123")
-    server = serve(leaky)
-    assert cli("compile", write_task(), *server.flags, "--threads", 1).status == 0
+    server, refused = serve(leaky), redraft.Task.load(write_task()).splits.test[0]
+    assert cli("compile", write_task(), *server.flags, "--no-baselines", "--search-calls", 60).status == 0
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"may not ask" in stored
     assert b"sk-made-up" not in stored

@@ -47,7 +47,10 @@ def test_a_teammate_finds_a_variant_by_its_name_or_any_id_in_any_experiment(cli,
         compiled = redraft.compile(task, Scripted().lm, name="short", search_calls=40, baselines=False)
     run, variant = client.get_run(compiled.run_id), compiled.variant
     assert (client.get_experiment(run.info.experiment_id).name, run.info.run_name) == ("ada", "short")
-    assert {"score", "gain", "gain_low", "gain_high", "cost", "model", "tuned"} <= {*run.data.metrics, *run.data.params}
+    assert list(run.data.metrics)[:5] == ["score", "gain", "gain_low", "gain_high", "cost"]
+    view = json.loads(client.get_experiment(run.info.experiment_id).tags["mlflow.sharedViewState.redraft"])
+    logged = {f"{kind}.`{name}`" for kind in ("metrics", "params") for name in getattr(run.data, kind)}
+    assert {"params.`model`", "params.`tuned`"} < set(json.loads(view["state"])["selectedColumns"]) < logged
     move_to("ben")
     (ranking,) = redraft.compare("concepts")
     assert f"short {variant.id}" in [entry.label for entry in ranking.entries]

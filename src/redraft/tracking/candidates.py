@@ -16,7 +16,7 @@ def log_candidates(mlflow: Any, run_id: str, candidates: Sequence[BaseModel]) ->
     rows = [{"step": step, **candidate.model_dump(mode="json")} for step, candidate in enumerate(candidates, 1)]
     if not rows:
         return
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(["step", "name", "score", "outcome", *(name for row in rows for name in row)])
     columns = {name: [_cell(row.get(name)) for row in rows] for name in names}
     headings = {"rows": "dev_rows", "score": "dev_score", "gain": "dev_gain"}
     mlflow.log_table(run_id, {headings.get(name, name): cells for name, cells in columns.items()}, TABLE_FILE)

@@ -22,7 +22,7 @@ from redraft.evaluation.heldout import HeldOut
 from redraft.optimizers.record import Search
 from redraft.tracking.bundle import Scored, unsent
 from redraft.tracking.candidates import log_candidates
-from redraft.tracking.experiments import create_run
+from redraft.tracking.experiments import create_run, save_view
 from redraft.tracking.logged_model import NAME_TAG, NOTE_TAG, log_model
 from redraft.tracking.metrics import compile_metrics
 from redraft.tracking.prompts import register_prompts
@@ -189,16 +189,18 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
     mlflow.log_text(run_id, variant.to_text(None), VARIANT_FILE)
     mlflow.log_text(run_id, json.dumps(describe(variant), indent=2, ensure_ascii=False), "prompts.json")
     mlflow.log_text(run_id, search.model_dump_json(indent=2), "search.json")
-    log_candidates(mlflow, run_id, search.candidates)
     log_rows(mlflow, run_id, held_out.reports)
     # MLflow refuses to change a parameter that the run began with.
     params = {key: value for key, value in _params_of(record).items() if key not in record.params}
     tags = {NOTE_TAG: held_out.verdict, **({NAME_TAG: record.name} if record.name else {})}
     log_values(mlflow, run_id, params, compile_metrics(search, held_out), {**tags, "mlflow.runName": _title(record)})
+    log_candidates(mlflow, run_id, search.candidates)
     model_id = log_model(
         mlflow, variant, record.result, run_id, record.params | params, held_out, tags=tags, baselines=record.baselines
     )
-    register_prompts(mlflow, variant, mlflow.get_run(run_id).info.experiment_id, run_id, model_id)
+    experiment = mlflow.get_run(run_id).info.experiment_id
+    save_view(mlflow, experiment)
+    register_prompts(mlflow, variant, experiment, run_id, model_id)
     with unless_refused("the traces"):
         log_test_rows(mlflow, run_id, model_id, variant, held_out.tuned, record.spans)
     mlflow.set_terminated(run_id)

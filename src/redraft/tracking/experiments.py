@@ -1,13 +1,16 @@
 """Which experiment a task's runs go to, and which ones may hold its variants."""
 
 import getpass
+import json
 import logging
 import os
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from redraft.tracking.store import database_of, every_page, store_lock
+from redraft.tracking.metrics import HEADLINE
+from redraft.tracking.store import VIEW_TAG, database_of, every_page, store_lock, unless_refused
 
 TASK_TAG = "redraft.task"
 # Set on each experiment that is logged to, so that a Databricks workspace need not be searched whole.
@@ -61,6 +64,15 @@ def create_run(
     if parent := callers_run():
         tags["mlflow.parentRunId"] = parent.run_id
     return str(mlflow.create_run(experiment_id(mlflow, task), started, tags, name).info.run_id)
+
+
+def save_view(mlflow: Any, experiment: str) -> None:
+    """Saves a view of the runs with the columns that matter. One that the team has edited stays."""
+    columns = [*(f"metrics.`{name}`" for name in (*HEADLINE, "tokens_per_row")), "params.`model`", "params.`tuned`"]
+    view = {"name": "Compiles", "createdAt": int(time.time() * 1000), "state": json.dumps({"selectedColumns": columns})}
+    with unless_refused("its saved view"), store_lock():
+        if VIEW_TAG not in mlflow.get_experiment(experiment).tags:
+            mlflow.set_experiment_tag(experiment, VIEW_TAG, json.dumps(view))
 
 
 def experiments_to_search(mlflow: Any) -> dict[str, str]:

@@ -9,6 +9,8 @@ from redraft.evaluation.stats import Difference
 from redraft.optimizers.record import Search
 
 Metrics = dict[str, float | None]
+# Logged before the rest, since MLflow's list of evaluation runs shows a run's first five metrics.
+HEADLINE = ("score", "gain", "gain_low", "gain_high", "cost")
 
 
 def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
@@ -25,7 +27,8 @@ def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
     metrics |= {"critic_precision": diagnosis.precision, "critic_recall": diagnosis.recall}
     for report in held_out.reports:
         metrics |= {f"{key_of(report.name)}_{name}": value for name, value in scores(report).items()}
-    return metrics | {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
+    metrics |= {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
+    return {name: metrics[name] for name in HEADLINE} | metrics
 
 
 def gains(gain: Difference) -> Metrics:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 VARIANT_FILE = "variant.json"
+# The saved view of an experiment's compiles, and the tag in which MLflow's UI keeps it.
+VIEW, VIEW_TAG = "redraft", "mlflow.sharedViewState.redraft"
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 # MLflow's limits on a parameter's value and on a tag's.
 LONGEST_PARAM, LONGEST_TAG = 6000, 8000
@@ -213,13 +215,14 @@ def ui_command(port: int) -> list[str]:
 
 
 def ui_pages(port: int) -> dict[str, str]:
-    """The page of each task's runs."""
+    """The page of each task's runs, in the view of its compiles if it has that."""
+
+    def page(experiment: Any) -> str:
+        view = f"?viewStateShareKey={VIEW}" if VIEW_TAG in experiment.tags else ""
+        return f"http://127.0.0.1:{port}/#/experiments/{experiment.experiment_id}/runs{view}"
+
     with client() as mlflow:
-        return {
-            experiment.name: f"http://127.0.0.1:{port}/#/experiments/{experiment.experiment_id}/runs"
-            for experiment in mlflow.search_experiments()
-            if experiment.name != "Default"
-        }
+        return {one.name: page(one) for one in mlflow.search_experiments() if one.name != "Default"}
 
 
 def safe_name(name: str) -> str:
