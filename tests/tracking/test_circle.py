@@ -69,7 +69,7 @@ def test_the_circle(cli, serve, client, home, tmp_path, monkeypatch, capsys):
         (ranking,) = redraft.compare("support/first", "support/second")
         scores = {entry.label: entry.report.score for entry in ranking.entries}
         assert scores["support/first"] < 0.5  # Its own judge gave it 0.75, and it never apologises.
-        assert scores["support/second"] >= scores["support/first"]
+        assert scores["support/second"] > 0.5  # It has learned from the comments.
         run(using)
         assert "It ships today." in printed["run"]
         runs = mlflow.search_runs(experiment_names=["support"], output_format="list")
