@@ -27,6 +27,7 @@ from redraft.jobs.sources import Source, source_of
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
 from redraft.optimizers.auto import MethodRace
+from redraft.optimizers.baselines import UNTUNED
 from redraft.optimizers.critique import CritiqueOptimizer
 from redraft.optimizers.final import Ending
 from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
@@ -210,7 +211,8 @@ class CompileJob:
                 announce = reporter.announce
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
-                reporter.search_ended()
+                tested = [name for name in self._optimizer.ending.baselines if self.baselines or name == UNTUNED]
+                reporter.search_ended(self._optimizer.search, tested)
                 variant = self._keep_untested(tuned)
                 test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.threads, announce)
                 test.candidates, test.with_baselines = self._optimizer.ending.baselines, self.baselines

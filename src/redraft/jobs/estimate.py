@@ -81,7 +81,8 @@ def estimate(
     # Approvals end rows early, the arms share their drafts, and few rows can't use up a large budget.
     search = min(0.85 * calls, 2 * min(train_rows, 50) + max(14, 4 * (calls_per_input or 0)) * dev_rows + 60)
     fair = 3 * rows + second_search * min(calls, 5 * dev_rows + 50) if baselines else 0
-    test = int(0.55 * main_calls + fair)
+    # Two drafts and two loops a row, of which checks end most at once.
+    test = int(rows * (2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1)) + fair)
     expected = int(min(cap, search + test))
     model = program.models[0]
     timed = _speed_note(model, threads, program.spec.brief)
