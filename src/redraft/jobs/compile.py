@@ -64,7 +64,7 @@ class Compiled:
     the user's own module.
     """
 
-    program: Any
+    program: Program
     variant: Variant
     search: Search
     held_out: HeldOut

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import dspy
 import pydantic_core
@@ -131,7 +131,7 @@ def load(
     task: Task | dspy.Module | None = None,
     trust_code: bool = False,
     **settings: Any,
-) -> Any:
+) -> Program:
     """The target's program, ready to call.
 
     `task` supplies what was written in Python: a `Task`, or the program or pipeline that was compiled.
@@ -141,7 +141,7 @@ def load(
         return opened.with_task(task).program(model, method, **settings)
     own = task.task if isinstance(task, Program) else Task.from_signature(task)
     program = opened.with_task(own).program(model, method, **settings)
-    return program.module if isinstance(program, Pipeline) else program
+    return cast(Program, program.module) if isinstance(program, Pipeline) else program
 
 
 def predict_fn(target: Target, model: Model | Access | None = None, **options: Any) -> Callable[..., Any]:
