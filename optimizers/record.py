@@ -7,6 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
+from redraft.core.viewable import Viewable
 from redraft.signatures import released
 from redraft.tasks.schema import StepName
 
@@ -79,7 +80,7 @@ class Candidate(Value):
     examples: tuple[Example, ...] = ()
 
 
-class Search(Value):
+class Search(Viewable, Value):
     """`spent` counts each distinct request once; it is what the caps apply to.
 
     `pool` has every critique that was tried, as an example for the critic, whatever its effect.

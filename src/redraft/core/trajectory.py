@@ -10,6 +10,7 @@ from redraft.core.critique import Critique
 from redraft.core.score import Score
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
+from redraft.core.viewable import Viewable
 
 StopReason = Literal[
     "approved",
@@ -59,7 +60,7 @@ class Attempt(Value):
         return "\n".join(dict.fromkeys(filter(None, [from_checks, *from_critic])))
 
 
-class Trajectory(Value, dspy.Prediction):
+class Trajectory(Viewable, Value, dspy.Prediction):
     """A `dspy.Prediction` of the task's output fields, with the tree of attempts that led to it.
 
     `value` is the output as the task's output type, or `None` if it is not valid. With no type, it is the text.

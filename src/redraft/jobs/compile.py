@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from typing import Any
 from redraft.core.errors import InputError, ModelError, unknown_name
 from redraft.core.files import digest, require_home
 from redraft.core.progress import OnProgress
+from redraft.core.progress_bar import progress
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Usage
+from redraft.core.viewable import Viewable
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.stats import expected_sensitivity
 from redraft.evaluation.verdicts import repeated_looks
@@ -55,8 +58,8 @@ from redraft.variants.variant import Variant
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Compiled:
+@dataclass(frozen=True, repr=False)
+class Compiled(Viewable):
     """`run_id` is the MLflow run, or `None` if tracking was off or failed. `name` is the variant's, if given.
 
     `out` is the variant's file. A variant that got no verdict replaces nothing, so it may be beside the one asked for.
@@ -351,7 +354,7 @@ def compile(
     `settings` are the method's, such as `rounds` and `feedback`.
     """
     source = source_of(task, data, metric, trust_code=trust_code)
-    return CompileJob(
+    prepared = CompileJob(
         source.task,
         Access(model),
         program=source.program,
@@ -374,7 +377,9 @@ def compile(
         threads=threads,
         track=track,
         name=name,
-    ).run(on_progress)
+    )
+    with nullcontext(on_progress) if on_progress else progress("calls") as show:
+        return prepared.run(show)
 
 
 def _simplest(program: Program) -> Program:

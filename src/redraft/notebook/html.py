@@ -7,6 +7,7 @@ from jinja2 import Template
 from redraft.core.text import counted, describe
 from redraft.evaluation.report import Report, RowResult
 from redraft.evaluation.verdicts import no_verdict, points, score
+from redraft.notebook.records import arms
 from redraft.notebook.summaries import clipped, summary
 from redraft.page.page import environment, kinds, word_changes
 
@@ -38,6 +39,6 @@ def change_in(row: RowResult) -> str:
 
 @cache
 def _template() -> Template:
-    helpers = (change_in, clipped, counted, describe, no_verdict, points, score, telling_rows, word_changes)
+    helpers = (arms, change_in, clipped, counted, describe, no_verdict, points, score, telling_rows, word_changes)
     names = {helper.__name__: helper for helper in helpers}
     return environment("redraft.notebook").get_template("view.html", globals={**names, "summary": summary})

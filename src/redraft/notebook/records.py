@@ -47,7 +47,7 @@ def _(held_out: HeldOut) -> list[Row]:
     def gain(report: Report) -> Difference | None:
         return report.against(draft) if report is not draft and report.sound and draft.sound else None
 
-    return [{"name": report.name, **_measures(report, "gain", gain(report))} for report in held_out.reports]
+    return [{"name": report.name, **_measures(report, "gain", gain(report))} for report in arms(held_out)]
 
 
 @records.register
@@ -73,6 +73,11 @@ def _(ranking: Ranking) -> list[Row]:
 @records.register
 def _(rankings: Rankings) -> list[Row]:
     return [{"ranking": index, **record} for index, ranking in enumerate(rankings) for record in records(ranking)]
+
+
+def arms(held_out: HeldOut) -> list[Report]:
+    """The ladder from the plain draft to the variant, and then the other baselines."""
+    return [*held_out.ladder, *(report for report in held_out.baselines if report is not held_out.drafts)]
 
 
 def _row(row: RowResult) -> Row:
