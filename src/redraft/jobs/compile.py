@@ -14,12 +14,13 @@ from redraft.core.files import digest, require_home
 from redraft.core.progress import OnProgress
 from redraft.core.progress_bar import progress
 from redraft.core.threads import DEFAULT_THREADS
-from redraft.core.usage import Budget, Usage
-from redraft.core.viewable import Viewable
+from redraft.core.usage import Budget
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.stats import expected_sensitivity
 from redraft.evaluation.verdicts import repeated_looks
 from redraft.jobs.compile_progress import CompileProgress
+from redraft.jobs.compiled import Compiled as Compiled
+from redraft.jobs.compiled import store_arms, store_front
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
@@ -36,19 +37,16 @@ from redraft.optimizers.final import Ending
 from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
 from redraft.optimizers.plan import typical_call
 from redraft.optimizers.proposers.comments import comments_on
-from redraft.optimizers.record import Search
 from redraft.optimizers.registry import OPTIMIZERS
-from redraft.programs.methods.draft import Draft
 from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.splits import units_of
 from redraft.tasks.task import Rows, Scoring, Task
-from redraft.tracking.bundle import Scored
 from redraft.tracking.compile_run import CompileRun
 from redraft.tracking.datasets import with_datasets
-from redraft.variants import library, results
+from redraft.variants import library
 from redraft.variants.access import Access
 from redraft.variants.looks import count_look
 from redraft.variants.provenance import remember
@@ -56,42 +54,6 @@ from redraft.variants.state import capture, require_storable
 from redraft.variants.variant import Variant
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, repr=False)
-class Compiled(Viewable):
-    """`run_id` is the MLflow run, or `None` if tracking was off or failed. `name` is the variant's, if given.
-
-    `out` is the variant's file. A variant that got no verdict replaces nothing, so it may be beside the one asked for.
-    `others` are cheaper variants that scored less on dev. `program` is of the kind that was given: a pipeline's is
-    the user's own module.
-    """
-
-    program: Program
-    variant: Variant
-    search: Search
-    held_out: HeldOut
-    run_id: str | None
-    name: str | None = None
-    out: Path | None = None
-    others: Mapping[str, Variant] = field(default_factory=dict)
-
-    @property
-    def usage(self) -> Usage:
-        return Usage.sum([self.search.usage, self.held_out.usage])
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "variant": self.variant.id,
-            "name": self.name,
-            "run_id": self.run_id,
-            "method": self.variant.method,
-            "settings": self.variant.settings.model_dump(),
-            "others": {name: variant.id for name, variant in self.others.items()},
-            "search": self.search.model_dump(mode="json"),
-            "test": self.held_out.summary(),
-            "usage": self.usage.model_dump(),
-        }
 
 
 @dataclass
@@ -230,9 +192,16 @@ class CompileJob:
             self._deliver(variant, tested=held_out.sound)
             if held_out.sound:
                 resumable.finish()
-            run.log(variant, self._optimizer.search, held_out, *self._store(variant, held_out, test.arms))
+            library.keep(variant, self.name if held_out.sound else None)
+            run.log(
+                variant,
+                self._optimizer.search,
+                held_out,
+                *store_arms(self.task, variant, held_out, test.arms, self.optimizer),
+            )
         program, search = tuned.module if isinstance(tuned, Pipeline) else tuned, self._optimizer.search
-        return Compiled(program, variant, search, held_out, run.run_id, self.name, self.saved_to, self._others(variant))
+        others = store_front(self.task, self._optimizer.ending.front, variant)
+        return Compiled(program, variant, search, held_out, run.run_id, self.name, self.saved_to, others)
 
     def _search(self) -> Program:
         try:
@@ -275,34 +244,6 @@ class CompileJob:
         return optimizer.compile(
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
         )
-
-    def _store(
-        self, variant: Variant, held_out: HeldOut, programs: Mapping[str, Program]
-    ) -> tuple[results.Result | None, list[Scored]]:
-        """Returns the tuned variant's result, and every arm that has one.
-
-        The tuned one is stored last, as it may be the same variant as another.
-        """
-        names = {
-            "untuned": f"untuned {_unusual(self._untuned.name)}".strip(),
-            "tuned": f"tuned {_unusual(variant.method)}({self.optimizer})",
-        }
-        arms = []
-        for report in (held_out.draft, held_out.untuned, *held_out.baselines, held_out.tuned):
-            stored = variant if report is held_out.tuned else capture(self.task, _simplest(programs[report.name]))
-            library.keep(stored, self.name if stored is variant and held_out.sound else None)
-            named = report.but(name=names.get(report.name, report.name))
-            result = results.result_of(stored, self.task, self.task.splits.test, named) if report.sound else None
-            if result:
-                results.store(result)
-                arms.append(Scored(variant=stored, result=result))
-        return result, arms
-
-    def _others(self, chosen: Variant) -> dict[str, Variant]:
-        front = {name: capture(self.task, program) for name, program in self._optimizer.ending.front.items()}
-        for variant in front.values():
-            library.keep(variant)
-        return {name: variant for name, variant in front.items() if variant.id != chosen.id}
 
     def _params(self) -> dict[str, Any]:
         return {
@@ -380,16 +321,3 @@ def compile(
     )
     with nullcontext(on_progress) if on_progress else progress("calls") as show:
         return prepared.run(show)
-
-
-def _simplest(program: Program) -> Program:
-    """A loop of no rounds is stored as a draft, so that every compile of a task has the same one to compare with."""
-    if program.rounds or isinstance(program, Pipeline) or program.task is None:
-        return program
-    draft = Draft(program.task, program.step_models, drafter=program.drafter.deepcopy())
-    draft.configure(draft.settings, program.spec.prompt_format)
-    return draft
-
-
-def _unusual(method: str) -> str:
-    return "" if method == "self-refine" else f"{method} "
