@@ -217,3 +217,17 @@ def test_a_wrong_source_or_repair_is_named():
         SelfRefine("Answer the question")
     with pytest.raises(InputError, match="Did you mean 'hint'"):
         SelfRefine("question -> answer", repair="hnt")
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_whole_program_is_saved_with_its_model_and_without_its_key(serve, monkeypatch, tmp_path, by_name):
+    server = serve(lambda messages: "Paris")
+    monkeypatch.setenv("REDRAFT_API_KEY", "sk-private")
+    own = dspy.LM("hosted_vllm/small", api_base=server.url, api_key="sk-private", max_tokens=77)
+    model = redraft.connect("small", api_base=server.url) if by_name else own
+    program = SelfRefine("question -> answer", model, rounds=0)
+    program.save(tmp_path / "whole", save_program=True)
+    assert b"sk-private" not in (tmp_path / "whole/program.pkl").read_bytes()
+    loaded = dspy.load(tmp_path / "whole", allow_pickle=True)
+    assert (loaded(question="Capital?").answer, loaded.lm.kwargs) == ("Paris", program.lm.kwargs)
+    assert program.lm.copy(temperature=1).inner.kwargs["api_key"] == "sk-private"

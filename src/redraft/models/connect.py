@@ -1,5 +1,6 @@
 """From what the user named to a model that can be called."""
 
+import copyreg
 import functools
 import importlib.util
 import os
@@ -22,6 +23,7 @@ DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LOCAL_REPLY_TOKENS = 512
 REMOTE_REPLY_TOKENS = 2048
 TIMEOUT_SECONDS = 300
+CREDENTIALS = ("api_key", "headers", "extra_headers", "extra_query", "azure_ad_token_provider")
 
 Model: TypeAlias = str | dspy.BaseLM
 
@@ -119,6 +121,21 @@ def _wrap(lm: dspy.BaseLM, name: str, cache: bool, price: tuple[float, float] | 
     endpoints += [os.environ.get(f"{provider}_{suffix}") for suffix in ("API_BASE", "BASE_URL", "ENDPOINT")]
     source = digest([lm.model, endpoints])
     return MeteredLM(lm, name=name, source=lambda: source, journal=_journal() if cache else None, price=price)
+
+
+def _pickled(lm: MeteredLM) -> tuple[Any, ...]:
+    """For DSPy's `save_program`: the model's name, address and settings, without its credentials or its journal."""
+    own = None if lm.by_name else lm.inner.copy(**{key: None for key in CREDENTIALS if key in lm.inner.kwargs})
+    return _unpickled, (own, lm.name, lm.api_base, lm.journal is not None, lm.price), {"kwargs": lm.kwargs}
+
+
+def _unpickled(
+    own: dspy.BaseLM | None, name: str, api_base: str | None, cache: bool, price: tuple[float, float] | None
+) -> MeteredLM:
+    return connect(name, api_base=api_base, cache=cache, price=price) if own is None else _wrap(own, name, cache, price)
+
+
+copyreg.pickle(MeteredLM, _pickled)
 
 
 def _journal() -> Journal:

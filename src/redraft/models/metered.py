@@ -68,6 +68,12 @@ class MeteredLM(WrappingLM):
         self.by_name = False
         self._source: str | None = None
 
+    def __copy__(self) -> "MeteredLM":
+        # Python would otherwise copy it as it is pickled, without its key.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "MeteredLM":
         # Copies of a program share their model's engine and journal.
         return self
