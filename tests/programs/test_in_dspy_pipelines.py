@@ -6,6 +6,7 @@ import threading
 from typing import Literal
 
 import dspy
+import pydantic
 import pytest
 from dspy.utils.callback import BaseCallback
 from support.engine import Scripted
@@ -231,3 +232,12 @@ def test_a_whole_program_is_saved_with_its_model_and_without_its_key(serve, monk
     loaded = dspy.load(tmp_path / "whole", allow_pickle=True)
     assert (loaded(question="Capital?").answer, loaded.lm.kwargs) == ("Paris", program.lm.kwargs)
     assert program.lm.copy(temperature=1).inner.kwargs["api_key"] == "sk-private"
+
+
+def test_an_object_under_its_fields_name_and_a_field_named_keys_are_read():
+    class Order(pydantic.BaseModel):
+        count: int = 1
+
+    signature = dspy.Signature("email -> order").with_updated_fields("order", type_=Order)
+    assert SelfRefine(signature, Scripted(['{"order": {"count": 2}}']).lm, rounds=0)(email="Two.").order.count == 2
+    assert SelfRefine("song -> keys: int", Scripted(['{"keys": 2}']).lm, rounds=0)(song="Two.")["keys"] == 2

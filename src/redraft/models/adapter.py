@@ -139,11 +139,18 @@ def _read_outputs(signature: Signature, text: str) -> Row:
         if not field.is_required()
     }
     values |= {
-        name: found[key] if key else found
+        name: found[key] if key else _unwrapped(found, name, signature.output_fields[name].annotation)
         for name, key in keys.items()
         if not key or (isinstance(found, dict) and key in found)
     }
-    return dict(model.model_validate(values))
+    return dict(vars(model.model_validate(values)))
+
+
+def _unwrapped(found: Any, name: str, model: Any) -> Any:
+    """The instructions name the output field, so a reply may put the whole object under that name."""
+    is_wrapped = isinstance(found, dict) and list(found) == [name] and isinstance(found[name], dict)
+    own_keys = [key for own, field in getattr(model, "model_fields", {}).items() for key in (own, field.alias)]
+    return found[name] if is_wrapped and own_keys and name not in own_keys and "root" not in own_keys else found
 
 
 def _system(signature: Signature) -> str:
