@@ -17,7 +17,7 @@ from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.saving import SavedSettings
 from redraft.programs.settings import Costs, Settings
-from redraft.programs.steps.own_drafter import OwnDrafter
+from redraft.programs.steps.own_drafter import OwnDrafter, require_outputs
 from redraft.programs.steps.select import finalists
 from redraft.programs.steps.step import Models, Role, Step
 from redraft.programs.steps.writers import Drafter
@@ -97,7 +97,12 @@ class Program(dspy.Module, OldAttributes):
         return max(finalists(tree.attempts, tree.standing), key=lambda index: tree[index].rating or 0.0)
 
     def draft(self, tree: Tree, sample: int = 0, **options: Any) -> str:
-        return tree.given if tree.given is not None and sample == 0 else self.drafter(tree.inputs, sample, **options)
+        if tree.given is not None and sample == 0:
+            return tree.given
+        text: str = self.drafter(tree.inputs, sample, **options)
+        if self.refiner is not None and self.settings.rounds:
+            require_outputs(self.spec, text)
+        return text
 
     def calibrated(self, inputs: Sequence[Row]) -> Self:
         """A copy with whatever settings are measured on train inputs."""

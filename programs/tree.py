@@ -65,7 +65,7 @@ class Tree:
 
     def add(self, text: str, parent: int | None = None, **fields: Any) -> int:
         self.attempts.append(attempt_of(self.spec, self.inputs, text, parent=parent, **fields))
-        self.other_fields.append(getattr(text, "fields", None) or ({} if parent is None else self.other_fields[parent]))
+        self.other_fields.append(getattr(text, "fields", None) or self._inherited(parent, text))
         self.lost_last_round = False
         return self._tell(self.last)
 
@@ -96,6 +96,16 @@ class Tree:
         for result in results:
             if isinstance(result, BudgetSpentError):
                 raise result
+
+    def _inherited(self, parent: int | None, text: str) -> Row:
+        """The parent's other fields. Those that its text was read from, under the module's own names, follow `text`."""
+        fields = {} if parent is None else self.other_fields[parent]
+        if not fields or any(name in fields for name in self.spec.outputs):
+            return fields
+        value, typed = self.spec.parse(text)[0], self.spec.output_type
+        if typed and (names := fields.keys() & typed.schema.get("properties", {})):
+            return fields | {name: typed.fields_of(value).get(name) for name in names}
+        return fields | {list(fields)[-1]: typed.value_of(value) if typed and value is not None else value}
 
     def _tell(self, index: int) -> int:
         if self.watch:

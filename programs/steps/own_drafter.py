@@ -11,6 +11,7 @@ from redraft.models.context import using
 from redraft.models.metered import MeteredLM
 from redraft.programs.steps.step import Models, Role
 from redraft.programs.steps.writers import Written
+from redraft.tasks.from_dspy import GUESSED
 from redraft.tasks.spec import TaskSpec
 
 
@@ -33,7 +34,7 @@ class OwnDrafter(Role):
 
     @property
     def predict(self) -> Any:
-        """Its predictor, if it is a plain one or a chain of thought. Only that can be given hints and examples."""
+        """Its predictor, if it is a plain one or a chain of thought. Only that can be given examples."""
         return self.module.predictors()[0] if type(self.module) in (dspy.Predict, dspy.ChainOfThought) else None
 
     @property
@@ -42,13 +43,22 @@ class OwnDrafter(Role):
 
     def forward(self, inputs: Row, sample: int = 0, hint: str = "", model: MeteredLM | None = None) -> str:
         module, given = self.module, dict(inputs)
-        if sample or any(own.lm and not isinstance(own.lm, MeteredLM) for own in module.predictors()):
+        hint = hint if self.spec.prompt_format > 1 else ""
+        as_input = self.predict and "hint" not in self.predict.signature.fields
+        if (
+            sample
+            or (hint and not as_input)
+            or any(own.lm and not isinstance(own.lm, MeteredLM) for own in module.predictors())
+        ):
             module = module.deepcopy()
             for own in module.predictors():
                 lm = connect(own.lm or model or self.model)
                 own.lm = lm.copy(**lm.options(sample, None)) if sample else lm
-        if hint and self.predict and self.spec.prompt_format > 1 and "hint" not in self.predict.signature.fields:
+        if hint and as_input:
             given |= {"hint": hint, "signature": self.predict.signature.append("hint", dspy.InputField(), str)}
+        elif hint:
+            for own in self._writers(module):
+                own.signature = own.signature.with_instructions(f"{own.signature.instructions}\n{hint}")
         try:
             with using(step=self.name), dspy.context(lm=model or connect(self.model or self.lm)):
                 result = module(**given)
@@ -62,6 +72,11 @@ class OwnDrafter(Role):
                 f"the drafter raised {type(error).__name__}: {error}. It is called with {', '.join(inputs)}."
             ) from error
         return self.written(result)
+
+    def _writers(self, module: dspy.Module) -> list[Any]:
+        """The predictors that write an output of the task. Where none names one, as in an agent, any of them may."""
+        every: list[Any] = module.predictors()
+        return [own for own in every if set(own.signature.output_fields) & set(self.spec.outputs)] or every
 
     def written(self, result: Any) -> Written:
         fields = dict(result.items()) if isinstance(result, dspy.Prediction) else {}
@@ -82,4 +97,16 @@ class OwnDrafter(Role):
             result = {name: fields[name] for name in wanted if name in fields} or [None, *fields.values()][-1]
         return spec.text_of(
             result if spec.has_output_fields and isinstance(result, dict) else {spec.outputs[0]: result}
+        )
+
+
+def require_outputs(spec: TaskSpec, draft: str) -> None:
+    """Where the task's outputs were guessed from a module, the guess must not lead to refining another field."""
+    fields: Row = getattr(draft, "fields", {})
+    if len(fields) < 2 or not spec.signature or any(name in fields for name in spec.outputs):
+        return
+    if any(GUESSED in field.json_schema_extra for field in spec.signature.output_fields.values()):
+        raise InputError(
+            f"the module returns {', '.join(fields)}, and not {spec.outputs[0]!r}, which its last predictor gives. "
+            f'Name what to refine, as in SelfRefine("{", ".join(spec.inputs)} -> FIELD", drafter=module).'
         )

@@ -241,3 +241,36 @@ def test_an_object_under_its_fields_name_and_a_field_named_keys_are_read():
     signature = dspy.Signature("email -> order").with_updated_fields("order", type_=Order)
     assert SelfRefine(signature, Scripted(['{"order": {"count": 2}}']).lm, rounds=0)(email="Two.").order.count == 2
     assert SelfRefine("song -> keys: int", Scripted(['{"keys": 2}']).lm, rounds=0)(song="Two.")["keys"] == 2
+
+
+class Planned(dspy.Module):
+    def __init__(self, returns):
+        self.plan, self.write = dspy.Predict("question -> plan"), dspy.Predict("question, plan -> answer")
+        self.returns = returns
+
+    def forward(self, question):
+        answer = self.write(question=question, plan=self.plan(question=question).plan).answer
+        return dspy.Prediction(dict.fromkeys(self.returns, answer))
+
+
+def planner(messages):
+    if context.current().step != "draft":
+        return answerer(messages)
+    if "<answer>" not in messages[-1]["content"]:
+        return "<plan>Think.</plan>"
+    return f"<answer>{'Paris' if 'Count again.' in str(messages) else 'Lyon'}</answer>"
+
+
+def test_a_module_of_several_predictors_is_given_the_hint_and_its_critic_is_not_told_of_their_inner_fields():
+    model = Scripted(planner)
+    assert SelfRefine(Planned(["answer"]), model.lm, repair="hint", rounds=1)(question="Capital?").answer == "Paris"
+    assert ["Count again." in str(request) for request in model.requests] == [False, False, False, True]
+    assert "plan" not in str(model.requests[2])
+
+
+def test_an_output_that_a_module_renames_is_never_the_stale_draft():
+    model = Scripted(planner)
+    assert SelfRefine(Planned(["city"]), model.lm)(question="Capital?").city == "Paris"
+    with pytest.raises(InputError, match="returns city, sources, and not 'answer'"):
+        SelfRefine(Planned(["city", "sources"]), model.lm)(question="Capital?")
+    assert SelfRefine("question -> city", model.lm, drafter=Planned(["city", "sources"]))(question="?").city == "Paris"

@@ -1,5 +1,6 @@
 """A task's arguments from a DSPy signature, or from a module."""
 
+import copy
 import inspect
 import re
 from typing import Any, get_origin
@@ -12,6 +13,8 @@ from redraft.core.text import label
 from redraft.core.value import Row
 
 Signature = type[dspy.Signature]
+# Marks an output that was taken from the last of a module's predictors, and that the module may not return.
+GUESSED = "guessed"
 
 
 def signature_of(source: Any) -> Signature:
@@ -29,18 +32,21 @@ def signature_of(source: Any) -> Signature:
         )
     taken = {name: field for stage in reversed(stages) for name, field in stage.input_fields.items()}
     fields = {}
-    for name, parameter in inspect.signature(type(source).forward).parameters.items():
-        if name != "self" and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+    for name, parameter in list(inspect.signature(type(source).forward).parameters.items())[1:]:
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             default = {} if parameter.default is parameter.empty else {"default": parameter.default}
             known = taken.get(name)
             fields[name] = (known.annotation if known else Any, dspy.InputField(desc=known and _note(known), **default))
     fields = fields or {name: (field.annotation, field) for name, field in stages[0].input_fields.items()}
-    fields |= {
-        name: (field.annotation, field) for name, field in stages[-1].output_fields.items() if name not in fields
-    }
+    for name, field in copy.deepcopy(stages[-1].output_fields).items():
+        if len(stages) > 1:
+            field.json_schema_extra[GUESSED] = True
+        fields.setdefault(name, (field.annotation, field))
     is_plain = type(source) is dspy.ChainOfThought
     name = _name(stages[-1]) if is_plain else type(source).__name__
-    signature: Signature = dspy.make_signature(fields, stages[-1].instructions, name)
+    # DSPy's default instructions list a stage's own inputs, which the other steps are never shown.
+    has_own = len(stages) == 1 or stages[-1].instructions != stages[-1].with_instructions(None).instructions
+    signature: Signature = dspy.make_signature(fields, stages[-1].instructions if has_own else None, name)
     return signature
 
 
