@@ -89,26 +89,44 @@ class Pipeline(Program):
 def refiners_in(module: dspy.Module) -> dict[str, Program]:
     """By their paths, such as `answer` or `stages[1].loop`. One that is held twice is listed once."""
     found: dict[int, tuple[str, Program]] = {}
-    for path, holder, key in _places(module):
-        found.setdefault(id(holder[key]), (path, holder[key]))
+    for path, refiner in _places(module, "", set()):
+        found.setdefault(id(refiner), (path, refiner))
     return dict(found.values())
 
 
 def put(module: dspy.Module, path: str, part: dspy.Module) -> None:
     """Replace the refiner at this path, wherever the module holds it."""
-    old = refiners_in(module)[path]
-    for _, holder, key in list(_places(module)):
-        if holder[key] is old:
-            holder[key] = part
+    _replaced(module, refiners_in(module)[path], part, set())
 
 
-def _places(value: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    holder = vars(value) if isinstance(value, dspy.Module) else value
-    for key, part in (
-        holder.items() if isinstance(holder, dict) else enumerate(holder) if isinstance(holder, list) else ()
-    ):
-        place = f"{path}[{key}]" if holder is value else f"{path}.{key}".removeprefix(".")
+def _replaced(value: Any, old: Program, new: dspy.Module, seen: set[int]) -> Any:
+    """It changes modules, dicts and lists in place. A tuple has to be made anew."""
+    if value is old:
+        return new
+    changed = {key: now for key, part in _parts(value, seen) if (now := _replaced(part, old, new, seen)) is not part}
+    if changed and isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(changed.get(index, part) for index, part in enumerate(value))
+    for key, now in changed.items():
+        (vars(value) if isinstance(value, dspy.Module) else value)[key] = now
+    return value
+
+
+def _places(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Program]]:
+    for key, part in _parts(value, seen):
+        place = f"{path}.{key}".removeprefix(".") if isinstance(value, dspy.Module) else f"{path}[{key}]"
         if isinstance(part, Program):
-            yield place, holder, key
-        elif isinstance(part, dspy.Module) or (holder is not value and key not in ("history", "callbacks", "demos")):
-            yield from _places(part, place)
+            yield place, part
+        else:
+            yield from _places(part, place, seen)
+
+
+def _parts(value: Any, seen: set[int]) -> list[tuple[Any, Any]]:
+    """What a module or a container holds. Each is entered once, as data may be cyclic, and no inner refiner is."""
+    if isinstance(value, tuple):
+        return list(enumerate(value))
+    if not isinstance(value, dspy.Module | dict | list) or id(value) in seen or (seen and isinstance(value, Program)):
+        return []
+    seen.add(id(value))
+    if isinstance(value, dspy.Module):
+        return [(key, part) for key, part in vars(value).items() if key not in ("history", "callbacks", "demos")]
+    return list(value.items() if isinstance(value, dict) else enumerate(value))

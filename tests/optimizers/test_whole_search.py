@@ -13,6 +13,7 @@ import redraft
 from redraft import Budget, CritiqueOptimizer, Score, SelfRefine, Task
 from redraft.models import context
 from redraft.optimizers.proposers.labels import difference
+from redraft.programs.pipeline import put, refiners_in
 
 APPROVE = '{"verdict": "approve", "feedback": ""}'
 QUICK = {"track": False, "baselines": False}
@@ -196,3 +197,14 @@ def test_a_baseline_that_wins_on_dev_is_the_variant():
 
     result = redraft.compile(concepts_task(), Scripted(lucky).lm, **QUICK)
     assert (result.variant.settings.repair, result.held_out.tuned.score) == (("improve",), 1)
+
+
+def test_refiners_in_tuples_and_nested_containers_are_found_and_replaced():
+    desk, new = Desk(), SelfRefine("a -> b")
+    desk.stages = {"late": (SelfRefine("b -> c"), [desk.code])}
+    desk.stages["all"] = desk.stages
+    assert list(refiners_in(desk)) == ["code", "stages[late][0]"]
+    put(desk, "stages[late][0]", new)
+    assert desk.stages["late"] == (new, [desk.code])
+    put(desk, "code", new)
+    assert desk.code is desk.stages["late"][1][0] is new
