@@ -14,6 +14,7 @@ from redraft import Budget, CritiqueOptimizer, Score, SelfRefine, Task
 from redraft.models import context
 from redraft.optimizers.proposers.labels import difference
 from redraft.programs.pipeline import put, refiners_in
+from redraft.variants.state import capture
 
 APPROVE = '{"verdict": "approve", "feedback": ""}'
 QUICK = {"track": False, "baselines": False}
@@ -167,6 +168,7 @@ def test_a_pipelines_compile_is_reported_tracked_and_loaded_again(client):
     with dspy.context(lm=model.lm):
         for program in (result.program, redraft.load("desk.json", task=Desk())):
             assert (type(program), program(email="email 101").code) == (Desk, "code T-101-big of it")
+        assert redraft.evaluate("desk.json", task=Desk(), data=EMAILS[:2], metric=right_code).score == 1
 
 
 def test_a_program_is_compiled_with_rows_and_a_dspy_metric():
@@ -208,3 +210,11 @@ def test_refiners_in_tuples_and_nested_containers_are_found_and_replaced():
     assert desk.stages["late"] == (new, [desk.code])
     put(desk, "code", new)
     assert desk.code is desk.stages["late"][1][0] is new
+
+
+def test_a_signature_builds_any_method_and_opens_its_own_variant():
+    signature, model = dspy.Signature("ticket -> count: int"), Scripted(lambda messages: '{"count": 2}')
+    program = redraft.load(signature, model.lm, method="best-of-n", checks=[lambda inputs, count: count == 2])
+    assert program(ticket="a").stop_reason == "checks_passed"
+    plain = redraft.load(signature, model.lm, method="draft")
+    assert redraft.load(capture(plain.task, plain), model.lm, task=signature)(ticket="a").count == 2

@@ -17,7 +17,7 @@ from redraft.evaluation.runner import Grader, run_rows
 from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import try_scoring
 from redraft.jobs.sources import Source, own_program, source_of
-from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
+from redraft.jobs.targets import Opened, Target, fetch_weights, given_again, open_target
 from redraft.models.connect import Model, metering_default_lm
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
@@ -38,7 +38,7 @@ def evaluate(
     data: Rows | None = None,
     metric: Scoring | None = None,
     columns: Mapping[str, str] | None = None,
-    task: Task | None = None,
+    task: Task | type[dspy.Signature] | dspy.Module | str | None = None,
     limit: int | None = None,
     budget: Budget | None = None,
     threads: int = DEFAULT_THREADS,
@@ -54,11 +54,11 @@ def evaluate(
     require_limits(budget, threads)
     data = list(data) if isinstance(data, Iterator) else data  # It is read twice.
     if isinstance(target, dspy.Module):
-        source = _source_of_module(target, task, metric, has_rows=data is not None)
+        source = _source_of_module(target, given_again(task, None), metric, has_rows=data is not None)
         opened = Opened(source.task, None)
     else:
         source, opened = None, open_target(target, trust_code=trust_code)
-    task = task or opened.task
+    task = given_again(task, opened.variant) or opened.task
     task = task if metric is None else task.with_metric(metric)
     if data is not None and opened.variant is None:
         task = task.with_data(data, columns)

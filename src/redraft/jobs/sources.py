@@ -1,13 +1,12 @@
 """What a job may be given in place of a task: a DSPy signature or module, a program, or a variant."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import dspy
 
 from redraft.core.errors import InputError
-from redraft.jobs.targets import Opened, open_target
+from redraft.jobs.targets import Opened, is_from_dspy, open_target
 from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
 from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Scoring, Task
@@ -39,7 +38,7 @@ def source_of(
     elif isinstance(given, dspy.Module) and refiners_in(given):
         task = pipeline_task(given, whole=callable(metric))
         program = Pipeline(task)
-    elif isinstance(given, dspy.Module | type) or (isinstance(given, str) and _is_signature(given)):
+    elif is_from_dspy(given):
         task = Task.from_signature(given)
     else:
         opened = open_target(given, trust_code=trust_code)
@@ -62,7 +61,3 @@ def own_program(source: Source, access: Access, method: str | None, settings: di
 def pipeline_task(module: dspy.Module, *, whole: bool) -> Task:
     """With `whole`, the output is every field of the module's prediction, as a DSPy metric expects."""
     return Task.from_signature(module, output=WHOLE_PREDICTION) if whole else Task.from_signature(module)
-
-
-def _is_signature(text: str) -> bool:
-    return "->" in text and not os.path.exists(text)  # noqa: PTH110 (Path.exists raises on a long text)

@@ -14,8 +14,8 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.files import require_writable
 from redraft.models.connect import Model
 from redraft.models.weights import adopt
-from redraft.programs.pipeline import Pipeline
-from redraft.programs.program import Program
+from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline
+from redraft.programs.program import Program, Source
 from redraft.programs.registry import method_named
 from redraft.tasks.task import Task, built_in_tasks
 from redraft.tracking.bundle import require_complete
@@ -123,25 +123,42 @@ def task_name_of(target: Target) -> str:
     return target if isinstance(target, str) and _may_name_a_task(target) else open_target(target).task.name
 
 
+def is_from_dspy(given: Any) -> bool:
+    """Whether it is a module or a signature, which may be a string such as "question -> answer"."""
+    if isinstance(given, str):
+        return "->" in given and not os.path.exists(given)  # noqa: PTH110 (Path.exists raises on a long text)
+    return isinstance(given, dspy.Module | type)
+
+
+def given_again(task: Source | None, variant: Variant | None) -> Task | None:
+    """The task of whatever was compiled to make the variant."""
+    if task is None or isinstance(task, Task):
+        return task
+    if isinstance(task, Program):
+        return task.task
+    is_whole = variant is not None and variant.method == Pipeline.name and variant.task.output == WHOLE_PREDICTION
+    return Task.from_signature(task, output=WHOLE_PREDICTION) if is_whole else Task.from_signature(task)
+
+
 def load(
-    target: Target,
+    target: Target | type[dspy.Signature] | dspy.Module,
     model: Model | Access | None = None,
     *,
     method: str | None = None,
-    task: Task | dspy.Module | None = None,
+    task: Source | None = None,
     trust_code: bool = False,
     **settings: Any,
 ) -> Program:
     """The target's program, ready to call.
 
-    `task` supplies what was written in Python: a `Task`, or the program or pipeline that was compiled.
+    `task` supplies what was written in Python: a `Task`, or the signature, module or pipeline that was compiled.
+    A signature or a module as the target takes `checks` and `rubric`, as `SelfRefine` does.
     """
-    opened = open_target(target, trust_code=trust_code)
-    if not isinstance(task, dspy.Module):
-        return opened.with_task(task).program(model, method, **settings)
-    own = task.task if isinstance(task, Program) else Task.from_signature(task)
-    program = opened.with_task(own).program(model, method, **settings)
-    return cast(Program, program.module) if isinstance(program, Pipeline) else program
+    if is_from_dspy(target):
+        target = Task.from_signature(target, checks=settings.pop("checks", ()), rubric=settings.pop("rubric", None))
+    opened = open_target(cast(Target, target), trust_code=trust_code)
+    program = opened.with_task(given_again(task, opened.variant)).program(model, method, **settings)
+    return cast(Program, program.module) if isinstance(program, Pipeline) and is_from_dspy(task) else program
 
 
 def predict_fn(target: Target, model: Model | Access | None = None, **options: Any) -> Callable[..., Any]:
