@@ -108,6 +108,9 @@ class Optimizer(Teleprompter):
         self.tune = self.steps_to_tune(student)
         self.best, self.baselines = student.with_settings(), list[Contender]()
         self.harvest: Harvest | None = None
+        # What an earlier compile tuned is itself a finalist.
+        start = self.ending.start
+        self.ending.start = start or (self.best if any(map(tuned_examples, student.steps.values())) else None)
         typical = typical_call(student, train, DEMOS, metric.model_calls)
         calls = meter.calls_left(typical)
         calls = self.default_calls if calls == float("inf") else int(share * calls)
@@ -125,6 +128,7 @@ class Optimizer(Teleprompter):
             except BudgetSpentError:
                 stop_reason = "budget"
             finally:
+                self.ending.start = start
                 self._record(trials, stop_reason)
 
     def _tune_pipeline(self, student: dspy.Module, trainset: Examples, valset: Examples | None, meter: Meter) -> None:
@@ -139,6 +143,7 @@ class Optimizer(Teleprompter):
             self.best, self.ending = whole.tuned, Ending()
 
     def _tune_stage(self, stage: Stage, splits: Sequence[list[Row]], meter: Meter, share: float) -> None:
+        self.ending = Ending()
         self.best, left = None, meter.calls_left(typical_call(stage.refiner, [], DEMOS, 0))
         calls = share * left if meter.capped else self.default_calls
         train, dev = (stage.rows(rows, calls, self.threads) for rows in splits)

@@ -218,3 +218,12 @@ def test_a_signature_builds_any_method_and_opens_its_own_variant():
     assert program(ticket="a").stop_reason == "checks_passed"
     plain = redraft.load(signature, model.lm, method="draft")
     assert redraft.load(capture(plain.task, plain), model.lm, task=signature)(ticket="a").count == 2
+
+
+def test_a_tuned_refiner_that_is_tuned_again_is_a_finalist():
+    task = coding_task()
+    rows, optimizer = {"trainset": task.splits.train, "valset": task.splits.dev[:8]}, CritiqueOptimizer(task.metric)
+    optimizer.budget, program = Budget(max_calls=60), SelfRefine(task, Scripted(coder).lm, rounds=0)
+    for student, is_finalist in [(optimizer.compile(program, **rows), True), (program, False)]:
+        optimizer.compile(student, **rows)
+        assert ("the variant that it started from" in [c.name for c in optimizer.search.candidates]) is is_finalist

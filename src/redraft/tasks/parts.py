@@ -167,7 +167,7 @@ class TaskParts(OldAttributes):
         if name not in held:
             raise InputError(
                 f"`{name.rpartition(':')[2]}` of the task {self.name!r} was given in Python and is in no file. "
-                "Pass the task again: redraft.load(variant, task=task)."
+                "Pass the task again: redraft.load(variant, task=task). To tune it further, compile what that returns."
             )
         return held[name]
 
