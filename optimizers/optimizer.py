@@ -19,7 +19,7 @@ from redraft.models.meter import Meter, metering
 from redraft.optimizers.final import Ending, choose_final
 from redraft.optimizers.harvest import Harvest
 from redraft.optimizers.pipeline import Stage, Whole
-from redraft.optimizers.plan import DEFAULT_CALLS, dev_rows_for, typical_call
+from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, dev_rows_for, typical_call
 from redraft.optimizers.proposers.sets import Allowance
 from redraft.optimizers.record import Search, tuned_examples
 from redraft.optimizers.trials import Contender, Trials
@@ -148,7 +148,13 @@ class Optimizer(Teleprompter):
         calls = share * left if meter.capped else self.default_calls
         train, dev = (stage.rows(rows, calls, self.threads) for rows in splits)
         try:
-            self._tune(stage.refiner, train, dev, stage.metric(train[0]), meter, share)
+            metric = stage.metric(train[0])
+            if meter.capped and calls < (needed := FEWEST_CALLS * (1 + metric.model_calls)):
+                raise InputError(
+                    f"the refiner `{stage.path}` gets {int(calls)} calls as its share of the search, and needs over "
+                    f"{needed}, with those of the pipeline that score its outputs. Raise the cap."
+                )
+            self._tune(stage.refiner, train, dev, metric, meter, share)
         finally:
             put(stage.whole.module, stage.path, self.best or stage.refiner)
 

@@ -227,3 +227,10 @@ def test_a_tuned_refiner_that_is_tuned_again_is_a_finalist():
     for student, is_finalist in [(optimizer.compile(program, **rows), True), (program, False)]:
         optimizer.compile(student, **rows)
         assert ("the variant that it started from" in [c.name for c in optimizer.search.candidates]) is is_finalist
+
+
+def test_a_budget_that_is_too_small_for_each_refiner_says_whose_share_it_is():
+    desk = Desk()
+    desk.second = SelfRefine("code -> reply")
+    with dspy.context(lm=Scripted(desk_model).lm), pytest.raises(redraft.InputError, match="`code` gets 30 calls"):
+        CritiqueOptimizer(right_code, budget=Budget(max_calls=60)).compile(desk, trainset=EMAILS)
