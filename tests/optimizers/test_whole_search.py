@@ -234,3 +234,14 @@ def test_a_budget_that_is_too_small_for_each_refiner_says_whose_share_it_is():
     desk.second = SelfRefine("code -> reply")
     with dspy.context(lm=Scripted(desk_model).lm), pytest.raises(redraft.InputError, match="`code` gets 30 calls"):
         CritiqueOptimizer(right_code, budget=Budget(max_calls=60)).compile(desk, trainset=EMAILS)
+
+
+def test_the_examples_that_a_module_of_your_own_was_given_are_shown(cli):
+    def drafts(messages):
+        return f"<code>{coder(messages)}</code>"
+
+    rows = [{**row, "code": f"code {row['code']} of it"} for row in tickets(18)]
+    program, options = SelfRefine(dspy.Predict("ticket -> code"), Scripted(drafts).lm, rounds=0), {"out": "v.json"}
+    result = redraft.compile(program, data=rows, metric="exact_match", search_calls=40, **options | QUICK)
+    example = result.program.drafter.predict.demos[0]
+    assert f"ticket: {example['ticket']}\n  code: {example['code']}" in cli("show", "v.json").out

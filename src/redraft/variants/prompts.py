@@ -1,12 +1,14 @@
 """Each step's exact messages, with `{placeholders}`. No model is called, and none of a variant's code runs."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any
 
 import dspy
 import pydantic
 
+from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.models.connect import connect
 from redraft.optimizers.record import Example, example_of
@@ -45,12 +47,15 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
             }
             if variant and variant.steps[name].nearest:
                 steps[name]["nearest"] = variant.steps[name].nearest
+    # A user's module makes its own messages, so only what a compile gave it can be shown.
+    taught = variant.steps["draft"].examples if variant and definition.draft.module and "draft" in variant.steps else ()
     return {
         "task": definition.name,
         "variant": variant.id if variant else None,
         "method": program.name,
         "settings": {**settings.model_dump(mode="json"), "reply_tokens": definition.reply_tokens},
         "steps": steps,
+        **({"module_examples": {"draft": list(map(_as_labelled, taught))}} if taught else {}),
     }
 
 
@@ -71,11 +76,16 @@ def _as_text(message: Row) -> Row:
     return message | {"content": "".join(part.get("text", f"[{part['type']}]") for part in message["content"])}
 
 
+def _as_labelled(example: Example) -> Row:
+    fields = {name: re.sub(r";base64,[\w+/=]+", "", as_text(value)) for name, value in example.fields.items()}
+    return example.model_dump() | {"fields": fields}
+
+
 def _of_pipeline(variant: Variant, placeholder: str) -> dict[str, Any]:
     parts = {path: describe(refiner, placeholder) for path, refiner in variant.refiners.items()}
     merged = {
-        kind: {f"{path}.{name}": value for path, part in parts.items() for name, value in part[kind].items()}
-        for kind in ("settings", "steps")
+        kind: {f"{path}.{name}": value for path, part in parts.items() for name, value in part.get(kind, {}).items()}
+        for kind in ("settings", "steps", "module_examples")
     }
     return {"task": variant.task.name, "variant": variant.id, "method": variant.method, **merged}
 
@@ -109,6 +119,11 @@ def as_lines(prompts: dict[str, Any]) -> list[str]:
         f"Task {prompts['task']}, " + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"),
         f"{prompts['method']}: {settings}",
     ]
+    for name, examples in prompts.get("module_examples", {}).items():
+        lines += ["", f"== {name} (your module, under its own prompt, with these examples)"]
+        for example in examples:
+            shown = "\n".join(f"{field}: {value}" for field, value in example["fields"].items())
+            lines += [f"[example]  ({effect(Example(**example))})", *(f"  {line}" for line in shown.splitlines())]
     for name, step in prompts["steps"].items():
         lines += ["", f"== {name}" + (f" ({step['model']})" if step["model"] else "")]
         if "nearest" in step:
