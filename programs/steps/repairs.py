@@ -9,6 +9,7 @@ from redraft.core.errors import BadReplyError, InputError, unknown_name
 from redraft.core.plugins import Registry
 from redraft.programs.steps.step import Models, Step
 from redraft.programs.steps.stop import gained_nothing, repeats
+from redraft.programs.steps.writers import repaired
 from redraft.programs.tree import Tree
 from redraft.signatures.refine import Edit, refine_signature
 from redraft.tasks.spec import TaskSpec
@@ -42,8 +43,9 @@ def hint(loop: "SelfRefine", tree: Tree) -> str:
         return resample(loop, tree)
     # The same hint would bring the same reply, and a task that starts from an input drafts only when sampled.
     is_new = tree[-1].feedback not in [attempt.feedback for attempt in tree.attempts[:-1]] and not tree.spec.start
-    text: str = loop.drafter(tree.inputs, 0 if is_new else tree.rounds_spent + 1, hint=HINT.format("\n".join(faults)))
-    return text
+    feedback = "\n".join(faults)
+    reply = loop.drafter(tree.inputs, 0 if is_new else tree.rounds_spent + 1, hint=HINT.format(feedback))
+    return repaired(tree.spec, tree.inputs, tree[-1].text, feedback, reply)
 
 
 def resample(loop: "SelfRefine", tree: Tree) -> str:

@@ -31,6 +31,14 @@ class Written(str):
         return self
 
 
+def repaired(spec: TaskSpec, inputs: Row, draft: str, feedback: str, reply: str) -> str:
+    """The text in a reply to feedback. A remark, such as that no change is needed, leaves the draft as it is."""
+    if spec.output_type and not spec.parse(reply)[1]:
+        return reply
+    text = rewrite_in(reply, draft, spec.describe(inputs), feedback)
+    return Written(text).having(**getattr(reply, "__dict__", {})) if text else draft
+
+
 class Writer(Step):
     def write(self, sample: int, inputs: Row, lm: MeteredLM | None = None, room: int = 0, **fields: Any) -> Written:
         """A reply that is not of the task's type is returned too, since its faults are feedback."""
@@ -96,11 +104,7 @@ class Refiner(Writer):
                 if not history:
                     raise
                 del history[0]
-        if self.spec.output_type and not self.spec.parse(reply)[1]:
-            return reply
-        # A remark, such as that no change is needed, leaves the draft as it is.
-        rewrite = rewrite_in(reply, latest.text, self.spec.describe(inputs), latest.feedback)
-        return Written(rewrite).having(confidence=reply.confidence) if rewrite else latest.text
+        return repaired(self.spec, inputs, latest.text, latest.feedback, reply)
 
     def example(self, inputs: Row, draft: str, feedback: str, output: str) -> Row:
         return self.demo(inputs, draft=draft, feedback=feedback, **output_values(self.spec, output))

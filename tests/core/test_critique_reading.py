@@ -187,6 +187,13 @@ def test_marks_and_prose_are_weighed_together(reply, verdict):
     assert Critique.read(reply, RUBRIC).verdict == verdict
 
 
+@pytest.mark.parametrize("reply", ["I'm sorry, but I can't help with that.", "Lo siento. No puedo ayudar con eso."])
+def test_a_refusal_is_no_objection(reply):
+    with pytest.raises(BadReplyError, match="refused"):
+        Critique.read(reply)
+    assert not Critique.read(f'Do not end with "{reply}"').approves
+
+
 def test_a_typed_objection_with_nothing_to_act_on_is_a_bad_reply():
     with pytest.raises(BadReplyError):
         Critique.read('{"feedback": "", "verdict": "revise", "scores": {"clarity": 5}}', RUBRIC)

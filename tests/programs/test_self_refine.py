@@ -36,6 +36,8 @@ def run(replies, task=PLAIN, **settings):
         (["a", "I doubt it is correct", "b", "No changes needed"], {}, "approved", "b"),
         (["a", "more", "b", "more!", "c"], {"rounds": 2}, "round_limit", "c"),
         (["a", "more", "b", "back", "a"], {}, "repeated", "a"),
+        (["a", "more", "Sure! Here is the revised version:\n\nb"], {"repair": "hint", "rounds": 1}, "round_limit", "b"),
+        (["a", "more", "I'm sorry, but I can't help with that."], {"repair": "hint", "rounds": 1}, "repeated", "a"),
         (["a b c d", "more", "a b c e"], {"stop_similarity": 0.7}, "unchanged", "a b c e"),
         (["a", "more", "b"], {"similarity": lambda one, other: 1.0}, "unchanged", "b"),
         (["a", "more", "b"], {"stop_when": lambda attempts: attempts[-1].text == "b"}, "own_rule", "b"),

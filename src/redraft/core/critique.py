@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from redraft.core.errors import BadReplyError
-from redraft.core.replies import json_in, prose
+from redraft.core.replies import chatter, json_in, prose
 from redraft.core.replies.marks import TOP_MARK as TOP_MARK
 from redraft.core.replies.marks import by_plain_key, marks_in, plain_key, share
 from redraft.core.score import Unit
@@ -86,6 +86,8 @@ class Critique(Value):
             if scores and not verdict:
                 return cls(verdict="approve", scores=scores)
             raise BadReplyError("unreadable reply")
+        if not (verdict or scores) and chatter.is_refusal(feedback):
+            raise BadReplyError(f"the model refused: {feedback}")
         if verdict:
             # A small model may say "revise" and then that no changes are needed, which leaves nothing to do.
             approved = plain_key(feedback) == plain_key(APPROVAL)

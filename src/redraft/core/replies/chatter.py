@@ -78,9 +78,22 @@ FIRST_PERSON = any_of(r"\b(?:i|we|my|our)\b")
 
 # In place of the text.
 _CANNOT = r"\bi(?:'m| am)? (?:can ?not|can't|won't|will not|unable to|not able to|(?:do not|don't) need to) (?:\w+ )?"
+# A whole sentence's end, so that "I can't help with that order, but ..." is no refusal.
+_REFUSES = any_of(
+    rf"{_CANNOT}(?:help|assist)(?: you)? with (?:that|this)(?: request| one)?(?:, sorry)?$",
+    rf"sorry,? (?:but )?{_CANNOT}do that$|\bi (?:must|have to) (?:\w+ly )?decline (?:this|that) request$",
+    r"\bkann (?:ich )?diese anfrage (?:\w+ ){0,2}nicht (?:erfüllen|bearbeiten)$",
+    r"\b(?:(?:dabei|damit) kann ich|ich kann (?:\w+ )?(?:dabei|damit)) (?:\w+ ){0,2}nicht (?:weiter)?helfen$",
+    r"\b(?:no puedo|não posso|non posso) (?:ayudar|ajudar|aiutar)\w* (?:con|com) (?:es[ot]o?|isso|questo)$",
+    r"\bno puedo (?:ayudar\w*|cumplir) con es\w+ (?:solicitud|petición)$",
+    r"\bje ne peux pas (?:vous |t')?aider(?: (?:avec|pour|sur) (?:cela|ça|cette demande))?$",
+    r"\bне могу (?:помочь с этим|с этим помочь)$",  # noqa: RUF001
+    r"我(?:无法|無法|不能)(?:帮助|协助|協助|满足|处理)[你您]?(?:处理|完成)?(?:[这這]个?|此|该)(?:请求|請求|要求)$",
+    r"(?:それ|その(?:ご)?(?:依頼|要望|リクエスト))(?:に|について)?はお(?:手伝い|応え)できません$",
+)
 _DECLINES = any_of(
+    _REFUSES.pattern,
     rf"{_CANNOT}(?:rewrit|revis|rephras|improve (?:on |upon )?(?:it|th)|comply|fulfil+ (?:that|this|your) request)",
-    rf"{_CANNOT}(?:help|assist)(?: you)? with (?:that|this)(?: request)?$|sorry,? (?:but )?{_CANNOT}do that$",
     r"(?:\bnot|n't) (?:\w+ ){0,2}(?:rewrite|reword|rephrase) (?:it|th\w+)\b|"
     r"\bi(?:'d| would) rather not (?:change|edit)",
     r"\bnicht (?:umschreiben|überarbeiten)|\bno puedo reescribir|\bne peux pas réécrire|无法(?:改写|重写)",
@@ -127,6 +140,12 @@ def is_opener(line: str) -> bool:
 def is_note(text: str) -> bool:
     """Whether a text opens as a note from the model to whoever asked for the rewrite."""
     return bool(_NOTE.match(straight(text[:_OPENING]))) or is_remark(text)
+
+
+def is_refusal(text: str) -> bool:
+    """Whether a text only turns the request down, perhaps after an apology."""
+    said = prose.own_sentences(text) if len(text) < _OPENING else []
+    return 0 < len(said) <= 2 and bool(_REFUSES.search(said[-1]))
 
 
 def is_remark(text: str) -> bool:
