@@ -1,6 +1,7 @@
 """What every method has in common. A method says what steps to `build`, how to `grow` attempts, and which to `pick`."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -73,8 +74,9 @@ class Program(dspy.Module, OldAttributes):
         self.spec = task.spec(with_checks=self.settings.feedback == "checks") if isinstance(task, Task) else task
         # A model that the task names for a step comes before the one that is given for all.
         named = {step: prompt.model or model for step, prompt in self.spec.prompts.items()}
+        shared = functools.cache(connect)  # So that all steps know what one has learned of the provider.
         self.step_models: Any = {
-            s: m and connect(m) for s, m in (model if isinstance(model, Mapping) else named).items()
+            s: m and shared(m) for s, m in (model if isinstance(model, Mapping) else named).items()
         }
         self.drafter = drafter or (self.task and self.task.module) or Drafter(self.spec, self.step_models)
         if not isinstance(self.drafter, Role):

@@ -19,6 +19,7 @@ from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflow
 from redraft.jobs.targets import results_of
 from redraft.models.meter import metering
 from redraft.models.providers import THINKING_TOKENS
+from redraft.variants.access import Access
 
 TOKEN_LIMIT = "This request would exceed your organization's rate limit of 30,000 input tokens per minute."
 
@@ -77,6 +78,13 @@ def test_a_whole_compile_has_no_error_row(provider, name):
     # Each thread may meet each refusal once.
     unknown_refusals = {"gemini": 1, "deepseek": 1, "groq": 2, "next-year": 4}.get(name, 0)
     assert len(server.refused) <= 2 * unknown_refusals
+
+
+@pytest.mark.parametrize("from_the_cli", [True, False])
+def test_what_one_step_learns_of_a_model_holds_for_the_others(from_the_cli):
+    task = own_task()
+    models = Access("nova", "http://127.0.0.1:1/v1").models(task) if from_the_cli else "openai/gpt-4o-mini"
+    assert len({model.provider for model in redraft.SelfRefine(task, models).models}) == 1
 
 
 def test_a_failed_rewrite_is_no_critiques_fate(provider):

@@ -135,8 +135,8 @@ class Provider:
         for name, spelling in OPTIONAL.items():
             if getattr(sent.config, name) is not None and re.search(rf"(?<![a-z])(?:{spelling})", message, re.I):
                 if name not in self._refused:
+                    self._refused.add(name)
                     logger.info("%s refuses `%s`, so its calls go without.", self._lm.model, name)
-                self._refused.add(name)
                 return True
         if not (self.is_hosted and sent.config.response_format and _NAMES_THE_FORMAT.search(message)):
             return False

@@ -1,6 +1,6 @@
 """Which model each step gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import dspy
 
@@ -20,6 +20,7 @@ class Access:
     api_base: str | None = None
     cache: bool = True
     price: tuple[float, float] | None = None
+    _by_name: dict[tuple[str, bool], MeteredLM] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @staticmethod
     def of(model: "Model | Access | None") -> "Access":
@@ -44,4 +45,8 @@ class Access:
         return self._connect(state.model, served=state.served)
 
     def _connect(self, model: Model | None, *, served: bool) -> MeteredLM:
-        return connect(model, api_base=self.api_base if served else None, cache=self.cache, price=self.price)
+        """Steps that name one model share it, and so share what it has refused and how long it has asked to wait."""
+        if isinstance(model, str) and (model, served) in self._by_name:
+            return self._by_name[model, served]
+        lm = connect(model, api_base=self.api_base if served else None, cache=self.cache, price=self.price)
+        return self._by_name.setdefault((model, served), lm) if isinstance(model, str) else lm
