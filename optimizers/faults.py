@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from redraft.core.errors import ModelError
 from redraft.core.value import Row
+from redraft.evaluation.report import RowResult
 from redraft.optimizers.plan import FIRST_RUNG
 from redraft.optimizers.trials import Case, Contender, Trials
 from redraft.programs.program import Program
@@ -42,7 +43,7 @@ def focus_on_faults(trials: Trials, drafts: Contender, rows: int, calls: float) 
             break
         size *= 2
     if reached and not usable:
-        raise ModelError(f"the model wrote no usable draft: {drafts.results[0].error}")
+        raise nothing_to_tune(drafts.results[0])
     trials.drafts, trials.focus, trials.weights = drafts, list(range(min(rows, len(trials.dev)))), {}
     if faulty and reached > rows and len(faulty) < RARE * reached:
         right = [position for position in usable if position not in faulty]
@@ -54,6 +55,12 @@ def focus_on_faults(trials: Trials, drafts: Contender, rows: int, calls: float) 
             position: (n + 0.5) / len(kept) for kept in (faulty_kept, right_kept) for n, position in enumerate(kept)
         }
         trials.focus = sorted(places, key=places.__getitem__)
+
+
+def nothing_to_tune(first: RowResult) -> ModelError:
+    """For when every dev draft failed. A provider or a judge may be the cause, and not the drafter."""
+    what = "no draft could be scored" if first.lost else "the model wrote no usable draft"
+    return ModelError(f"{what}: {first.error}")
 
 
 def fault_shares(trials: Trials) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The last comparison of a search: its finalists and baselines, all on the same dev rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,19 +16,22 @@ class Ending:
 
     `start` is a program to beat. With `any_method`, a baseline of another method than the student's may win.
     `front` has the programs that no other beats on both score and cost, and `baselines` those for the report.
+    With `cut_short`, the budget ran out before a loop could be compared with drafting alone.
     """
 
     start: Program | None = None
     any_method: bool = False
     front: dict[str, Program] = field(default_factory=dict)
     baselines: dict[str, Program] = field(default_factory=dict)
+    cut_short: bool = False
 
 
 def choose_final(
     trials: Trials, student: Program, finalists: Sequence[Contender], baselines: Sequence[Contender], ending: Ending
 ) -> Program:
     """The best on dev of all that was tried; of equals, the cheapest."""
-    rows = shared_rows(trials, finalists)
+    _tell_apart(finalists)
+    rows, ending.cut_short = shared_rows(trials, finalists), True
     if len(rows) < FEWEST_ROWS:
         trials.notes.append("The budget left no room to compare the finalists.")
         return ending.start or _as_used(finalists[0].program)
@@ -43,20 +47,30 @@ def choose_final(
         successive_halving(
             trials, "final", leader, [baseline], trials.calls_left / min(2, len(baselines) - position), 0
         )
+        fell_behind = any(c.name == baseline.name and c.outcome == "dropped early" for c in trials.candidates[known:])
         del trials.candidates[known:]
         if len(done := [row for row in rows if row in baseline.results]) < len(rows):
             if done:
-                record(trials, "final", baseline, done, "dropped early")
+                record(trials, "final", baseline, done, "dropped early" if fell_behind else "out of calls", running)
         elif _is_allowed(baseline.program, student, ending):
             running.append(baseline)
         else:
-            record(trials, "final", baseline, rows, "not allowed")
+            record(trials, "final", baseline, rows, "not allowed", running)
+    ending.cut_short = not any(contender.program.rounds for contender in running)
     order, scores = conclude(trials, "final", running, rows), mean_scores(trials, running, rows)
     costs = {contender: mean_cost(trials, contender, rows) for contender in order}
     front = [c for n, c in enumerate(order) if all(costs[c] < costs[better] for better in order[:n])]
     ending.front = {c.name: _as_used(c.program) for c in front if scores[c] > 0 or c is order[0]}
     ending.baselines = {baseline.name: _as_used(baseline.program) for baseline in baselines}
     return ending.front[order[0].name]
+
+
+def _tell_apart(finalists: Sequence[Contender]) -> None:
+    """Each generation of a search names its candidates alike, and the front is kept by name."""
+    seen = Counter[str]()
+    for finalist in finalists:
+        seen[name := finalist.name] += 1
+        finalist.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
 
 
 def _is_allowed(baseline: Program, student: Program, ending: Ending) -> bool:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from redraft.core.errors import ModelError
 from redraft.core.text import counted
+from redraft.evaluation.report import RowResult
 from redraft.evaluation.stats import standard_error
 from redraft.optimizers.plan import challengers_for, rungs
 from redraft.optimizers.record import Candidate, Outcome, Stage
@@ -46,7 +47,7 @@ def conclude(trials: Trials, stage: Stage, contenders: Sequence[Contender], rows
     order, scores = ranked(trials, contenders, rows), mean_scores(trials, contenders, rows)
     for contender in contenders:
         outcome: Outcome = "scored lower" if scores[contender] < scores[order[0]] else "no better"
-        record(trials, stage, contender, rows, "chosen" if contender is order[0] else outcome)
+        record(trials, stage, contender, rows, "chosen" if contender is order[0] else outcome, contenders)
     return order
 
 
@@ -59,7 +60,7 @@ def leader(trials: Trials, contenders: Sequence[Contender]) -> tuple[Contender, 
     if not (rows := shared_rows(trials, contenders)):
         return contenders[0], 0.0
     best = ranked(trials, contenders, rows)[0]
-    return best, mean_scores(trials, [best], rows)[best]
+    return best, mean_scores(trials, contenders, rows)[best]
 
 
 def ranked(trials: Trials, contenders: Sequence[Contender], rows: Sequence[int]) -> list[Contender]:
@@ -80,14 +81,21 @@ def weighted_scores(
     trials: Trials, contenders: Sequence[Contender], rows: Sequence[int]
 ) -> dict[Contender, list[float]]:
     """Each row's score times its weight. An outage says nothing about a prompt, so its row is left out for all."""
-    lost = [c.results[row] for c in contenders for row in rows if c.results[row].lost]
-    if 3 * len(lost) > len(contenders) * len(rows):
-        raise ModelError(f"too many dev rows failed to compare anything: {lost[0].error}")
-    sound = [row for row in rows if not any(c.results[row].lost for c in contenders)]
+    lost = {row: _lost([contender.results[row] for contender in contenders]) for row in rows}
+    failures, sound = [result for row in rows for result in lost[row]], [row for row in rows if not lost[row]]
+    if failures and (not sound or 3 * len(failures) > len(contenders) * len(rows)):
+        advice = " Run the same command again; the finished calls are reused." if failures[0].worth_retrying else ""
+        raise ModelError(f"too many dev rows failed to compare anything ({failures[0].error}).{advice}")
     scale = fmean([trials.weights.get(row, 1.0) for row in sound] or [1.0])
     return {
         c: [(c.results[row].score or 0.0) * trials.weights.get(row, 1.0) / scale for row in sound] for c in contenders
     }
+
+
+def _lost(results: Sequence[RowResult]) -> list[RowResult]:
+    """Of one row's results. Where the provider takes another candidate's prompt, one that it turns down is at fault."""
+    lost = [result for result in results if result.lost]
+    return lost if len(lost) == len(results) else [result for result in lost if result.error_kind != "rejected"]
 
 
 def mean_cost(trials: Trials, contender: Contender, rows: Sequence[int], unit: str = "tokens") -> float:
@@ -95,9 +103,17 @@ def mean_cost(trials: Trials, contender: Contender, rows: Sequence[int], unit: s
     return fmean(costs, [trials.weights.get(row, 1.0) for row in rows])
 
 
-def record(trials: Trials, stage: Stage, contender: Contender, rows: Sequence[int], outcome: Outcome) -> None:
+def record(
+    trials: Trials,
+    stage: Stage,
+    contender: Contender,
+    rows: Sequence[int],
+    outcome: Outcome,
+    rivals: Sequence[Contender],
+) -> None:
+    """Its score is taken beside its `rivals`, so that it is on the rows that they were ranked on."""
     drafts = trials.drafts if trials.drafts and all(row in trials.drafts.results for row in rows) else None
-    scores = mean_scores(trials, [contender, *filter(None, [drafts])], rows)
+    scores = mean_scores(trials, list(dict.fromkeys(filter(None, [contender, *rivals, drafts]))), rows)
     trials.candidates.append(
         Candidate(
             name=contender.name,
@@ -128,5 +144,5 @@ def _better_half(
     kept = [contender for contender in running if contender in allowed and not is_hopeless(contender)]
     for contender in running:
         if contender not in kept:
-            record(trials, stage, contender, rows, "dropped early")
+            record(trials, stage, contender, rows, "dropped early", running)
     return kept

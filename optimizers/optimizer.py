@@ -126,7 +126,7 @@ class Optimizer(Teleprompter):
                 self.best = choose_final(trials, student, finalists, self.baselines, self.ending)
                 stop_reason = "finished"
             except BudgetSpentError:
-                stop_reason = "budget"
+                stop_reason, self.ending.cut_short = "budget", True
             finally:
                 self.ending.start = start
                 self._record(trials, stop_reason)

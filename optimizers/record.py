@@ -11,7 +11,7 @@ from redraft.core.viewable import Viewable
 from redraft.signatures import released
 from redraft.tasks.schema import StepName
 
-Outcome = Literal["chosen", "dropped early", "scored lower", "no better", "not allowed"]
+Outcome = Literal["chosen", "dropped early", "out of calls", "scored lower", "no better", "not allowed"]
 Stage = Literal[StepName, "repair", "policy", "peer", "method", "final"]
 
 

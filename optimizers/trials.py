@@ -12,7 +12,7 @@ from redraft.core.trajectory import Attempt
 from redraft.core.usage import Amount
 from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
-from redraft.evaluation.runner import Grader, run_row
+from redraft.evaluation.runner import Grader, retried, run_row
 from redraft.models.meter import Meter, metering
 from redraft.optimizers.record import Candidate, Example
 from redraft.programs.program import Program
@@ -77,7 +77,7 @@ class Trials:
         return list(in_order(work, items, self.threads))
 
     def run(self, jobs: Sequence[tuple[Program, Row]]) -> list[RowResult]:
-        results = self.map(lambda job: run_row(*job, self.grade), jobs)
+        results = retried(jobs, self.map(lambda job: run_row(*job, self.grade), jobs), self.grade, self.threads)
         if any(result.status == "skipped" for result in results):
             raise BudgetSpentError("the budget ran out")
         return results

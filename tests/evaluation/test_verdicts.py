@@ -117,6 +117,17 @@ def test_the_sentence_agrees_with_the_table(draft, untuned, tuned, rounds, openi
     assert held_out(right(draft), right(untuned), right(tuned), rounds).verdict.startswith(opening)
 
 
+@pytest.mark.parametrize(("tuned", "said"), [(70, "a clear gain"), (43, "is not clear"), (10, "a clear loss")])
+def test_a_variant_that_only_drafts_says_what_its_drafter_did(tuned, said):
+    assert said in held_out(right(40), right(40), right(tuned), rounds=0).verdict
+
+
+@pytest.mark.parametrize("untuned", [40, 70])
+def test_a_loop_that_was_never_tried_is_not_said_to_have_lost(untuned):
+    verdict = held_out(right(40), right(untuned), right(40), rounds=0).but(loop_untried="No room").verdict
+    assert verdict.startswith("No room, so the variant only drafts.")
+
+
 @pytest.mark.parametrize("rows", [40, 400])
 def test_a_large_gain_is_clear_among_a_thousand_comparisons(rows):
     assert paired([0.5 + n % 7 / 20 for n in range(rows)], [0.3] * rows, comparisons=1225).clear

@@ -12,7 +12,7 @@ from support.writer import concepts_task, rows, step_of, writer
 
 import redraft
 from redraft import InputError
-from redraft.core.errors import BadReplyError
+from redraft.core.errors import BadReplyError, ModelError
 from redraft.jobs.outputs import sole_writer
 from redraft.metrics.coverage import concept_coverage
 from redraft.models.sender import TRIES
@@ -84,6 +84,39 @@ def test_a_compile_that_fails_after_its_search_keeps_both_variants_and_the_same_
     assert f"is now in {kept}" in finished.err
     assert "Resuming" not in cli(*command).err
     assert list(Path().glob("variant.*.json")) == [kept]
+
+
+def test_a_judge_that_reads_no_draft_is_blamed_and_not_the_drafter():
+    def judge(row, output):
+        if output.startswith("We saw"):
+            raise BadReplyError("the judge's reply is unreadable")
+        return 0
+
+    with pytest.raises(ModelError, match="no draft could be scored: the judge's"):
+        redraft.compile(concepts_task(metric=judge), Scripted().lm, **QUICK)
+
+
+def test_a_compile_with_no_rounds_does_not_say_that_refining_lost():
+    held_out = redraft.compile(concepts_task(), Scripted().lm, method="draft", **QUICK).held_out
+    assert held_out.verdict.startswith("No rounds were allowed, so the variant only drafts.")
+
+
+def test_a_fault_that_every_rung_shares_is_told_once_with_its_reason(cli, server):
+    server.script = lambda m: "" if step_of(m) == "critique" else writer(m)
+    said = cli("compile", write_task(), *FLAGS, *server.flags).out
+    assert "untuned: 12 replies were unusable, and the last good attempt was kept. The first: critique: empty" in said
+    tested = redraft.Task.load("task").splits.test[:1]
+    server.script = lambda m: "" if about(m, tested) else writer(m)
+    said = cli("compile", "variant.json", *FLAGS, *server.flags, "--no-cache").out
+    assert (said.count("failed and scored 0"), "draft, untuned, tuned: 1 row failed" in said) == (1, True)
+    assert "the prompts of the variant that this compile started from" in said
+
+
+def test_compare_says_which_results_an_edited_metric_left_behind():
+    for metric in (lambda row, output: 0, lambda row, output: 1):
+        redraft.evaluate(concepts_task(metric=metric), Scripted().lm)
+    apart = {r.entries[0].report.score: "ranked apart" in r.verdict for r in redraft.compare()}
+    assert apart == {0: True, 1: False}
 
 
 def test_a_second_compile_to_the_same_file_is_refused_before_any_call():

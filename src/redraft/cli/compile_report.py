@@ -8,7 +8,7 @@ from redraft.cli.start import command
 from redraft.cli.terminal import say, table
 from redraft.core.critique import APPROVAL, Critique
 from redraft.core.text import as_text, counted, describe
-from redraft.evaluation.diagnosis import diagnose
+from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report
 from redraft.evaluation.verdicts import points, score
@@ -29,7 +29,7 @@ REPAIRS = {
 
 def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     search, held_out = result.search, result.held_out
-    _search(search)
+    _search(search, has_checks=result.variant.settings.feedback == "checks")
     for variant in result.variant.refiners.values() or [result.variant]:
         _chosen(variant, search)
     if held_out.sound:
@@ -55,9 +55,9 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
         say(f"MLflow run {result.run_id}. Open MLflow with: {command()} ui")
 
 
-def _search(search: Search) -> None:
+def _search(search: Search, *, has_checks: bool) -> None:
     if search.funnel:
-        _funnel(search.funnel)
+        _funnel(search.funnel, has_checks=has_checks)
     finalists = [c for c in search.candidates if c.stage in ("final", "method", "peer")]
     if finalists:
         say(
@@ -74,7 +74,7 @@ def _search(search: Search) -> None:
         say(note)
 
 
-def _funnel(funnel: Funnel) -> None:
+def _funnel(funnel: Funnel, *, has_checks: bool) -> None:
     say(
         f"\nCritiques: {funnel.proposed} proposed, {funnel.helped} helped, {funnel.kept} kept (beside approvals)",
         "bold",
@@ -82,17 +82,18 @@ def _funnel(funnel: Funnel) -> None:
     say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
     lost = {
         "approved a faulty draft": funnel.missed_the_fault,
-        "were empty, cut off or unreadable": funnel.unreadable,
+        "were refused, empty, cut off or unreadable": funnel.unreadable,
         "gave the label away": funnel.gave_the_label,
         "did harm": funnel.harmful,
-        "did no more than a rewrite without feedback": funnel.useless,
+        "did no more than a repair without the critique": funnel.useless,
     }
     if any(lost.values()):
         say(
             f"  Of {funnel.asked} critiques asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + "."
         )
     if funnel.faulty_drafts and not funnel.helped:
-        say("  No critique helped. A metric that explains its score, or a stronger --teacher, gives better ones.")
+        lead = "No critique added to what the checks say." if has_checks else "No critique helped."
+        say(f"  {lead} A metric that explains its score, or a stronger --teacher, gives better ones.")
         if 2 * funnel.harmful > funnel.proposed:
             say("  Most rewrites did harm, so the fault may be the refiner's: see [refine] in the task file.")
 
@@ -172,7 +173,8 @@ def _before_and_after(held_out: HeldOut) -> None:
         better,
         key=lambda p: (not (p[1].trajectory and p[1].trajectory.pick), -(p[1].score or 0), len(str(p[1].inputs))),
     )
-    say(f"\nOne of the {counted(len(better), 'test row')} that got better", "bold")
+    which = f"One of the {len(better)} test rows" if len(better) > 1 else "The one test row"
+    say(f"\n{which} that got better", "bold")
     say(f"  {_short(describe(after.inputs, list(after.inputs)))}".replace("\n", "\n  "))
     say(f"  Before: {_short(before.output)}".replace("\n", "\n    "))
     say(f"  After:  {_short(after.output)}".replace("\n", "\n    "), "cyan")
@@ -184,13 +186,21 @@ def _short(value: object) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
 
 
+def _critic_line(diagnosis: Diagnosis) -> str:
+    precision, recall, verdicts = diagnosis.precision, diagnosis.recall, counted(diagnosis.critiques, "verdict")
+    if precision is None:
+        return f"The critic approved in all of its {verdicts}{'' if recall is None else ', faulty texts too'}."
+    if recall is None:
+        return f"The critic's precision is {precision:.2f} over {verdicts}: no text that it read had a fault."
+    return f"The critic's precision is {precision:.2f} and its recall {recall:.2f}, over {verdicts}."
+
+
 def _diagnosis(held_out: HeldOut) -> None:
     diagnosis = held_out.diagnosis
     if held_out.rounds == 0 and (diagnosis := diagnose(held_out.untuned)).critiques:
         say("The variant only drafts, so the lines below are of the untuned loop.")
     if diagnosis.critiques:
-        precision, recall = ("none" if v is None else f"{v:.2f}" for v in (diagnosis.precision, diagnosis.recall))
-        say(f"The critic's precision is {precision} and its recall {recall}, over {diagnosis.critiques} verdicts.")
+        say(_critic_line(diagnosis))
     for number, change in enumerate(diagnosis.rounds, 1):
         say(
             f"Round {number} rewrote {change.n}: {change.better} better ({change.fixed} fixed), "
@@ -198,5 +208,4 @@ def _diagnosis(held_out: HeldOut) -> None:
         )
     if diagnosis.rounds:
         say(f"Oracle's ceiling, if the metric picked each row's attempt: {100 * diagnosis.oracle_ceiling:.1f}.")
-    for report in held_out.reports:
-        faults(report, f"{report.name}: ")
+    faults(*held_out.reports)

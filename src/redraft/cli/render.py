@@ -1,5 +1,7 @@
 """Reports as terminal text."""
 
+from collections.abc import Iterator
+
 from redraft.cli.terminal import duration, say, table
 from redraft.core.text import counted
 from redraft.core.time_left import FEWEST_STEPS
@@ -84,11 +86,22 @@ def paid(usage: Usage) -> str:
     return f"This run paid for {counted(usage.paid.calls, 'call')} and {usage.paid.tokens:,} tokens{cost}."
 
 
-def faults(report: Report, lead: str = "") -> None:
+def faults(*reports: Report) -> None:
+    """Of several reports, each line names those that it holds for: most often all, as they share their drafts."""
+    names: dict[str, list[str]] = {}
+    for report in reports:
+        for line in _faults(report):
+            names.setdefault(line, []).append(report.name)
+    for line, holders in names.items():
+        say(line if len(reports) == 1 else f"{', '.join(holders)}: {line}")
+
+
+def _faults(report: Report) -> Iterator[str]:
     if failed := [row for row in report.scored if row.status == "error"]:
-        say(f"{lead}{counted(len(failed), 'row')} failed and scored 0. The first: {failed[0].error}")
+        yield f"{counted(len(failed), 'row')} failed and scored 0. The first: {failed[0].error}"
     if lost := [row for row in report.rows if row.lost]:
-        say(f"{lead}The score leaves out {counted(len(lost), 'row')} that a model failed. The first: {lost[0].error}")
+        yield f"The score leaves out {counted(len(lost), 'row')} that a model failed. The first: {lost[0].error}"
     if report.bad_replies:
         replies = "1 reply was" if report.bad_replies == 1 else f"{report.bad_replies} replies were"
-        say(f"{lead}{replies} empty, cut off or unreadable; the last good attempt was kept.")
+        first = next(fault for row in report.rows if row.trajectory for fault in row.trajectory.bad_replies)
+        yield f"{replies} unusable, and the last good attempt was kept. The first: {first}"

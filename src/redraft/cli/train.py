@@ -144,8 +144,7 @@ def _show(trained: "Trained", kind: str) -> None:
                 for r in held_out.reports
             ],
         )
-        for report in held_out.reports:
-            faults(report, f"{report.name}: ")
+        faults(*held_out.reports)
         say(f"\n{held_out.verdict}", "bold")
     say(usage_line(trained.usage), "dim")
     if trained.variant:

@@ -20,7 +20,8 @@ class HeldOut(Viewable, Value):
     """The draft, the untuned loop, the tuned one and the fair baselines, all on the same test rows.
 
     With `drafter_tuned`, both loops have the tuned drafter. With `only_samples`, the variant reads no feedback.
-    `looks` is how many variants have been tested on those rows, this one included.
+    `looks` is how many variants have been tested on those rows, this one included. `loop_untried` says why the
+    search compared no loop with drafting alone, if it did not.
     """
 
     draft: Report
@@ -30,6 +31,7 @@ class HeldOut(Viewable, Value):
     rounds: int
     drafter_tuned: bool = False
     only_samples: bool = False
+    loop_untried: str = ""
     test_rows: int
     looks: int = 1
     notes: tuple[str, ...] = ()
@@ -110,26 +112,43 @@ class HeldOut(Viewable, Value):
         return f"{method} {lead}: {points(own)} over the tuned drafter. Together they gain {size}.{caveat}{reach}"
 
     def _finding_without_rounds(self) -> str:
-        gain, loop = self.gain, self.untuned.against(self.drafts)
-        changed = gain.better or gain.worse
-        drafter = f" Its tuned drafter scores {self._size(gain)}, against the plain draft." if changed else ""
+        loop, drafter = self.untuned.against(self.drafts), self._drafter_finding()
         if beats(self.untuned, self.drafts):
+            gains = f"the untuned loop gains {self._size(loop)}"
+            if self.loop_untried:
+                return f"{self.loop_untried}, so the variant only drafts. But {gains}. Raise the cap.{drafter}"
             return (
-                f"The variant only drafts, as dev showed no gain from refining. The test rows do show one: "
-                f"the untuned loop gains {self._size(loop)}. Compile with more dev rows.{drafter}"
+                f"The variant only drafts, as dev showed no gain from refining. The test rows do show one: {gains}. "
+                f"Compile with more dev rows.{drafter}"
             )
-        reach = "" if loop.clear else f" {verdicts.detectable(loop.sensitivity)}"
-        return f"{self._why_no_rounds()}, so the variant only drafts.{drafter}{reach}"
+        if not self._went_past_a_draft():
+            reach = "" if self.loop_untried else " The untuned loop left every test draft as it was."
+        else:
+            reach = "" if loop.clear else f" {verdicts.detectable(loop.sensitivity)}"
+        return f"{self._why_no_rounds()}, so the variant only drafts.{reach}{drafter}"
+
+    def _drafter_finding(self) -> str:
+        gain = self.gain
+        if not (gain.better or gain.worse):
+            return ""
+        ending = {
+            "better": "a clear gain",
+            "worse": "a clear loss. Use the untuned task",
+            "not clear": "which is not clear",
+        }[verdicts.outcome(gain)]
+        return f" Against the plain draft, its tuned drafter scores {self._size(gain)}, {ending}."
 
     @staticmethod
     def _size(difference: Difference) -> str:
         return f"{points(difference)} points on {verdicts.held_out_rows(difference)}"
 
+    def _went_past_a_draft(self) -> bool:
+        pairs = zip(self.untuned.rows, self.drafts.rows, strict=True)
+        return any(row.usage.calls > draft.usage.calls for row, draft in pairs)
+
     def _why_no_rounds(self) -> str:
-        if not any(
-            row.usage.calls > draft.usage.calls for row, draft in zip(self.untuned.rows, self.drafts.rows, strict=True)
-        ):
-            return "No test row went past its draft"
+        if self.loop_untried:
+            return self.loop_untried
         if 2 * self.untuned.bad_replies > self.untuned.n:
             fault = next(
                 row.trajectory.bad_replies[0]

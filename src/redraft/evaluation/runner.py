@@ -51,15 +51,23 @@ def run_rows(
     for result in in_order(lambda row: run_row(program, row, grade), rows, threads):
         results.append(result)
         on_row(len(results))
-    waiting: list[int] = []
-    while (failed := [n for n, result in enumerate(results) if result.worth_retrying]) and failed != waiting:
-        waiting = failed
-        again = list(in_order(lambda n: run_again(program, rows[n], grade, results[n]), waiting, threads))
-        for index, result in zip(waiting, again, strict=True):
-            results[index] = result
+    results = retried([(program, row) for row in rows], results, grade, threads)
     if group:
         results = [result.but(group=group_of(row, group)) for row, result in zip(rows, results, strict=True)]
     return Report(name=name, rows=tuple(results))
+
+
+def retried(
+    jobs: Sequence[tuple[Program, Row]], first: Sequence[RowResult], grade: Metric | None, threads: int
+) -> list[RowResult]:
+    """The jobs' results, with those that met an outage tried again for as long as that helps."""
+    results, waiting = list(first), list[int]()
+    while (failed := [n for n, result in enumerate(results) if result.worth_retrying]) and failed != waiting:
+        waiting = failed
+        again = list(in_order(lambda n: run_again(*jobs[n], grade, results[n]), waiting, threads))
+        for index, result in zip(waiting, again, strict=True):
+            results[index] = result
+    return results
 
 
 def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:

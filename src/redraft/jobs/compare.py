@@ -16,6 +16,8 @@ from redraft.evaluation.stats import Difference
 from redraft.jobs.targets import Target, results_of
 from redraft.variants.results import Result, revised_between, stored
 
+SUPERSEDED = "The task's latest results are ranked apart from these, as their rows or their metric differ."
+
 
 class Entry(Value):
     """`behind` is this entry less the leader. `efficient`: no other scores as much on fewer tokens."""
@@ -80,7 +82,14 @@ def compare(*targets: Target) -> Rankings:
             "Score each alike: redraft eval TARGET --task TASK.toml (or --data FILE)"
         )
     named = [label for group in groups for label, _ in group if label]
-    return Rankings(_rank([entry for group in groups for entry in _fullest(group, exam)], named) for exam in exams)
+    results = [result for group in groups for _, result in group if result.exam in exams]
+    latest = {result.task: result.exam for result in sorted(results, key=lambda result: result.time)}
+    rankings = Rankings()
+    for exam in exams:
+        ranking = _rank([entry for group in groups for entry in _fullest(group, exam)], named)
+        is_latest = exam in latest.values()
+        rankings.append(ranking if is_latest else ranking.but(caution=f"{ranking.caution} {SUPERSEDED}".strip()))
+    return rankings
 
 
 def _fullest(group: Sequence[tuple[str | None, Result]], exam: str) -> list[tuple[str, Result]]:

@@ -53,6 +53,7 @@ from redraft.variants.provenance import remember
 from redraft.variants.state import capture, require_storable
 from redraft.variants.variant import Variant
 
+FROM_A_VARIANT = 'The "draft" and the "untuned loop" have the prompts of the variant that this compile started from.'
 logger = logging.getLogger(__name__)
 
 
@@ -181,6 +182,8 @@ class CompileJob:
                 variant = self._keep_untested(tuned)
                 test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.threads, announce)
                 test.candidates, test.with_baselines = self._optimizer.ending.baselines, self.baselines
+                test.notes += [FROM_A_VARIANT] if self.start and self.start.variant else []
+                test.loop_untried = self._why_no_loop_was_tried()
                 tune_drafter = self._tune_drafter if self._leaves_the_drafter else None
                 with run.recording(tuned):
                     held_out = test.run(self._splits.test, tune_drafter, self.estimate.search_calls)
@@ -211,6 +214,11 @@ class CompileJob:
                 self._keep_untested(self._optimizer.best)
             raise
         return tuned
+
+    def _why_no_loop_was_tried(self) -> str:
+        if not self._untuned.rounds:
+            return "No rounds were allowed"
+        return "The budget left no room to try refining on dev" if self._optimizer.ending.cut_short else ""
 
     def _keep_untested(self, program: Program) -> Variant:
         """Beside `out`, so that neither the search nor an earlier variant is lost if the job ends here."""

@@ -49,6 +49,7 @@ class HeldOutEvaluation:
     notes: list[str] = field(default_factory=list)
     candidates: Mapping[str, Program] = field(default_factory=dict)
     with_baselines: bool = False
+    loop_untried: str = ""
     arms: dict[str, Program] = field(default_factory=dict)
 
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
@@ -78,6 +79,7 @@ class HeldOutEvaluation:
             rounds=self.tuned.rounds,
             drafter_tuned=drafter_tuned,
             only_samples=only_samples(self.tuned),
+            loop_untried=self.loop_untried,
             test_rows=len(rows),
             notes=(*self.notes, *judge_cautions(self.task.definition, draft, tuned)),
             spent=Spend(**meter.spent._asdict()),
