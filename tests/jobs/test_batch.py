@@ -72,6 +72,18 @@ def test_a_job_with_many_failed_rows_is_written_beside_a_good_file(cli, server, 
     assert (result.status, "Score" in result.out) == (0 if sound else 1, sound)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_drafts_that_no_critic_read_replace_no_refined_file(cli, server, suffix):
+    command = ["run", write_task(), "--data", write_rows("in.jsonl", rows(4)), "--no-cache", *server.flags, "--out"]
+    cli(*command, f"out.{suffix}")
+    refined = Path(f"out.{suffix}").read_bytes()
+    server.script = lambda messages: "" if messages[-1]["content"].startswith("Draft:") else writer(messages)
+    result = cli(*command, f"out.{suffix}")
+    assert (result.status, Path(f"out.{suffix}").read_bytes()) == (1, refined)
+    assert "In 4 rows, an unusable reply ended the refining early. The first: critique: empty reply" in result.out
+    assert [cli(*command, f"new.{suffix}").status for _ in range(2)] == [0, 0]
+
+
 def test_a_wrong_last_row_costs_no_call(cli, server):
     write_rows("in.jsonl", [*rows(3), {"concepts": ""}])
     result = cli("run", write_task(), "--data", "in.jsonl", "--out", "out.csv", *server.flags)

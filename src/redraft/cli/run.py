@@ -95,6 +95,9 @@ def _report(batch: "Batch", out: Path) -> None:
     )
     if batch.first_error:
         say(f"The first failure: {batch.first_error}")
+    if batch.unfinished:
+        rows = counted(batch.unfinished, "row")
+        say(f"In {rows}, an unusable reply ended the refining early. The first: {batch.first_bad_reply}")
     say(usage_line(batch.usage))
     if batch.out != str(out):
         complain(f"{out} is left as it was, since this run is less complete.")

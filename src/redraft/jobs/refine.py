@@ -26,7 +26,10 @@ REMEMBERED_REPLIES = 2000
 
 
 class Batch(Value):
-    """`lost` of the `errors` met an outage. A run that `failed` has replaced no file, and is worth repeating."""
+    """`lost` of the `errors` met an outage. A run that `failed` has replaced no file, and is worth repeating.
+
+    `unfinished` rows have an output, but a bad reply ended their refining.
+    """
 
     out: str
     n: int
@@ -36,6 +39,8 @@ class Batch(Value):
     lost: int = 0
     failed: bool = False
     first_error: str | None = None
+    unfinished: int = 0
+    first_bad_reply: str | None = None
 
 
 def refine_one(
@@ -95,6 +100,8 @@ def refine_file(
         lost=file.lost,
         failed=file.failed,
         first_error=file.first_error,
+        unfinished=file.unfinished,
+        first_bad_reply=file.first_bad_reply,
     )
 
 

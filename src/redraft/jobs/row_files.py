@@ -15,7 +15,7 @@ from redraft.evaluation.report import RowResult
 from redraft.jobs.outputs import partial
 
 CSV_COLUMNS = ("output", "score", "status", "stop_reason", "error")
-# A run may fail on this much more of its rows than the file that it replaces.
+# A run may fail on, or leave unfinished, this much more of its rows than the file that it replaces.
 MORE_FAILURES = 0.1
 
 
@@ -24,8 +24,9 @@ class RowFile:
 
     def __init__(self, out: Path, stream: TextIO, columns: Sequence[str], *, scored: bool) -> None:
         self.path, self.failed = out, False
-        self.n = self.errors = self.lost = self.skipped = self.outputs = 0
+        self.n = self.errors = self.lost = self.skipped = self.outputs = self.unfinished = 0
         self.first_error: str | None = None
+        self.first_bad_reply: str | None = None
         self._stream, self._columns = stream, columns
         self._added = [name for name in CSV_COLUMNS if scored or name != "score"]
         self._csv = csv.writer(stream) if _is_csv(out) else None
@@ -48,6 +49,9 @@ class RowFile:
         self.outputs += result.output is not None
         if result.status == "error":
             self.first_error = self.first_error or result.error
+        elif result.trajectory and result.trajectory.stop_reason == "bad_reply":
+            self.unfinished += 1
+            self.first_bad_reply = self.first_bad_reply or result.trajectory.bad_replies[-1]
 
     def _heading(self, column: str) -> str:
         name = column
@@ -72,7 +76,7 @@ def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator
             yield file
         if not file.outputs:
             raise ModelError(f"no row produced an output: {file.first_error or 'the budget ran out'}")
-        share = file.errors / file.n
+        share = (file.errors + file.unfinished) / file.n
         worse = share > MORE_FAILURES and out.exists() and share > _failed_share(out) + MORE_FAILURES
         file.failed = bool(file.lost) or worse
         if (file.failed or file.skipped) and out.exists():
@@ -88,7 +92,8 @@ def _failed_share(path: Path) -> float:
     with suppress(ValueError, csv.Error, AttributeError), path.open(encoding="utf-8-sig", newline="") as stream:
         for row in csv.DictReader(stream) if _is_csv(path) else map(json.loads, stream):
             rows += 1
-            failed += row.get("status") in ("error", "skipped")
+            stop_reason = (row if _is_csv(path) else row.get("trajectory") or {}).get("stop_reason")
+            failed += row.get("status") in ("error", "skipped") or stop_reason == "bad_reply"
     return failed / max(1, rows)
 
 
