@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from redraft.cli import attempts, options
+from redraft.cli import options
 from redraft.cli.terminal import complain, json_output, progress, say
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import counted
@@ -46,6 +46,7 @@ def run(
         raise InputError("pass either --input NAME=VALUE (and perhaps --draft), or --data FILE with --out FILE.")
     if draft is not None and not draft.strip():
         raise InputError("--draft is empty. Give it your text, or leave it out.")
+    from redraft.cli import attempts
     from redraft.cli.render import usage_line
     from redraft.jobs.outputs import partial
     from redraft.jobs.refine import refine_file, refine_one
