@@ -169,8 +169,10 @@ def test_where_a_stored_judge_becomes_the_metric(tail, metrics):
     assert [(use.use, use.weight) for use in Task.load(write_support_task(tail)).definition.metrics] == metrics
 
 
-def test_a_judge_of_format_1_still_scores():
-    task = Task("support", "Answer.", ["message"], metric={"use": "aligned_judge", "judge": str(SAMPLE)})
+@pytest.mark.parametrize("given_later", [False, True])
+def test_a_judge_of_format_1_still_scores(given_later):
+    parts, metric = ("support", "Answer.", ["message"]), {"use": "aligned_judge", "judge": str(SAMPLE)}
+    task = Task(*parts).with_metric(metric) if given_later else Task(*parts, metric=metric)
     with judging(lambda: redraft.connect(Scripted(model).lm)):
         assert [round(task.metric(message(1), text).value, 2) for text in (GOOD, BAD)] == [1, 0.07]
 

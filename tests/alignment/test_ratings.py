@@ -46,6 +46,13 @@ def test_pairs_from_a_file_with_other_column_names():
     assert [(r.output, r.value, r.comment) for r in ratings.test[0]] == [(GOOD, 1, ""), (BAD, 0, "Curt.")]
 
 
+def test_the_apostrophe_that_guards_a_spreadsheet_is_no_part_of_a_rating():
+    rows = [f"'=order {n},'- Ships {n},{n % 2},'Tis short" for n in range(30)]
+    Path("ratings.csv").write_text("\n".join(["message,output,rating,comment", *rows]))
+    found = every(read_ratings(TASK, "ratings.csv"))
+    assert {(one.inputs["message"][0], one.output[0], one.comment) for one in found} == {("=", "-", "'Tis short")}
+
+
 def test_no_input_is_in_two_splits_and_unrated_rows_are_left_out(caplog):
     ratings = read_ratings(TASK, [*thumbs(30), *thumbs(30), message(99) | {"output": BAD, "rating": None}])
     assert [len({verdict[0].inputs["message"] for verdict in part}) for part in ratings[1:]] == [10, 10, 10]

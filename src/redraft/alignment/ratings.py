@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
@@ -29,6 +30,7 @@ THUMBS = dict.fromkeys(["true", "yes", "up", "thumbsup", "good", "pass", "\N{THU
 THUMBS |= dict.fromkeys(["false", "no", "down", "thumbsdown", "bad", "fail", "\N{THUMBS DOWN SIGN}"], False)
 # More would cost calls and change little.
 MOST_VERDICTS = {"train": 100, "dev": 100, "test": 400}
+_FORMULA_GUARD = re.compile(r"\A'(?=\s*[=+@-])")
 
 logger = logging.getLogger(__name__)
 
@@ -52,10 +54,10 @@ def read_ratings(task: TaskFile, source: Any, columns: Mapping[str, str] | None 
     shape = _shape(task, source["train"] if in_parts else source, columns or {})
     inputs = shape.fields[: len(task.inputs)]
     if in_parts:
-        parts = {name: _rated(read_rows(source[name], shape), shape) for name in SPLITS}
+        parts = {name: _rated(_read(source[name], shape), shape) for name in SPLITS}
         require_disjoint(parts, inputs)
     else:
-        parts = split(_rated(read_rows(source, shape), shape), inputs, task.split_seed)._asdict()
+        parts = split(_rated(_read(source, shape), shape), inputs, task.split_seed)._asdict()
     scale = _scale([row for rows in parts.values() for row in rows]) if "rating" in shape.fields else None
     verdicts = {}
     for name, rows in parts.items():
@@ -81,6 +83,20 @@ def _shape(task: TaskFile, source: Any, columns: Mapping[str, str]) -> Shape:
     own = PAIRED if "better" in columns or has_columns(source, Shape(["better"])) else RATED
     lists = [field_of[name] for name in task.lists if name in field_of]
     return Shape([*field_of.values(), *own, "comment"], lists, columns, defaults={"rating": "", "comment": ""})
+
+
+def _read(source: Any, shape: Shape) -> list[Row]:
+    """In CSV, `feedback` and `run` put an apostrophe before text such as "- First", which nobody rated with it."""
+    rows = read_rows(source, shape)
+    if not (isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".csv"):
+        return rows
+    return [{name: _unguarded(value) for name, value in row.items()} for row in rows]
+
+
+def _unguarded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_unguarded, value[:1]), *value[1:]]
+    return _FORMULA_GUARD.sub("", value) if isinstance(value, str) else value
 
 
 def _rated(rows: list[Row], shape: Shape) -> list[Row]:

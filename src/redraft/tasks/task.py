@@ -201,7 +201,7 @@ class Task(TaskParts):
         """The same task under another metric. With no label named, a built-in reads the output's own column."""
         task = self._copy()
         label = self.definition.label or (None if callable(metric) else next(iter(self.definition.outputs), None))
-        task.definition = self.definition.but(metric=task._name_code(metric), label=label)
+        task.definition = with_judge_files(self.definition.but(metric=task._name_code(metric), label=label), None)
         return task
 
     def without_rows(self) -> Self:
