@@ -51,6 +51,7 @@ def test_a_teammate_finds_a_variant_by_its_name_or_any_id_in_any_experiment(cli,
     view = json.loads(client.get_experiment(run.info.experiment_id).tags["mlflow.sharedViewState.redraft"])
     logged = {f"{kind}.`{name}`" for kind in ("metrics", "params") for name in getattr(run.data, kind)}
     assert {"params.`model`", "params.`tuned`"} < set(json.loads(view["state"])["selectedColumns"]) < logged
+    assert f"short {variant.id}" in [entry.label for entry in redraft.compare()[0].entries]
     move_to("ben")
     (ranking,) = redraft.compare("concepts")
     assert f"short {variant.id}" in [entry.label for entry in ranking.entries]
@@ -81,6 +82,7 @@ def test_a_variant_brings_the_files_it_lists_and_names_another_before_any_call(c
     (brought,) = Path("home").rglob("listed.txt")
     shutil.copy(brought, brought.with_name("unlisted.txt"))
     assert cli(*command).status == 0
+    assert "rows don't come with it" in cli("compile", "concepts/v1", "--trust-code", *server.flags).err
 
 
 def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
@@ -116,6 +118,17 @@ def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
     assert "'=tide" in Path("stars.csv").read_text()
     Path("mine.csv").write_text("concepts\nmoon\n")
     assert cli("feedback", "concepts", "--out", "mine.csv").status == 2
+
+
+@pytest.mark.parametrize("output", ['{"queue":"billing", "output":1}', "1.50"])
+def test_feedback_gives_an_output_that_is_json_as_it_was_written(move_to, output):
+    task = concepts_task()
+    program = redraft.load(task, Scripted([output]).lm, rounds=0)
+    with recording("served") as root:
+        call = Call(root, {"concepts": ["moon"]}, program(concepts=["moon"]))
+    log_calls(capture(task, program), [call])
+    mlflow.log_feedback(trace_id=call.trace_id, name="good", value=True)
+    assert [row["output"] for row in redraft.feedback("concepts")] == [output]
 
 
 def test_a_served_trace_has_real_times_and_model_calls_inside_its_steps(client):

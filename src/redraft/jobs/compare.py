@@ -14,6 +14,7 @@ from redraft.evaluation import verdicts
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
 from redraft.jobs.targets import Target, results_of
+from redraft.tracking.lookup import with_names
 from redraft.variants.results import Result, revised_between, stored
 
 SUPERSEDED = "The task's latest results are ranked apart from these, as their rows or their metric differ."
@@ -72,7 +73,7 @@ def _without_collecting() -> Iterator[None]:
 def compare(*targets: Target) -> Rankings:
     """A variant stands for itself, a task for all its results, and no target for every result there is."""
     groups = [[(label, result) for result in found] for label, found in map(results_of, targets)]
-    groups = groups or [[(None, result) for result in stored()]]
+    groups = groups or [[(None, result) for result in with_names(stored())]]
     exams = [
         e for e in dict.fromkeys(r.exam for _, r in groups[0]) if all(any(r.exam == e for _, r in g) for g in groups)
     ]

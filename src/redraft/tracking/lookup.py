@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,13 +55,19 @@ def results_of_task(task: str) -> list[Result]:
     if listed:
         with reaching() as mlflow:
             fetched = fetch_results(mlflow, listed, here)
-    names = {given.variant: name for name, given in _names(task, listed).items()}
+    return sorted(with_names([*here, *fetched], listed), key=lambda result: result.time)
+
+
+def with_names(found: Sequence[Result], listed: Sequence[Listing] = ()) -> list[Result]:
+    """Each report under its variant's name, if it was given one here or in one of the `listed` compiles."""
+    tasks = {result.task for result in found}
+    names = {given.variant: name for task in tasks for name, given in _names(task, listed).items()}
 
     def named(result: Result) -> Result:
         report = result.report.model_copy(update={"name": names.get(result.variant, result.report.name)})
         return result.model_copy(update={"report": report})
 
-    return sorted(map(named, [*here, *fetched]), key=lambda result: result.time)
+    return list(map(named, found))
 
 
 def task_names() -> list[str]:

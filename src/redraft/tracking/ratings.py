@@ -60,9 +60,7 @@ def _is_a_persons(assessment: Any) -> bool:
 
 def _ratings_in(trace: Any) -> Iterator[Rating]:
     root = next((span for span in trace.data.spans if span.parent_id is None), None)
-    output = root and root.outputs
-    output = output.get("output") if isinstance(output, dict) else output  # As early releases logged it.
-    if root is None or output is None:
+    if root is None or (output := _output_of(root)) is None:
         return
     by_rater = defaultdict(list)
     for assessment in sorted(filter(_is_a_persons, trace.info.assessments), key=lambda one: one.create_time_ms):
@@ -84,6 +82,13 @@ def _ratings_in(trace: Any) -> Iterator[Rating]:
             yield Rating(**of_trace, rater=rater, question=question, value=value, comment=comment)
         if not answers:
             yield Rating(**of_trace, rater=rater, question=None, value=None, comment="\n".join(remarks))
+
+
+def _output_of(root: Any) -> Any:
+    """The picked attempt's text. MLflow gives back a span's output parsed, if that text is JSON."""
+    if isinstance(picked := root.get_attribute("picked"), int):
+        return root.get_attribute("attempts")[picked]["text"]
+    return root.outputs.get("output") if isinstance(root.outputs, dict) else root.outputs  # From early releases.
 
 
 def _mark(value: Any) -> bool | int | float | None:

@@ -6,7 +6,7 @@ from typing import Any
 import dspy
 
 from redraft.core.errors import InputError
-from redraft.core.files import file_digest
+from redraft.core.files import file_digest, home
 from redraft.models.adapter import ADAPTER
 from redraft.optimizers.record import example_of
 from redraft.programs.pipeline import Pipeline
@@ -89,6 +89,8 @@ def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
         for use in uses:
             require_trusted(variant, use, trust_code=trust_code)
         if not uses and not intact:
+            if name in variant.task.data_files and path.is_relative_to(home("fetched")):
+                raise InputError(f"a variant's rows don't come with it from MLflow. Pass --data with its {path.name}.")
             fault = "has changed, so its test rows may now be rows that were tuned on" if path.exists() else "is gone"
             raise InputError(f"{path} {fault}. Pass --data with rows to score.")
         return path
