@@ -34,7 +34,7 @@ def choose_final(
     rows, ending.cut_short = shared_rows(trials, finalists), True
     if len(rows) < FEWEST_ROWS:
         trials.notes.append("The budget left no room to compare the finalists.")
-        return ending.start or _as_used(finalists[0].program)
+        return ending.start or as_used(finalists[0].program)
     trials.focus, running = rows, list(finalists)
     if ending.start:
         running.append(Contender("the variant that it started from", ending.start))
@@ -60,8 +60,8 @@ def choose_final(
     order, scores = conclude(trials, "final", running, rows), mean_scores(trials, running, rows)
     costs = {contender: mean_cost(trials, contender, rows) for contender in order}
     front = [c for n, c in enumerate(order) if all(costs[c] < costs[better] for better in order[:n])]
-    ending.front = {c.name: _as_used(c.program) for c in front if scores[c] > 0 or c is order[0]}
-    ending.baselines = {baseline.name: _as_used(baseline.program) for baseline in baselines}
+    ending.front = {c.name: as_used(c.program) for c in front if scores[c] > 0 or c is order[0]}
+    ending.baselines = {baseline.name: as_used(baseline.program) for baseline in baselines}
     return ending.front[order[0].name]
 
 
@@ -78,7 +78,7 @@ def _is_allowed(baseline: Program, student: Program, ending: Ending) -> bool:
     return (ending.any_method or baseline.name == student.name) and baseline.most_calls <= student.most_calls
 
 
-def _as_used(program: Program) -> Program:
+def as_used(program: Program) -> Program:
     """Without the settings that were only there to record token probabilities."""
     idle = [name for name in program.settings.to_record() if getattr(program.settings, name) == 1]
     return program.with_settings(**dict.fromkeys(idle))

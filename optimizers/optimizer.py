@@ -16,7 +16,7 @@ from redraft.evaluation.runner import Grader
 from redraft.models.connect import Model
 from redraft.models.judge import judging
 from redraft.models.meter import Meter, metering
-from redraft.optimizers.final import Ending, choose_final
+from redraft.optimizers.final import Ending, as_used, choose_final
 from redraft.optimizers.harvest import Harvest
 from redraft.optimizers.pipeline import Stage, Whole
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, dev_rows_for, typical_call
@@ -120,14 +120,24 @@ class Optimizer(Teleprompter):
             train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
             trials = Trials(train, dev, self.label, Grader(metric), own, typical, self.threads, rng, announce)
             recording = student.settings.to_record() if "logprobs" in student.lm.options(0, None, logprobs=True) else {}
+            if self.ending.start:
+                trials.reserved = min(dev_rows * self.ending.start.most_calls, calls // 4)
             stop_reason = "interrupted"
             try:
                 finalists = self._search(trials, student.with_settings(**recording), dev_rows)
+                trials.reserved = 0
                 self.best = choose_final(trials, student, finalists, self.baselines, self.ending)
                 stop_reason = "finished"
             except BudgetSpentError:
                 stop_reason, self.ending.cut_short = "budget", True
             finally:
+                if stop_reason == "budget" and self.ending.start:
+                    trials.notes.append(
+                        "Nothing could be compared with the variant that it started from, which stands."
+                    )
+                    self.best = self.ending.start
+                elif stop_reason != "finished":
+                    self.best = as_used(self.best)
                 self.ending.start = start
                 self._record(trials, stop_reason)
 

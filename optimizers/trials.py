@@ -62,10 +62,12 @@ class Trials:
     candidates: list[Candidate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     drafted_train_rows: int = 0
+    # Calls that the search may not plan with, as its last comparison needs them.
+    reserved: int = 0
 
     @property
     def calls_left(self) -> float:
-        return self.meter.calls_left(self.typical_call)
+        return max(0, self.meter.calls_left(self.typical_call) - self.reserved)
 
     def labels(self, row: Row, inputs: Sequence[str]) -> Row:
         """The label's column, or with none named, every column that is no input."""
