@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from redraft.core.errors import InputError
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
-from redraft.models.connect import Model
+from redraft.models.connect import Model, connect
 from redraft.programs.program import Program
 from redraft.programs.settings import Settings
 from redraft.programs.steps.own_drafter import OwnDrafter
@@ -65,6 +65,16 @@ class Pipeline(Program):
     @property
     def module(self) -> dspy.Module:
         return self.drafter.module
+
+    def standalone(self) -> dspy.Module:
+        """A copy of the module, to call by itself. Its own steps keep this model, unless it is DSPy's anyway."""
+        module, model, configured = self.module.deepcopy(), self.drafter.model, dspy.settings.lm
+        if model and not (configured and getattr(configured, "name", configured.model) == connect(model).name):
+            inner = {id(own) for refiner in refiners_in(module).values() for own in refiner.predictors()}
+            for own in module.predictors():
+                if id(own) not in inner:
+                    own.lm = own.lm or connect(model)
+        return module
 
     @property
     def refiners(self) -> dict[str, Program]:

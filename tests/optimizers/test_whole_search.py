@@ -11,6 +11,7 @@ from support.writer import concepts_task
 
 import redraft
 from redraft import Budget, CritiqueOptimizer, Score, SelfRefine, Task
+from redraft.core.errors import BudgetSpentError
 from redraft.models import context
 from redraft.optimizers.proposers.labels import difference
 from redraft.programs.pipeline import put, refiners_in
@@ -164,7 +165,16 @@ def test_a_pipelines_compile_is_reported_tracked_and_loaded_again(client):
     plain, drafter, untuned, tuned = (report.score for report in result.held_out.ladder)
     assert 0 == plain < drafter == untuned < tuned == 1
     assert result.held_out.gain_from_refining.mean == tuned - drafter
-    assert client.get_run(result.run_id).info.status == "FINISHED"
+    run = client.get_run(result.run_id)
+    assert run.info.status == "FINISHED"
+    assert re.fullmatch(r"code \(draft: \d+ examples?.*; critique: \d+ examples?.*\)", run.data.params["tuned"])
+    traces = client.search_traces(locations=[run.info.experiment_id], include_spans=False)
+    gains = [one.value for trace in traces for one in trace.info.assessments if one.name == "gain_over_draft"]
+    assert gains == [1] * 8
+    assert result.program(email="email 101").code == "code T-101-big of it"
+    result.program.save("state.json")
+    predict = redraft.predict_fn("desk.json", model.lm, task=Desk())
+    assert predict(email="email 101") == {"code": "code T-101-big of it", "parts": ["code", "T-101-big", "of", "it"]}
     with dspy.context(lm=model.lm):
         for program in (result.program, redraft.load("desk.json", task=Desk())):
             assert (type(program), program(email="email 101").code) == (Desk, "code T-101-big of it")
@@ -187,6 +197,20 @@ def test_a_compile_from_a_variant_is_never_worse_on_dev(cli, server):
     chosen = next(c for c in final.values() if c["outcome"] == "chosen")
     assert chosen["score"] >= final["the variant that it started from"]["score"] == 1
     assert first["test"]["reports"][2]["score"] == 1
+
+
+@pytest.mark.parametrize("from_variant", [True, False])
+def test_a_search_that_runs_out_keeps_its_start_and_no_recording_settings(server, monkeypatch, from_variant):
+    def run_out(*arguments):
+        raise BudgetSpentError("the budget ran out")
+
+    model, task = redraft.connect("scripted", api_base=server.url), write_task()
+    options = {"feedback": "self", "search_calls": 60, "limit": 1, **QUICK}
+    start = redraft.compile(task, model, demos=0, **options).variant if from_variant else None
+    monkeypatch.setattr("redraft.optimizers.optimizer.choose_final", run_out)
+    result = redraft.compile(start or task, model, **options)
+    assert (result.variant.settings.stop_confidence, result.variant.settings.stop_approval) == (None, None)
+    assert result.variant.id == start.id if start else result.variant.steps["critique"].examples
 
 
 def test_a_baseline_that_wins_on_dev_is_the_variant():

@@ -202,7 +202,7 @@ class CompileJob:
                 held_out,
                 *store_arms(self.task, variant, held_out, test.arms, self.optimizer),
             )
-        program, search = tuned.module if isinstance(tuned, Pipeline) else tuned, self._optimizer.search
+        program, search = tuned.standalone() if isinstance(tuned, Pipeline) else tuned, self._optimizer.search
         others = store_front(self.task, self._optimizer.ending.front, variant)
         return Compiled(program, variant, search, held_out, run.run_id, self.name, self.saved_to, others)
 

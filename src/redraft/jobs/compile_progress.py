@@ -13,7 +13,7 @@ class CompileProgress:
 
     def __init__(self, meter: Meter, estimate: Estimate, on_progress: OnProgress | None) -> None:
         self._meter, self._estimate, self._on_progress = meter, estimate, on_progress
-        self._stage = ""
+        self._stage = "Starting"
         self._search_calls: int | None = None
         self._test_calls = estimate.expected_test_calls
         meter.on_spend = lambda _: self._report()

@@ -158,18 +158,22 @@ def load(
         target = Task.from_signature(target, checks=settings.pop("checks", ()), rubric=settings.pop("rubric", None))
     opened = open_target(cast(Target, target), trust_code=trust_code)
     program = opened.with_task(given_again(task, opened.variant)).program(model, method, **settings)
-    return cast(Program, program.module) if isinstance(program, Pipeline) and is_from_dspy(task) else program
+    return cast(Program, program.standalone()) if isinstance(program, Pipeline) and is_from_dspy(task) else program
 
 
 def predict_fn(target: Target, model: Model | Access | None = None, **options: Any) -> Callable[..., Any]:
     """The target as the `predict_fn` of `mlflow.genai.evaluate`: its scorers get the output, and not every attempt.
 
-    `options` are those of `load`.
+    A pipeline's output is the fields of its prediction. `options` are those of `load`.
     """
     program = load(target, model, **options)
 
     def predict(**inputs: Any) -> Any:
-        return pydantic_core.to_jsonable_python(program(**inputs).value)
+        result: Any = program(**inputs)
+        if isinstance(program, Program):
+            return pydantic_core.to_jsonable_python(result.value)
+        fields = dict(result.items()) if isinstance(result, dspy.Prediction) else result
+        return pydantic_core.to_jsonable_python(fields, fallback=str)
 
     return predict
 

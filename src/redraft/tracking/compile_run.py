@@ -202,7 +202,7 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
     save_view(mlflow, experiment)
     register_prompts(mlflow, variant, experiment, run_id, model_id)
     with unless_refused("the traces"):
-        log_test_rows(mlflow, run_id, model_id, variant, held_out.tuned, record.spans)
+        log_test_rows(mlflow, run_id, model_id, variant, held_out.tuned, record.spans, held_out.draft)
     mlflow.set_terminated(run_id)
 
 
@@ -215,14 +215,18 @@ def _params_of(record: Record) -> dict[str, Any]:
         "variant": variant.id,
         "method": variant.method,
         "model": " + ".join(dict.fromkeys(state.model for state in variant.steps.values())),
-        "tuned": _what_was_tuned(record),
+        "tuned": _what_was_tuned(variant, [other.variant for other in record.baselines]),
     }
 
 
-def _what_was_tuned(record: Record) -> str:
-    """What the search changed, such as "critique: 4 examples; 2 rounds"."""
-    variant, changes = record.variant, []
-    untuned = [other.variant.steps for other in record.baselines]
+def _what_was_tuned(variant: Variant, baselines: Sequence[Variant]) -> str:
+    """What the search changed, such as "critique: 4 examples; 2 rounds". A pipeline's is by refiner."""
+    if variant.refiners:
+        return ", ".join(
+            f"{path} ({_what_was_tuned(own, [other.refiners[path] for other in baselines if path in other.refiners])})"
+            for path, own in variant.refiners.items()
+        )
+    untuned, changes = [other.steps for other in baselines], []
     for name, state in variant.steps.items():
         before = next((steps[name].instructions for steps in untuned if name in steps), state.instructions)
         found_examples = sum(example.origin != "the task" for example in state.examples)

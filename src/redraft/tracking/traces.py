@@ -48,25 +48,34 @@ def log_calls(variant: Variant, calls: Sequence[Call]) -> None:
 
 
 def log_test_rows(
-    mlflow: Any, run_id: str, model_id: str, variant: Variant, report: Report, spans: Mapping[str, Span]
+    mlflow: Any,
+    run_id: str,
+    model_id: str,
+    variant: Variant,
+    report: Report,
+    spans: Mapping[str, Span],
+    draft: Report | None = None,
 ) -> None:
-    """`spans` are from `recorder.recording_calls_of`."""
+    """`spans` are from `recorder.recording_calls_of`. A row's gain is over `draft`, or else over its first attempt."""
     run = mlflow.get_run(run_id).info
     rows = report.scored[:MOST_TRACES]
     roots = [spans.get(key_of_inputs(row.inputs)) or _untimed(row, run.start_time * 10**6) for row in rows]
     calls = [Call(root, row.inputs, row.trajectory, row.error) for root, row in zip(roots, rows, strict=True)]
     sent = _send(mlflow, run.experiment_id, variant, calls, {"mlflow.sourceRun": run_id, "mlflow.modelId": model_id})
+    before = {row.key: row.attempt_scores[0] for row in rows if row.attempt_scores}
+    if draft is not None:
+        before = {row.key: row.score or 0.0 for row in draft.scored}
     scored = [(call.trace_id, row) for call, row in zip(calls, rows, strict=True) if call.trace_id in sent]
-    list(in_order(lambda pair: _assess(*pair), scored, threads_for(mlflow)))
+    list(in_order(lambda pair: _assess(*pair, before.get(pair[1].key)), scored, threads_for(mlflow)))
 
 
-def _assess(trace_id: str, row: RowResult) -> None:
+def _assess(trace_id: str, row: RowResult, draft_score: float | None) -> None:
     from mlflow import log_feedback
     from mlflow.entities import AssessmentSource
 
     values = {"score": row.score or 0.0, **{f"part_{key_of(name)}": value for name, value in row.parts.items()}}
-    if row.attempt_scores:
-        values["gain_over_draft"] = (row.score or 0.0) - row.attempt_scores[0]
+    if draft_score is not None:
+        values["gain_over_draft"] = (row.score or 0.0) - draft_score
     source = AssessmentSource("CODE", "metric")
     for name, value in values.items():
         reason = (row.feedback or row.error) if name == "score" else None
