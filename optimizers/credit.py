@@ -98,7 +98,7 @@ class Crediting:
                 pairs = [(case, name) for case in batch if id(case) not in self._helped_cases() for name in names]
                 most = 2 * repair + (0 if is_free else self.loop.critic.calls)
                 left = self.trials.calls_left - floor
-                self._try_each(lambda pair: self.propose(*pair, sources[pair[1]]), pairs, most, left)
+                self._try_each(lambda pair: self.propose(pair[0], pair[1], sources[pair[1]]), pairs, most, left)
         self._measure_again()
 
     def propose(self, case: Case, origin: str, propose: Proposer) -> Trial | None:

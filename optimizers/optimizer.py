@@ -106,6 +106,9 @@ class Optimizer(Teleprompter):
         self, student: Program, train: list[Row], dev: list[Row], metric: Scorer, meter: Meter, share: float = 1
     ) -> None:
         self.tune = self.steps_to_tune(student)
+        student = student.with_settings()
+        for step in student.prompts.values():
+            step.adapter = step.active_adapter  # Prompts hold only in the format that they were tuned in.
         self.best, self.baselines = student.with_settings(), list[Contender]()
         self.harvest: Harvest | None = None
         # What an earlier compile tuned is itself a finalist.

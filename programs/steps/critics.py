@@ -13,7 +13,7 @@ from redraft.core.errors import BadReplyError
 from redraft.core.text import as_text
 from redraft.core.threads import off_loop
 from redraft.core.value import Row
-from redraft.models.adapter import critique_fields, reply_text
+from redraft.models.adapter import LeanAdapter, critique_fields, reply_text
 from redraft.programs.steps.step import Models, Step
 from redraft.signatures import critique_signature, released
 from redraft.tasks.scorer import run_checks
@@ -52,7 +52,7 @@ class Critic(Step):
             reply = self.ask(sample, inputs, options=options, **fields)
         except BadReplyError as error:
             # Under DSPy's own adapters, a reply in prose is read all the same.
-            if not error.unread_text or self.active_adapter is self.adapter:
+            if not error.unread_text or isinstance(self.active_adapter, LeanAdapter):
                 raise
             return Critique.read(error.unread_text, self.spec.rubric)
         return self.critique_in(reply).but(p_approve=approval_probability(reply.get("logprobs")))

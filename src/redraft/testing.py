@@ -58,8 +58,9 @@ class Contract(TestCase):
         self.assertCountEqual(models["one"].sent, models["other"].sent)
 
     def test_a_compile_shows_no_dev_or_test_label(self) -> None:
-        model, options = _Model(self.reply), {"search_calls": 60, "limit": 1, "baselines": False, "track": False}
-        compile(_task("label"), model.lm, method=self.method, **options | self.settings)
+        model = _Model(self.reply)
+        options: Row = {"search_calls": 60, "limit": 1, "baselines": False, "track": False, **self.settings}
+        compile(_task("label"), model.lm, method=self.method, **options)
         self.assertEqual(set(re.findall(r"label-of-(train|dev|test)", str(model.sent))), {"train"})
 
     def test_it_keeps_to_its_bound_and_changes_no_state(self) -> None:

@@ -143,5 +143,7 @@ def test_a_saved_variant_finds_its_databases():
     model = Scripted(lambda messages: "SELECT title FROM products").lm
     task = Task.load("sql")
     capture(task, redraft.load(task, model)).save("sql.json")
-    program = redraft.load("sql.json", model)
+    with pytest.raises(InputError, match="reads a database"):
+        redraft.load("sql.json", model)
+    program = redraft.load("sql.json", model, trust_code=True)
     assert program.spec.check({"db_id": "shop", "schema": "", "question": ""}, "SELECT city FROM customers").passed

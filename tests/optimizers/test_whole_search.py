@@ -189,6 +189,14 @@ def test_a_program_is_compiled_with_rows_and_a_dspy_metric():
     assert redraft.load("v.json", program.lm, task=program)(ticket="ticket 101").code == "code T-101-big of it"
 
 
+def test_a_tuned_program_keeps_the_adapter_that_it_was_tuned_under():
+    model = Scripted(lambda messages: '{"code": "x", "verdict": "approve"}')
+    with dspy.context(adapter=dspy.JSONAdapter()):
+        optimizer = CritiqueOptimizer(lambda example, prediction: 1, budget=Budget(max_calls=40))
+        tuned = optimizer.compile(SelfRefine("ticket -> code", model.lm), trainset=tickets(9))
+    assert tuned(ticket="ticket 101").code == "x"
+
+
 def test_a_compile_from_a_variant_is_never_worse_on_dev(cli, server):
     flags = ["--no-track", "--no-baselines", "--json", *server.flags]
     first = cli("compile", write_task(), "--feedback", "self", *flags).json

@@ -68,7 +68,7 @@ def test_it_runs_on_every_built_in_task(method):
 
 
 @pytest.mark.parametrize("method", ["adaptive", "reflexion", "critic", "mctsr", "magicore"])
-def test_the_optimizer_gives_its_critic_examples_that_are_then_sent(method):
+def test_the_optimizer_gives_its_critic_examples_where_they_pay(method):
     model, task = Scripted(), concepts_task()
     student = redraft.load(task, model.lm, method=method, feedback="self", rounds=1)
     optimizer = redraft.CritiqueOptimizer(task.metric, budget=Budget(max_calls=400))
@@ -77,7 +77,10 @@ def test_the_optimizer_gives_its_critic_examples_that_are_then_sent(method):
     assert type(tuned) is type(student)
     assert not student.critic.predict.demos
     assert any(CONCEPTS[2] in attempt.text for attempt in tuned(concepts=CONCEPTS).attempts)
-    assert all(any('"Missing' in m["content"] for m in asked[2::2]) for asked in model.asked("critique"))
+    taught = {any('"Missing' in m["content"] for m in asked[2::2]) for asked in model.asked("critique")}
+    # These two hand their critic the step scorer's findings, so it does as well untaught, and is then cheaper.
+    assert taught == {method not in ("reflexion", "magicore")}
+    assert any(c.examples for c in optimizer.search.candidates if c.stage == "critique" and c.outcome == "chosen")
 
 
 def test_the_optimizer_gives_coves_planner_the_plans_that_helped():

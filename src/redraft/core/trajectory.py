@@ -98,7 +98,7 @@ class Trajectory(Viewable, Value, dspy.Prediction):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return iter(self.outputs)
 
-    def copy(self, **fields: Any) -> Self:  # type: ignore[override]
+    def copy(self, **fields: Any) -> Self:
         return self.model_copy(update={"outputs": self.outputs | fields})
 
     if not TYPE_CHECKING:

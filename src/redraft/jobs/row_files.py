@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from typing import TextIO
 
 from redraft.core.errors import InputError, ModelError
@@ -92,8 +93,8 @@ def _failed_share(path: Path) -> float:
     with suppress(ValueError, csv.Error, AttributeError), path.open(encoding="utf-8-sig", newline="") as stream:
         for row in csv.DictReader(stream) if _is_csv(path) else map(json.loads, stream):
             rows += 1
-            stop_reason = (row if _is_csv(path) else row.get("trajectory") or {}).get("stop_reason")
-            failed += row.get("status") in ("error", "skipped") or stop_reason == "bad_reply"
+            run: Any = row if _is_csv(path) else row.get("trajectory") or {}
+            failed += row.get("status") in ("error", "skipped") or run.get("stop_reason") == "bad_reply"
     return failed / max(1, rows)
 
 

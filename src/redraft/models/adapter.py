@@ -8,7 +8,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import dspy
 import pydantic
@@ -46,7 +46,7 @@ class LeanAdapter(dspy.Adapter):
     def __call__(self, lm: Any, lm_kwargs: Row, signature: Signature, demos: list[Any], inputs: Row) -> list[Row]:
         options = dict(lm_kwargs)
         if not _plain_output(signature) and not _has_keys(signature) and lm.supports_response_schema:
-            options.setdefault("response_format", _output_model(signature))
+            options.setdefault("response_format", _output_model(cast(Any, signature)))
         request = build_request(lm, self.format(signature, demos, inputs), options)
         response = lm(request, rollout_id=options.get("rollout_id"))
         reply = response_text(response) or ""
@@ -119,7 +119,7 @@ def _keys(signature: Signature) -> dict[str, str]:
 
 
 @functools.lru_cache(256)
-def _output_model(signature: Signature) -> type[pydantic.BaseModel]:
+def _output_model(signature: Any) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {
         name: (str if field.annotation is dspy.Reasoning else field.rebuild_annotation(), ...)
         for name, field in signature.output_fields.items()
@@ -129,7 +129,7 @@ def _output_model(signature: Signature) -> type[pydantic.BaseModel]:
 
 def _read_outputs(signature: Signature, text: str) -> Row:
     """The schema asks for every key, as strict servers need, but a reply may leave out one that has a default."""
-    keys, model = _keys(signature), _output_model(signature)
+    keys, model = _keys(signature), _output_model(cast(Any, signature))
     found = json_in(
         text, {"type": "object", "properties": {key: {} for key in keys.values()}}, repair=not _has_keys(signature)
     )

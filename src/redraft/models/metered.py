@@ -70,8 +70,8 @@ class MeteredLM(WrappingLM):
 
     def __copy__(self) -> "MeteredLM":
         # Python would otherwise copy it as it is pickled, without its key.
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin: MeteredLM = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MeteredLM":

@@ -90,7 +90,7 @@ def _stages(module: dspy.Module) -> list[Signature]:
     if isinstance(module, dspy.ChainOfThought):
         thinking = module.predict.signature
         return [thinking.delete(next(iter(thinking.output_fields)))]
-    stages = []
+    stages: list[Signature] = []
     for value in vars(module).values():
         for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
             if isinstance(part, dspy.Module):

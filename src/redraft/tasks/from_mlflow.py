@@ -53,7 +53,7 @@ class MlflowScorer:
     @classmethod
     def of(cls, scorer: Any, options: Mapping[str, Any], task: TaskFile, *, is_check: bool) -> "MlflowScorer":
         match dict({"scale": (0, 1)}, **options):
-            case {"scale": [int(low) | float(low), int(high) | float(high)], **others} if low < high and not others:
+            case {"scale": [int() | float() as low, int() | float() as high], **others} if low < high and not others:
                 return cls(scorer, task.inputs, None if is_check else task.label, (low, high))
         raise InputError(f"{scorer.name}: an MLflow scorer's one option is the range of its marks, as scale = [1, 5].")
 

@@ -166,7 +166,7 @@ class TaskParts(OldAttributes):
     def _from_python(self, held: Mapping[str, Any], name: str) -> Any:
         if name not in held:
             raise InputError(
-                f"`{name.rpartition(':')[2]}` of the task {self.name!r} was given in Python and is in no file. "
+                f"`{name.rpartition(':')[2]}` of the task {self.definition.name!r} was given in Python, not in a file. "
                 "Pass the task again: redraft.load(variant, task=task). To tune it further, compile what that returns."
             )
         return held[name]

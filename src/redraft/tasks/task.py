@@ -112,7 +112,8 @@ class Task(TaskParts):
 
         signature = signature_of(source)
         arguments: Row = task_arguments(signature) | {"drafter": drafter_in(source)}
-        task = cls(**arguments | ({"name": name} if name else {}) | options)
+        given: Row = {**arguments, "name": name or arguments["name"], **options}
+        task = cls(**given)
         if task.definition.inputs == tuple(arguments["inputs"]):
             task.signature, task._defaults = signature, defaults_of(signature)
             outputs = () if "output" in options else tuple(signature.output_fields)

@@ -95,7 +95,7 @@ def download(mlflow: Any, listing: Listing, variant_id: str | None = None) -> tu
 
 def fetch_results(mlflow: Any, listed: Sequence[Listing], known: Collection[Result]) -> list[Result]:
     """The listed results that are not among the `known` ones. They are stored, so each is fetched once."""
-    have, wanted = set(map(result_key, known)), {}
+    have, wanted = set(map(result_key, known)), dict[str, Any]()
     for listing in reversed(listed):
         wanted |= {key: listing for key in listing.results if key not in have}
     with tempfile.TemporaryDirectory() as scratch:

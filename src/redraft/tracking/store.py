@@ -130,7 +130,7 @@ def unless_refused(what: str) -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        if error.get_http_status_code() not in (400, 403, 404, 413):
+        if error.get_http_status_code() not in (400, 403, 404, 413):  # type: ignore[no-untyped-call]
             raise
         logger.warning("MLflow refused %s, so the run is logged without: %s", what, cause_of(error))
 

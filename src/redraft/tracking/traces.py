@@ -158,9 +158,9 @@ def _usage(spend: Spend) -> dict[str, Any]:
 
 
 def _status(error: str | None) -> Any:
-    from mlflow.entities import SpanStatus
+    from mlflow.entities import SpanStatus, SpanStatusCode
 
-    return SpanStatus("ERROR", error) if error else SpanStatus("OK")
+    return SpanStatus(SpanStatusCode.ERROR, error) if error else SpanStatus(SpanStatusCode.OK)
 
 
 @contextmanager
@@ -176,14 +176,14 @@ def _tracer(uri: str) -> Iterator[Any]:
     with _tracer_lock:
         borrowed = uses_own_store()
         if borrowed or _tracer_uri not in (None, uri):
-            tracing.reset()
+            tracing.reset()  # type: ignore[no-untyped-call]
         try:
             yield tracing.get_bridged_tracer_provider().get_tracer("redraft")
         finally:
             flush_trace_async_logging(terminate=borrowed)
             _tracer_uri = None if borrowed else uri
             if borrowed:
-                tracing.reset()
+                tracing.reset()  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
