@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-from typing import TextIO
+from typing import Any, TextIO
 
 from redraft.core.errors import InputError, ModelError
 from redraft.core.files import put_in_place, scratch_for
