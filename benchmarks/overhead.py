@@ -1,6 +1,6 @@
 """What the framework itself costs, on a scripted model. This is no evidence of quality.
 
-python benchmarks/overhead.py
+python benchmarks/overhead.py [--no-compiles]
 """
 
 import os
@@ -90,15 +90,16 @@ def spread(values: list[float], form: str) -> str:
 
 def main() -> None:
     redraft.compile(task(30), model(), track=False)  # Imports and caches warm up.
-    small, large = [compile_seconds(200) for _ in range(3)], [compile_seconds(2000) for _ in range(3)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    bare, ours = zip(*(milliseconds_per_call() for _ in range(3)), strict=True)
     print("Median (least to most) of three runs")
+    if "--no-compiles" not in sys.argv:
+        small, large = [compile_seconds(200) for _ in range(3)], [compile_seconds(2000) for _ in range(3)]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        print(f"Compile on 200 rows, s: {spread(small, '.2f')}; on 2,000 rows: {spread(large, '.2f')}")
+        print(f"Peak memory of those compiles: {peak:.0f} MB")
+    bare, ours = zip(*(milliseconds_per_call() for _ in range(3)), strict=True)
     print(f"Bare dspy.Predict, ms a call: {spread(list(bare), '.2f')}")
     print(f"The loop with its meter and journal, ms a call: {spread(list(ours), '.2f')}")
     print(f"Share of ideal throughput: {spread([share_of_ideal_throughput() for _ in range(3)], '.0%')}")
-    print(f"Compile on 200 rows, s: {spread(small, '.2f')}; on 2,000 rows: {spread(large, '.2f')}")
-    print(f"Peak memory of those compiles: {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from redraft.optimizers.trials import Contender, Trials
 
 # A candidate that is this many standard errors behind the leader is not worth another row.
 HOPELESS = 2.5
+GOALS = {"draft": "the drafter", "critique": "the critic", "refine": "the refiner", "final": "the final choice"}
 
 
 def successive_halving(
@@ -34,7 +35,8 @@ def successive_halving(
     for size in rungs(len(trials.focus)):
         if rows:
             running = _better_half(trials, stage, running, incumbent, rows)
-        trials.announce(f"Comparing {counted(len(running), 'candidate')} for the {stage} on {size} dev rows")
+        goal = GOALS.get(stage, f"the {stage}")
+        trials.announce(f"Comparing {counted(len(running), 'candidate')} for {goal} on {size} dev rows")
         reached = trials.score(running, trials.focus[:size], trials.calls_left - floor)
         rows = trials.focus[: max(reached, len(rows))]
         if reached < size or len(running) == 1:

@@ -36,6 +36,11 @@ def test_from_a_fifth_of_the_way_in_it_is_within_30_percent_even_after_a_replay(
     assert 0.7 < min(judged) < max(judged) < 1.3
 
 
+def test_one_stall_does_not_set_the_pace():
+    times = [2.0 * n + 100 * (n > 40) for n in range(1, 201)]
+    assert guesses(times)[70][1] == pytest.approx(260)
+
+
 def test_nothing_is_said_before_a_pace_is_known():
     assert {left for _, left in guesses([5.0 * n for n in range(1, 16)])} == {None}
     assert {left for _, left in guesses([0.001 * n for n in range(500)])} == {None}

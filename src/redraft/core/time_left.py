@@ -1,6 +1,7 @@
 """How long a job has left, from the pace that it has kept so far."""
 
 from collections import deque
+from statistics import median
 
 from redraft.core.progress import Progress
 
@@ -10,6 +11,7 @@ FEWEST_SECONDS = 2.0
 # The start of a job is not timed: the model is loading, or a resumed job is flying through its journal.
 UNTIMED_SHARE = 0.25
 SECONDS_BETWEEN_MARKS = 0.25
+STRETCHES = 9
 
 
 class TimeLeft:
@@ -35,7 +37,17 @@ class TimeLeft:
         then, done_then = marks[0]
         if state.done - done_then < FEWEST_STEPS or now - then < FEWEST_SECONDS:
             return None
-        return max(0, state.total - state.done) * (now - then) / (state.done - done_then)
+        return max(0, state.total - state.done) * self._usual_pace()
+
+    def _usual_pace(self) -> float:
+        """The median over stretches of steps. A local model stalls on each new set of examples, but only once."""
+        (then, done_then), paces = self._marks[0], []
+        stretch = max(FEWEST_STEPS // 2, (self._done - done_then) // STRETCHES)
+        for now, done in self._marks:
+            if done - done_then >= stretch:
+                paces.append((now - then) / (done - done_then))
+                then, done_then = now, done
+        return median(paces)
 
 
 def duration(seconds: float) -> str:
