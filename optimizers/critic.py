@@ -9,7 +9,7 @@ from redraft.optimizers.faults import fault_shares, train_cases
 from redraft.optimizers.halving import successive_halving
 from redraft.optimizers.harvest import Harvest
 from redraft.optimizers.loop import loop_of, with_prompt
-from redraft.optimizers.plan import MOST_CANDIDATES
+from redraft.optimizers.plan import MOST_CANDIDATES, can_retrieve
 from redraft.optimizers.proposers.critiques import proposers
 from redraft.optimizers.proposers.instructions import propose_instruction
 from redraft.optimizers.proposers.sets import example_sets
@@ -101,7 +101,7 @@ class CriticSearch:
         for job in self.jobs[1:]:
             yield changed(job, lead.program.with_settings(**JOBS[job]))
         nearest = self.optimizer.allowance("critique").room_for(pool, len(lead.examples))
-        if len(pool) > 2 * nearest > 0:
+        if can_retrieve(method.critic) and len(pool) > 2 * nearest > 0:
             program = with_prompt(lead.program, "critique", pool, nearest=nearest)
             yield Contender(f"the nearest {nearest} of {len(pool)}", program, examples=pool)
         # With checks, the repair has been chosen already.

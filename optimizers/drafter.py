@@ -9,6 +9,7 @@ from redraft.optimizers.faults import train_cases
 from redraft.optimizers.halving import successive_halving
 from redraft.optimizers.harvest import describe_fault
 from redraft.optimizers.loop import with_prompt
+from redraft.optimizers.plan import can_retrieve
 from redraft.optimizers.proposers.critiques import gives_label, revise
 from redraft.optimizers.proposers.instructions import propose_instruction
 from redraft.optimizers.proposers.labels import difference, label_output
@@ -90,7 +91,8 @@ class DrafterSearch:
         # The hard ones come last, where they weigh most.
         found = [self._showing(best, f"{len(chosen)} labels, hard rows first", chosen[::-1]) for chosen in sets]
         nearest = self.allowance.room_for(labelled, FIRST_SET)
-        if isinstance(self.program.drafter, Step) and len(labelled) > 2 * nearest > 0:
+        step = self.program.drafter
+        if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:
             found.insert(1, self._showing(best, f"the nearest {nearest} of {len(labelled)} labels", labelled, nearest))
         return [contender for contender in found if contender.examples]
 

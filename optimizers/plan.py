@@ -8,6 +8,7 @@ from redraft.core.usage import Amount
 from redraft.core.value import Row
 from redraft.optimizers.proposers.shorten import tokens_of
 from redraft.programs.program import Program
+from redraft.programs.steps.step import Step
 
 DEFAULT_CALLS = 800
 FIRST_RUNG = 8
@@ -55,6 +56,11 @@ def halving_calls(challengers: int, rows: int, calls_per_row: float) -> float:
 def challengers_for(calls: float, rows: int, calls_per_row: float) -> int:
     fitting = [n for n in range(1, MOST_CANDIDATES + 1) if halving_calls(n, rows, calls_per_row) <= calls]
     return max(fitting, default=1)
+
+
+def can_retrieve(step: Step) -> bool:
+    """Whether to try examples that differ for each input. On a CPU, reading them makes a call ten times as slow."""
+    return not step.lm.name.startswith("local:")
 
 
 def typical_call(program: Program, rows: Sequence[Row], demos: int, judge_calls: int) -> Amount:

@@ -116,6 +116,12 @@ def test_long_inputs_are_shortened_to_what_matters_and_the_report_says_so():
     assert result.held_out.tuned.score == 1
 
 
+@pytest.mark.parametrize(("name", "retrieves"), [("hosted", True), ("local:small", False)])
+def test_the_nearest_examples_are_tried_unless_the_model_is_local(name, retrieves):
+    result = redraft.compile(coding_task(), Scripted(coder, name=name).lm, rounds=0, limit=1, search_calls=150, **QUICK)
+    assert any(candidate.name.startswith("the nearest") for candidate in result.search.candidates) == retrieves
+
+
 def test_examples_that_cannot_fit_are_not_blamed(cli, server):
     flags = ["--demo-tokens", 3, "--feedback", "self", "--no-track", "--no-baselines", *server.flags]
     said = cli("compile", write_task(), *flags).out

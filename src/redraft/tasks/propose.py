@@ -27,7 +27,7 @@ FEWEST_GROUPS = 10
 REPLY_NAMES = ("completion", "response", "answers")
 _BOOKKEEPING = re.compile(r"(?:.*[\s_-])?(?:id|uuid|index)|#|no\.?|row|split|self|unnamed.*|__.*|entry_point", re.I)
 _RUBRIC = """\
-# With no label, a model judges outputs from these angles. Make them your own.
+# With no label, a model judges outputs by these criteria. Make them your own.
 [rubric]
 complete = "It does all that the task asks."
 faithful = "It agrees with the input and invents nothing."

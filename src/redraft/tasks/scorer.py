@@ -203,7 +203,7 @@ def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -
         options["subject"] = Subject(task.brief, task.inputs, task.rubric)
     options = _checked_options(name, BUILT_IN[name], options, typed=True)
     if name == "judge" and not task.rubric:
-        raise InputError('judge needs a [rubric]: a line for each angle, such as clarity = "Anyone understands it."')
+        raise InputError('judge needs a [rubric]: a line per criterion, such as clarity = "Anyone understands it."')
     if strange := [angle for angle in options.get("angles") or () if angle not in task.rubric]:
         raise InputError(unknown_name("angle", strange[0], task.rubric))
     return Scorer(name, BUILT_IN[name], options, use.weight, MODEL_CALLS.get(name, 0), reads_text=True)
