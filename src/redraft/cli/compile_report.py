@@ -163,7 +163,7 @@ def _ladder(held_out: HeldOut) -> None:
 
 
 def _before_and_after(held_out: HeldOut) -> None:
-    drafts = {row.key: row for row in held_out.draft.scored if row.output}
+    drafts = {row.key: row for row in held_out.draft.scored}
     pairs = [(drafts[row.key], row) for row in held_out.tuned.scored if row.key in drafts]
     better = [(before, after) for before, after in pairs if (after.score or 0) > (before.score or 0)]
     if not better:
@@ -176,7 +176,7 @@ def _before_and_after(held_out: HeldOut) -> None:
     which = f"One of the {len(better)} test rows" if len(better) > 1 else "The one test row"
     say(f"\n{which} that got better", "bold")
     say(f"  {_short(describe(after.inputs, list(after.inputs)))}".replace("\n", "\n  "))
-    say(f"  Before: {_short(before.output)}".replace("\n", "\n    "))
+    say(f"  Before: {_short(before.output or before.error)}".replace("\n", "\n    "))
     say(f"  After:  {_short(after.output)}".replace("\n", "\n    "), "cyan")
 
 
