@@ -24,10 +24,6 @@ def likeliest(attempts: Sequence[Attempt]) -> int:
     return _highest([attempt.confidence for attempt in attempts])
 
 
-def best_rated(attempts: Sequence[Attempt]) -> int:
-    return _highest([attempt.rating or 0.0 for attempt in attempts])
-
-
 # Picking pairwise, a stop rule has already dropped an attempt that the judge did not prefer.
 SELECTORS: dict[str, Selector] = {"last": last, "best": best_by_critic, "pairwise": last, "likeliest": likeliest}
 
