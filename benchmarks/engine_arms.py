@@ -101,8 +101,10 @@ def server(model: str, requests: list[Json], slots: int, shared: bool) -> Json:
     from redraft.models.llama_server import NO_THINKING, server_params
 
     path, context = weights.find(model.removeprefix("local:")), local.CONTEXT_TOKENS
-    params = server_params(path, slots=slots, context=context, cache_tokens=4 * context, cores=local.cores())
-    params.kv_unified = shared
+    params = server_params(path, slots=slots, context=context, cores=local.cores())
+    params.flash_attn_type = xllamacpp.CommonParams().flash_attn_type
+    if shared:
+        params.kv_unified, params.kv_unified_per_slot, params.n_ctx = True, context, 4 * context
     params.cache_ram_mib = xllamacpp.CommonParams().cache_ram_mib
     # Its default of clearing idle slots would make it read their prefixes again.
     params.cache_idle_slots = False

@@ -16,7 +16,7 @@ from support.files import COVERAGE, HEAD, write_rows
 
 import redraft
 from redraft.models.adapter import LeanAdapter
-from redraft.models.local import FULL_CALLS, LocalEngine
+from redraft.models.local import LocalEngine
 from redraft.models.weights import CHECKPOINT_FILES
 from redraft.programs.steps.step_scores import StepScorer
 
@@ -61,18 +61,23 @@ def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_th
     assert (engine.prefix_tokens_cached - before[1]) / (engine.prefix_tokens - before[0]) > 0.9
 
 
-def test_more_long_calls_than_the_shared_cache_holds_all_end_well(real_model, monkeypatch):
-    monkeypatch.setenv("REDRAFT_LOCAL_CONTEXT", "128")
-    engine = LocalEngine(real_model.removeprefix("local:"))
+def test_the_slots_are_as_many_as_their_memory_allows_and_further_calls_wait(real_model, monkeypatch):
+    name = real_model.removeprefix("local:")
+    config = json.loads(Path(snapshot_download(name, allow_patterns=["config.json"]), "config.json").read_text())
+    width = config["hidden_size"] // config["num_attention_heads"] * config["num_key_value_heads"]
+    monkeypatch.setattr("redraft.models.local.CACHE_BYTES", 3 * 256 * config["num_hidden_layers"] * width * 2 * 2)
+    monkeypatch.setenv("REDRAFT_LOCAL_CONTEXT", "256")
+    engine = LocalEngine(name)
 
     def ask(n):
-        question = dspy.lm15.Message.user(f"{n} " + "dog " * 60)
+        question = dspy.lm15.Message.user(f"{n} " + "dog " * 150)
         config = dspy.lm15.Config(max_tokens=4)
         return engine.complete(dspy.lm15.Request("local", (question,), system=f"Be brief {n % 2}.", config=config))
 
     tokens = [response.usage.input_tokens for response in ThreadPoolExecutor(8).map(ask, range(8))]
     engine.close()
-    assert sum(tokens) > FULL_CALLS * 128
+    assert engine.slots == 3
+    assert min(tokens) > 150
 
 
 def test_typed_outputs_are_enforced_and_overflow_is_named(real_model):

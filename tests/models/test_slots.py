@@ -13,13 +13,13 @@ EXAMPLES, OTHER_EXAMPLES, SCHEMA = tuple(range(100)), tuple(range(100, 200)), tu
 
 
 class Server:
-    def __init__(self, folder, slots=8, cache_tokens=10_000):
+    def __init__(self, folder, slots=8):
         self.folder, self.held, self.files, self.read = folder, {}, {}, []
-        self.slots = Slots(slots, cache_tokens)
-        self.cache = PromptCache(self, self.slots)
+        self.slots = Slots(slots)
+        self.cache = PromptCache(self)
 
     def call(self, prompt, head):
-        with self.slots.take(prompt, len(prompt)) as slot:
+        with self.slots.take(prompt) as slot:
             self.cache.prepare(slot, prompt, prompt, head)
             self.chat({"messages": prompt, "id_slot": slot.id})
 
@@ -50,20 +50,12 @@ def test_examples_and_a_long_shared_input_are_each_read_once_in_any_order(tmp_pa
     assert sum(server.read) == 100 + 100 + 300 + 30 * 20
 
 
-def test_running_calls_never_need_more_than_the_cache_holds():
-    slots, running, peaks = Slots(8, 1000), {}, []
-
-    def call(tokens):
-        with slots.take((), tokens) as slot:
-            assert running.setdefault(slot.id, [tokens]) == [tokens]
-            threading.Event().wait(0.002)
-            peaks.append([size for (size,) in list(running.values())])
-            del running[slot.id]
-
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(call, random.Random(0).choices([50, 300, 1000], [5, 3, 1], k=100)))
-    assert max(map(sum, peaks)) == 1000
-    assert max(map(len, peaks)) > 2
+def test_a_call_takes_the_slot_that_holds_its_prefix_and_else_the_first():
+    slots = Slots(3)
+    with slots.take(SCHEMA) as first, slots.take(EXAMPLES) as second:
+        assert (first.id, second.id) == (0, 1)
+    with slots.take((*EXAMPLES, 7)) as known, slots.take(OTHER_EXAMPLES) as new:
+        assert (known.id, new.id) == (1, 0)
 
 
 def test_the_least_recently_used_state_is_dropped_and_a_lost_one_is_read_again(tmp_path, monkeypatch):

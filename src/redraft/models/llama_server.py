@@ -29,16 +29,16 @@ TODAY = datetime.date(2025, 7, 8)
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
-def server_params(path: Path, *, slots: int, context: int, cache_tokens: int, cores: int) -> Any:
-    """llama.cpp's settings: one call may take `context` tokens of a KV cache that holds `cache_tokens`."""
+def server_params(path: Path, *, slots: int, context: int, cores: int) -> Any:
+    """llama.cpp's settings: each slot has a KV cache of its own, for `context` tokens."""
     params = xllamacpp.CommonParams()
     params.model.path = str(path)
-    params.chat_template = _with_fixed_date(weights.chat_template(path))
+    params.chat_template = _with_fixed_date(weights.header(path).chat_template)
     params.n_parallel = slots
-    # With a cache for each slot, llama.cpp splits a batch wherever a slot is idle or is reading a prompt.
-    params.kv_unified = True
-    params.kv_unified_per_slot = context
-    params.n_ctx = cache_tokens
+    params.n_ctx = slots * context
+    # On a CPU, either a shared cache or flash attention makes a call much slower where the prompt has examples.
+    params.kv_unified = False
+    params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores
     # Its own prompt cache hands a saved prompt to one slot only.
     params.cache_ram_mib = 0
@@ -76,7 +76,7 @@ class LlamaServer:
         return tuple(_checked(self._post("/tokenize", {"content": prompt, "add_special": True}))["tokens"])
 
     def slot_action(self, action: str, slot: int, file: str = "") -> Json | None:
-        """Save, restore or erase a slot's state. `None` is a failure, which costs time and nothing else."""
+        """Save or restore a slot's state. `None` is a failure, which costs time and nothing else."""
         answer = self._post(f"/slots/{slot}?action={action}", {"filename": file})
         return None if "error" in answer else answer
 

@@ -14,11 +14,11 @@ from redraft.models.dspy_internals import request_kwargs
 from redraft.models.llama_server import Json, LlamaServer, Tokens, server_params
 from redraft.models.slots import PromptCache, Slots, shared_length
 
-SLOTS = 8
-# For one call. A token costs SmolLM2-1.7B about 200 kB.
+MOST_SLOTS = 8
+# For one call.
 CONTEXT_TOKENS = 4096
-# The slots share a KV cache with room for this many calls of the full length. Most calls are far shorter.
-FULL_CALLS = 4
+# For all slots' KV caches. That is 8 slots of SmolLM3-3B, or 4 of SmolLM2-1.7B.
+CACHE_BYTES = 3 * 2**30
 
 
 class LocalEngine:
@@ -34,7 +34,7 @@ class LocalEngine:
     def __init__(self, name: str) -> None:
         self._name = name
         self._weights: tuple[Path, str] | None = None
-        self.slots = _setting("REDRAFT_LOCAL_SLOTS", SLOTS)
+        self.slots = _setting("REDRAFT_LOCAL_SLOTS", MOST_SLOTS)
         self.prefix_tokens = 0
         self.prefix_tokens_cached = 0
         self._context = _setting("REDRAFT_LOCAL_CONTEXT", CONTEXT_TOKENS)
@@ -50,8 +50,7 @@ class LocalEngine:
         messages = body["messages"]
         prompt = server.tokenize(messages)
         head = shared_length(prompt, self._without_input(json.dumps([*messages[:-1], messages[-1] | {"content": "."}])))
-        most_tokens = min(self._context, len(prompt) + (request.config.max_tokens or self._context))
-        with self._slots.take(prompt, most_tokens) as slot:
+        with self._slots.take(prompt) as slot:
             first_reading = self._prompts.prepare(slot, messages, prompt, head)
             answer = server.chat(body | {"id_slot": slot.id})
         with self._lock:
@@ -76,17 +75,18 @@ class LocalEngine:
     def _start(self) -> LlamaServer:
         with self._lock:
             if self._server is None:
-                cache_tokens = min(self.slots, FULL_CALLS) * self._context
-                sizes = {"slots": self.slots, "context": self._context, "cache_tokens": cache_tokens}
-                server = LlamaServer(self._name, server_params(self._fetch()[0], cores=self._cores, **sizes))
+                path = self._fetch()[0]
+                self.slots = _setting("REDRAFT_LOCAL_SLOTS", slots_for(path, self._context))
+                params = server_params(path, slots=self.slots, context=self._context, cores=self._cores)
+                server = LlamaServer(self._name, params)
 
                 @functools.lru_cache
                 def tokenize(messages: str) -> Tokens:
                     return server.tokenize(json.loads(messages))
 
                 self._without_input = tokenize
-                self._slots = Slots(self.slots, cache_tokens)
-                self._prompts = PromptCache(server, self._slots)
+                self._slots = Slots(self.slots)
+                self._prompts = PromptCache(server)
                 self._server = server
             return self._server
 
@@ -115,6 +115,11 @@ def engine_for(name: str) -> LocalEngine:
 @functools.cache
 def _engine(name: str, version: str) -> LocalEngine:
     return LocalEngine(name)
+
+
+def slots_for(path: Path, context: int) -> int:
+    """As many as the memory for them allows."""
+    return max(1, min(MOST_SLOTS, CACHE_BYTES // max(1, context * weights.header(path).bytes_per_token)))
 
 
 def cores() -> int:

@@ -34,22 +34,20 @@ class Slot:
 
 
 class Slots:
-    """Hands out slots in order of arrival. llama.cpp would fail every running call if their KV cache overflowed."""
+    """Hands out slots in order of arrival."""
 
-    def __init__(self, count: int, cache_tokens: int) -> None:
-        self.idle = [Slot(number) for number in range(count)]
-        self._room = cache_tokens
+    def __init__(self, count: int) -> None:
+        self._idle = [Slot(number) for number in range(count)]
         self._first_in_line = threading.Lock()
         self._freed = threading.Condition()
 
     @contextmanager
-    def take(self, prompt: Tokens, most_tokens: int) -> Iterator[Slot]:
-        """Wait for room for `most_tokens`, and take the idle slot that holds the most of the prompt."""
+    def take(self, prompt: Tokens) -> Iterator[Slot]:
+        """The idle slot that holds the most of the prompt; of equals the first, as only neighbours share a batch."""
         with self._first_in_line, self._freed:
-            self._freed.wait_for(lambda: self.idle and self._room >= most_tokens)
-            slot = max(self.idle, key=lambda slot: shared_length(slot.holds, prompt))
-            self.idle.remove(slot)
-            self._room -= most_tokens
+            self._freed.wait_for(lambda: self._idle)
+            slot = max(self._idle, key=lambda slot: (shared_length(slot.holds, prompt) // WORTH_LOADING, -slot.id))
+            self._idle.remove(slot)
         holds: Tokens = ()
         try:
             yield slot
@@ -57,8 +55,7 @@ class Slots:
         finally:
             with self._freed:
                 slot.holds = holds
-                self.idle.append(slot)
-                self._room += most_tokens
+                self._idle.append(slot)
                 self._freed.notify()
 
 
@@ -72,8 +69,8 @@ class _Saved:
 class PromptCache:
     """Saved states of slots, found by the longest shared prefix. The least recently used are dropped."""
 
-    def __init__(self, server: LlamaServer, slots: Slots) -> None:
-        self._server, self._slots = server, slots
+    def __init__(self, server: LlamaServer) -> None:
+        self._server = server
         self._saved: list[_Saved] = []
         self._being_read: list[Tokens] = []
         self._changed = threading.Condition()
@@ -116,12 +113,6 @@ class PromptCache:
         return best
 
     def _load(self, slot: Slot, saved: _Saved) -> None:
-        if self._server.slot_action("restore", slot.id, saved.file):
-            return
-        # What idle slots hold may have filled the KV cache.
-        for idle in list(self._slots.idle):
-            idle.holds = ()
-            self._server.slot_action("erase", idle.id)
         if not self._server.slot_action("restore", slot.id, saved.file):
             with self._changed:
                 self._drop(saved)
@@ -131,7 +122,6 @@ class PromptCache:
         file = uuid.uuid4().hex
         written = self._server.slot_action("save", slot.id, file)
         with self._changed:
-            # A slot is empty if llama.cpp has just cleared it to make room.
             if written and written["n_saved"] >= len(prompt):
                 self._saved.append(_Saved(prompt, file, written["n_written"]))
             else:

@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import gguf
+import numpy as np
 import huggingface_hub as hub
 from filelock import FileLock
 
@@ -90,13 +92,35 @@ def fingerprint(weights: Path) -> str:
     return note.read_text("utf-8")
 
 
-def chat_template(weights: Path) -> str:
-    """The template in the file, or "". It is noted beside the hash, as reading a GGUF's header takes seconds."""
-    note = home("models") / f"{fingerprint(weights)[:16]}.template.json"
+class Header(NamedTuple):
+    """A file's chat template, or "", and what one token takes in the KV cache, or 0 if the file does not say."""
+
+    chat_template: str
+    bytes_per_token: int
+
+
+def header(weights: Path) -> Header:
+    """It is noted beside the hash, as reading a GGUF's header takes seconds."""
+    note = home("models") / f"{fingerprint(weights)[:16]}.header.json"
     if not note.exists():
-        field = _read(weights).get_field(gguf.Keys.Tokenizer.CHAT_TEMPLATE)
-        write_text(note, json.dumps(field.contents() if field else ""))
-    return str(json.loads(note.read_text("utf-8")))
+        write_text(note, json.dumps(_header(_read(weights))))
+    return Header(*json.loads(note.read_text("utf-8")))
+
+
+def _header(file: gguf.GGUFReader) -> Header:
+    def value(key: str) -> Any:
+        return field.contents() if (field := file.get_field(key)) else None
+
+    def size(key: str) -> int:
+        """Some architectures give one for each layer."""
+        return int(np.max(value(key.format(arch=value(gguf.Keys.General.ARCHITECTURE))) or 0))
+
+    model, attention = gguf.Keys.LLM, gguf.Keys.Attention
+    heads = size(attention.HEAD_COUNT) or 1
+    width = size(attention.KEY_LENGTH) or size(model.EMBEDDING_LENGTH) // heads
+    # A key and a value, of two bytes a number.
+    bytes_per_token = 4 * width * (size(attention.HEAD_COUNT_KV) or heads) * size(model.BLOCK_COUNT)
+    return Header(value(gguf.Keys.Tokenizer.CHAT_TEMPLATE) or "", bytes_per_token)
 
 
 def _read(file: Path) -> gguf.GGUFReader:
