@@ -10,7 +10,7 @@ from redraft.optimizers.halving import successive_halving
 from redraft.optimizers.harvest import Harvest
 from redraft.optimizers.loop import loop_of, with_prompt
 from redraft.optimizers.plan import MOST_CANDIDATES, can_retrieve
-from redraft.optimizers.proposers.critiques import proposers
+from redraft.optimizers.proposers.critiques import label_critique, proposers
 from redraft.optimizers.proposers.instructions import propose_instruction
 from redraft.optimizers.proposers.sets import example_sets
 from redraft.optimizers.record import Example, tuned_examples
@@ -47,7 +47,8 @@ class CriticSearch:
         room = {PASSING: 2 * unseen, FAILING: failing}
         has_jobs = method.spec.checks and hasattr(method.settings, "review_passing")
         self.jobs = [job for job in sorted(room, key=lambda job: -room[job]) if has_jobs and room[job]]
-        self.harvest = Harvest(loop_of(method).with_settings(**JOBS[self.jobs[0]] if self.jobs else {}), trials, [])
+        job = JOBS[self.jobs[0]] if self.jobs else {} if method.spec.checks else {"ask_critic": True}
+        self.harvest = Harvest(loop_of(method).with_settings(**job), trials, [])
         asked = failing if method.spec.checks and self.jobs[:1] != [PASSING] else 1.0
         self.calls_per_row = asked * (method.critic.calls + 0.5)
 
@@ -71,6 +72,8 @@ class CriticSearch:
         trials, harvest, optimizer = self.trials, self.harvest, self.optimizer
         floor = trials.calls_left - calls
         harvest.cases = train_cases(trials, self.method, rows, ENOUGH + 2, DRAFTING * calls)
+        if optimizer.may_apply_edits and any(label_critique(trials, self.method, case) for case in harvest.faulty):
+            harvest.loop = harvest.loop.with_settings(apply_edits=True)
         trials.announce("Trying critiques on train drafts")
         calls = min(max(CREDITING * calls, 12), (trials.calls_left - floor) / 2)
         if optimizer.harvest is None:  # People's words are tried in the first generation.
@@ -98,6 +101,8 @@ class CriticSearch:
         method, faults = self.method, self.harvest.faults()[:FAULTS_SHOWN] if self.method.has_plain_critic else []
         if text := propose_instruction(self.trials, lead.program.critic, CoachReviewer, faults, self.optimizer.teacher):
             yield changed("with a lesson", with_prompt(lead.program, "critique", None, text), text)
+        if self.harvest.loop.settings.apply_edits and not self.harvest.loop.settings.known_values:
+            yield changed("edits left to the refiner", lead.program.with_settings(apply_edits=False))
         for job in self.jobs[1:]:
             yield changed(job, lead.program.with_settings(**JOBS[job]))
         nearest = self.optimizer.allowance("critique").room_for(pool, len(lead.examples))
@@ -109,7 +114,8 @@ class CriticSearch:
             yield changed(change["repair"], lead.program.with_settings(**change))
 
     def _refiners(self, incumbent: Contender) -> Iterator[Contender]:
-        pool = self._fitted(self._rewrites(), "refine")
+        is_bypassed = vars(incumbent.program.settings)["apply_edits"]
+        pool = [] if is_bypassed else self._fitted(self._rewrites(), "refine")
         for name, chosen in example_sets(pool, [], self.optimizer.allowance("refine"), self.trials.rng):
             program = with_prompt(incumbent.program, "refine", chosen)
             yield Contender(f"{incumbent.name}, refiner's {name}", program, examples=chosen)

@@ -7,19 +7,23 @@ critique is credited by what it did to the answer.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from redraft.core.text import counted
 from redraft.core.value import Row
 from redraft.optimizers.baselines import baselines_of
 from redraft.optimizers.critic import CriticSearch
 from redraft.optimizers.drafter import DrafterSearch
-from redraft.optimizers.faults import fault_shares, focus_on_faults
+from redraft.optimizers.faults import failing_rows, focus_on_faults
 from redraft.optimizers.halving import leader, successive_halving
 from redraft.optimizers.loop import with_loop, with_prompts
 from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.policy import tune_policy
 from redraft.optimizers.proposers.comments import Comment
+from redraft.optimizers.proposers.known_values import known_values
 from redraft.optimizers.record import tuned_examples
 from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.program import Program
+from redraft.programs.settings import LoopSettings
+from redraft.programs.steps.step import Step
 
 # Each stage's share of the calls that are left when it starts.
 FINDING_FAULTS, DRAFTER, REPAIR, CRITIC, POLICY = 0.3, 0.42, 0.25, 0.68, 0.6
@@ -55,22 +59,26 @@ class CritiqueOptimizer(Optimizer):
         trials.score([drafts], trials.focus, trials.calls_left / 2)
         if not student.settings.rounds:
             return [drafts]
+        self.may_apply_edits = _has_the_usual_repair(student)
         untuned = method = with_prompts(student, drafts.program, ["draft"])
 
-        # 2. Where checks find faults, see which repair their messages serve best.
-        finalists = [drafts, *self._tune_repair(trials, untuned, REPAIR * trials.calls_left)]
-        method = finalists[1].program if len(finalists) > 1 else untuned
+        # 2. Try the feedback that needs no critic: the checks' messages, and the values that the labels hold.
+        finalists = [drafts]
+        for stage in (self._tune_repair, self._try_known_values):
+            if best := stage(trials, method, finalists[-1], REPAIR * trials.calls_left):
+                finalists.append(best)
+                self.best = method = best.program
 
         # 3. Tune the loop on the faults that remain. While the budget lasts, do so again on other train rows.
         rows = drafter.unshown(drafts)
         for _ in range(GENERATIONS):
             calls, seen = trials.calls_left, len(self.harvest.cases) if self.harvest else 0
             finalists += self._tune_loop(trials, method, rows[seen:])
-            best, score = leader(trials, finalists[1:] or finalists)
+            loop, score = leader(trials, finalists[1:] or finalists)
             can_learn = self.harvest and self.harvest.has_helped and len(rows) > len(self.harvest.cases) > seen
             if not (can_learn and score < 1 and 2 * trials.calls_left > calls):
                 break
-            method = with_prompts(method, best.program)
+            method = with_prompts(method, loop.program)
 
         # 4. All that the report will show is a candidate too.
         self.baselines = baselines_of(trials, untuned, finalists)
@@ -89,18 +97,34 @@ class CritiqueOptimizer(Optimizer):
                 self.best = policies[0].program
         return finalists
 
-    def _tune_repair(self, trials: Trials, method: Program, calls: float) -> list[Contender]:
-        """At full depth and with no critic, so that only the rows that fail a check cost anything."""
-        changes, (failing, _) = method.settings.to_run(method.spec), fault_shares(trials)
+    def _tune_repair(self, trials: Trials, method: Program, drafts: Contender, calls: float) -> Contender | None:
+        """At full depth and with no critic, on the rows that fail a check: no other row tells two repairs apart."""
+        changes, failing = method.settings.to_run(method.spec), failing_rows(trials)
         if not (changes and failing and method.spec.checks and method.has_plain_critic):
-            return []
+            return None
         alone = method.with_settings(ask_critic=False)
         names = [", ".join(key if value is True else value for key, value in change.items()) for change in changes]
-        contenders = [
+        usual, *others = [
             Contender(f"the checks alone, {name.replace('_', ' ')}", alone.with_settings(**change))
             for name, change in zip(["rewrite", *names], [{}, *changes], strict=True)
         ]
-        cost = failing * (alone.settings.rounds + 1) / 2
-        best = successive_halving(trials, "repair", contenders[0], contenders[1:], calls, cost)[0]
-        self.best = best.program
-        return [best]
+        best = successive_halving(trials, "repair", usual, others, calls, (alone.rounds + 1) / 2, failing)[0]
+        trials.replay([best])
+        return best
+
+    def _try_known_values(self, trials: Trials, method: Program, best: Contender, calls: float) -> Contender | None:
+        """They and their edits cost no call."""
+        if not (self.may_apply_edits and "critique" in self.tune and (known := known_values(trials, method.spec))):
+            return None
+        known |= vars(method.settings)["known_values"]
+        program = method.with_settings(known_values=known, apply_edits=True, ask_critic=False)
+        challenger = Contender(counted(len(known), "known value"), program)
+        trials.replay([challenger])
+        winner = successive_halving(trials, "repair", best, [challenger], calls, 0)[0]
+        return challenger if winner is challenger else None
+
+
+def _has_the_usual_repair(program: Program) -> bool:
+    """A repair or a refiner that the user chose is not bypassed."""
+    settings, is_ours = program.settings, program.has_plain_critic and isinstance(program.refiner, Step)
+    return is_ours and isinstance(settings, LoopSettings) and (settings.apply_edits or settings.repair == ("rewrite",))

@@ -87,9 +87,11 @@ class DrafterSearch:
         hard = self._examples([(row, text, "label", 1.0) for row, text in taught if text])
         others = [e for e in (*best.examples, *labelled) if all(e.fields != known.fields for known in hard)]
         others = [example for n, example in enumerate(others) if example not in others[:n]]
-        sets = [self.allowance.first_of([*hard[:FIRST_SET], *others], size) for size in (2 * FIRST_SET, FIRST_SET // 2)]
+        # The largest leaves half of train for the critic to learn from.
+        sizes = (max(2 * FIRST_SET, len(self.trials.train) // 2), 2 * FIRST_SET, FIRST_SET // 2)
+        sets = {len(s): s for s in (self.allowance.first_of([*hard[:FIRST_SET], *others], size) for size in sizes)}
         # The hard ones come last, where they weigh most.
-        found = [self._showing(best, f"{len(chosen)} labels, hard rows first", chosen[::-1]) for chosen in sets]
+        found = [self._showing(best, f"{n} labels, with hard rows", chosen[::-1]) for n, chosen in sets.items()]
         nearest = self.allowance.room_for(labelled, FIRST_SET)
         step = self.program.drafter
         if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:

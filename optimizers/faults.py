@@ -65,7 +65,16 @@ def nothing_to_tune(first: RowResult) -> ModelError:
 
 def fault_shares(trials: Trials) -> tuple[float, float]:
     """The shares of the dev rows in focus whose draft fails a check, and whose draft is wrong and no check says so."""
-    results = [trials.drafts.results[row] for row in trials.focus if trials.drafts and row in trials.drafts.results]
-    seen = [bool(result.trajectory and result.trajectory.attempts[0].failed) for result in results]
-    unseen = sum(result.score != 1 and not failed for result, failed in zip(results, seen, strict=True))
-    return sum(seen) / max(1, len(results)), unseen / max(1, len(results))
+    drafts, failing = _drafts_in_focus(trials), failing_rows(trials)
+    unseen = sum(result.score != 1 and row not in failing for row, result in drafts.items())
+    return len(failing) / max(1, len(drafts)), unseen / max(1, len(drafts))
+
+
+def failing_rows(trials: Trials) -> list[int]:
+    """The dev rows in focus whose draft fails a check."""
+    drafts = _drafts_in_focus(trials)
+    return [row for row, result in drafts.items() if result.trajectory and result.trajectory.attempts[0].failed]
+
+
+def _drafts_in_focus(trials: Trials) -> dict[int, RowResult]:
+    return {row: trials.drafts.results[row] for row in trials.focus if trials.drafts and row in trials.drafts.results}

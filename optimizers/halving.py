@@ -24,21 +24,23 @@ def successive_halving(
     challengers: Sequence[Contender],
     calls: float,
     calls_per_row: float,
+    focus: Sequence[int] = (),
 ) -> list[Contender]:
     """The finalists, the best first. Nothing wins without beating the incumbent on the same rows.
 
-    `calls_per_row` is a guess at what one more row of one challenger costs.
+    `calls_per_row` is a guess at what one more row of one challenger costs. `focus` has the only rows on which the
+    candidates can differ, where those are known.
     """
-    floor = max(0.0, trials.calls_left - calls)
-    running = [incumbent, *challengers[: challengers_for(calls, len(trials.focus), calls_per_row)]]
-    rows: list[int] = []
-    for size in rungs(len(trials.focus)):
+    floor, focus = max(0.0, trials.calls_left - calls), focus or trials.focus
+    running = [incumbent, *challengers[: challengers_for(calls, len(focus), calls_per_row)]]
+    rows: Sequence[int] = []
+    for size in rungs(len(focus)):
         if rows:
             running = _better_half(trials, stage, running, incumbent, rows)
         goal = GOALS.get(stage, f"the {stage}")
         trials.announce(f"Comparing {counted(len(running), 'candidate')} for {goal} on {size} dev rows")
-        reached = trials.score(running, trials.focus[:size], trials.calls_left - floor)
-        rows = trials.focus[: max(reached, len(rows))]
+        reached = trials.score(running, focus[:size], trials.calls_left - floor)
+        rows = focus[: max(reached, len(rows))]
         if reached < size or len(running) == 1:
             break
     return conclude(trials, stage, running, rows) if len(rows) > 1 else [incumbent]

@@ -13,7 +13,10 @@ from redraft.programs.steps.repairs import REPAIRS
 
 Method = TypeVar("Method", bound=Program)
 # How a loop gets and uses feedback. They hold in the measuring loop as they do in the method.
-FEEDBACK_SETTINGS = ("repair", "ask_critic", "review_passing", "stop_confidence", "stop_approval", "history_tokens")
+FEEDBACK_SETTINGS = (
+    *("repair", "apply_edits", "history_tokens"),
+    *("ask_critic", "review_passing", "known_values", "stop_confidence", "stop_approval"),
+)
 
 
 def loop_of(program: Program) -> SelfRefine:

@@ -35,7 +35,7 @@ Examples = Sequence[Mapping[str, Any] | dspy.Example]
 Student = TypeVar("Student", bound=dspy.Module)
 DEMOS = 4
 # A drafter's examples are the cheapest gain that there is, so it gets more of them.
-ALLOWANCES = {"draft": Allowance(16, 2400), "critique": Allowance(6, 1200), "refine": Allowance(4, 1200)}
+ALLOWANCES = {"draft": Allowance(48, 2400), "critique": Allowance(12, 1200), "refine": Allowance(4, 1200)}
 
 
 class Optimizer(Teleprompter):

@@ -11,7 +11,7 @@ from redraft.core.errors import BadReplyError
 from redraft.core.trajectory import Attempt, StopReason
 from redraft.programs.program import Program, Source
 from redraft.programs.settings import LoopSettings
-from redraft.programs.steps import repairs, select, stop
+from redraft.programs.steps import known_values, repairs, select, stop
 from redraft.programs.steps.critics import Critic
 from redraft.programs.steps.similarity import Similarity, word_similarity
 from redraft.programs.steps.step import Models
@@ -52,10 +52,15 @@ class SelfRefine(Program):
     def attempt(self, tree: Tree, repair: str) -> None:
         """Add an attempt, which the checks then score. A bad reply costs the round."""
         try:
-            text = self.repairs[repair](self, tree)
-            tree.add(text, parent=None if repair == "resample" else tree.last)
+            if text := repairs.by_the_edits(self, tree):
+                tree.add(text, parent=tree.last)
+            else:
+                tree.add(self.repairs[repair](self, tree), parent=None if repair == "resample" else tree.last)
         except BadReplyError as error:
             tree.lose_round(error)
+            return
+        if objection := known_values.objection(self.settings.known_values, tree.inputs, tree[-1].text):
+            tree.update(tree.last, critique=objection)
 
     def stop(self, tree: Tree) -> StopReason | None:
         reason = "bad_reply" if tree.lost_last_round else self.first_reason(tree)

@@ -83,7 +83,10 @@ class SampleSettings(Settings):
 
 
 class LoopSettings(Settings):
-    """Several `repair`s take turns. With `review_passing`, the critic also reads a text that passes the checks."""
+    """Several `repair`s take turns. With `review_passing`, the critic also reads a text that passes the checks.
+
+    With `apply_edits`, a critique that is written as edits needs no repair. `known_values` has each value's field.
+    """
 
     rounds: Rounds = 3
     pick: Literal[Pick, "likeliest"] = "last"
@@ -94,6 +97,8 @@ class LoopSettings(Settings):
     start_over: bool = False
     repair: Names = Field(default=("rewrite",), min_length=1)
     review_passing: bool = False
+    apply_edits: bool = False
+    known_values: dict[str, str] = {}
     stop_confidence: Threshold = None
     stop_approval: Threshold = None
     shaping: ClassVar[dict[str, str]] = {"repair": ""}

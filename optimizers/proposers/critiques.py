@@ -24,16 +24,13 @@ FREE = ("label", "metric")
 
 
 def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int) -> dict[str, Proposer]:
-    def from_label(case: Case) -> Critique | None:
-        return revise(difference(case.draft.text, label_output(trials, program.spec, case.row) or case.draft.text))
-
     def hint(case: Case) -> str:
         label = label_output(trials, program.spec, case.row)
         shown = f"The right answer is {label}. Say where the draft goes wrong, and do not give that answer."
         return case.score.feedback or (shown if label else "The draft is not good enough.")
 
     sources: dict[str, Proposer] = {
-        "label": from_label,
+        "label": lambda case: label_critique(trials, program, case),
         "metric": lambda case: revise(case.score.feedback),
         "hinted": lambda case: program.critic(case.inputs, case.draft.text, hint=hint(case)),
         "critic": lambda case: program.critic(case.inputs, case.draft.text),
@@ -44,6 +41,10 @@ def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int
         taught.model, taught.predict.lm = connect(teacher), None
         sources["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
     return {name: source for name, source in sources.items() if program.critic.writes_feedback or name not in FREE}
+
+
+def label_critique(trials: Trials, program: Program, case: Case) -> Critique | None:
+    return revise(difference(case.draft.text, label_output(trials, program.spec, case.row) or case.draft.text))
 
 
 def revise(feedback: str) -> Critique | None:

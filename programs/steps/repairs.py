@@ -8,7 +8,7 @@ from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, InputError, unknown_name
 from redraft.core.plugins import Registry
 from redraft.programs.steps.step import Models, Step
-from redraft.programs.steps.stop import gained_nothing, repeats
+from redraft.programs.steps.stop import after_edits, gained_nothing, repeats
 from redraft.programs.steps.writers import repaired
 from redraft.programs.tree import Tree
 from redraft.signatures.refine import Edit, refine_signature
@@ -85,6 +85,12 @@ REPAIRS: Registry[Repair | type[Repair]] = Registry(
 )
 # No critic need be asked for these.
 IGNORE_FEEDBACK = ("resample", "improve")
+
+
+def by_the_edits(loop: "SelfRefine", tree: Tree) -> str | None:
+    """The latest attempt with its critique's edits made, if they change it. A small model often fails to make them."""
+    text = after_edits(loop, tree) if tree.attempts else None
+    return text if text and text not in [attempt.text for attempt in tree.attempts] else None
 
 
 def next_repair(loop: "SelfRefine", tree: Tree) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from redraft.core.edits import edited
 from redraft.core.errors import BadReplyError
 from redraft.core.trajectory import Attempt, StopReason
 from redraft.models.judge import NoVerdictError, wins
@@ -44,6 +45,10 @@ def own_rule(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 
 def checks_passed(loop: "SelfRefine", tree: Tree) -> StopReason | None:
     score, settings = tree[-1].score, loop.settings
+    if _is_objected_to(loop, tree):
+        return None
+    if not score and settings.known_values and not settings.ask_critic:
+        return "checks_passed"  # The known values are its only check.
     if not score or (score.passed and settings.review_passing and tree.rounds_spent < settings.rounds):
         return None
     return (
@@ -54,7 +59,7 @@ def checks_passed(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 def confident(loop: "SelfRefine", tree: Tree) -> StopReason | None:
     latest, enough = tree[-1], loop.settings.stop_confidence
     is_sure = enough is not None and latest.confidence is not None and latest.confidence > enough
-    return "confident" if is_sure and not latest.failed else None
+    return "confident" if is_sure and not (latest.failed or _is_objected_to(loop, tree)) else None
 
 
 def repeated(loop: "SelfRefine", tree: Tree) -> StopReason | None:
@@ -63,6 +68,8 @@ def repeated(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 
 def unchanged(loop: "SelfRefine", tree: Tree) -> StopReason | None:
     """A one-word edit that the checks like better is progress, however alike the texts."""
+    if _is_objected_to(loop, tree):
+        return None
     if gained_nothing(tree.attempts) and loop.similarity(tree[-2].text, tree[-1].text) >= loop.settings.stop_similarity:
         return "unchanged"
     return None
@@ -79,12 +86,24 @@ def approved(loop: "SelfRefine", tree: Tree) -> StopReason | None:
         return None
     if critique.approves or (critique.p_approve or 0.0) > (settings.stop_approval or NEVER):
         return "approved"
+    if after_edits(loop, tree) == tree[-1].text:
+        return "unchanged"  # It objects to words that are not there.
     return "score_reached" if (critique.rating or 0.0) >= (settings.stop_score or NEVER) else None
 
 
 RULES: tuple[StopRule, ...] = (not_preferred, own_rule, checks_passed, confident, repeated, unchanged, round_limit)
 # These say only that the last round brought nothing new.
 STUCK = ("bad_reply", "repeated", "unchanged")
+
+
+def after_edits(loop: "SelfRefine", tree: Tree) -> str | None:
+    critique = tree[-1].critique
+    return edited(tree[-1].text, critique.feedback) if critique and loop.settings.apply_edits else None
+
+
+def _is_objected_to(loop: "SelfRefine", tree: Tree) -> bool:
+    """Before the critic is asked, only the known values can object. That counts while a round is left."""
+    return tree[-1].critique is not None and tree.rounds_spent < loop.settings.rounds
 
 
 def repeats(attempts: Sequence[Attempt]) -> bool:

@@ -11,7 +11,7 @@ from support.engine import Scripted
 
 import redraft
 from redraft import Task
-from redraft.tasks.labels import label_as_output
+from redraft.tasks.labels import free_score, label_texts
 
 
 def sole(annotation, metric="exact_match"):
@@ -114,6 +114,11 @@ def test_some_other_object_is_not_one_whose_fields_are_all_left_out():
 
     task = Task("t", "Extract.", ["text"], output=Contact, metric=lambda row, contact: contact.phone is None)
     assert [task.metric({"text": "?"}, reply).value for reply in ("{}", '{"tel": "555"}')] == [1, 0]
+
+
+def label_as_output(task, row):
+    texts = label_texts(task.spec(with_checks=False), {"gold": row["gold"]} if task.definition.label else {}, row)
+    return next((text for text in texts if (score := free_score(task, row, text)) and score.passed), None)
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,10 @@ SearchCalls = Annotated[int | None, Option(min=1, help="A cap on the search alon
 
 
 def compile(
-    task: Annotated[str, Argument(help="A built-in task, a task file, or a variant to start from.")],
+    target: Annotated[str, Argument(help="A built-in task, a task file, or a variant to start from.")],
     out: Annotated[Path, Option(help="Where to write the variant.")] = Path("variant.json"),
     name: Annotated[str | None, Option(help="Name the variant, so that TASK/NAME is a target.")] = None,
+    task: Annotated[Path | None, Option(help="Use this task file's checks, metric and rows for a variant.")] = None,
     data: Annotated[
         Path | None, Option(help="Split and use these rows, and not the task's.", callback=options.dataset)
     ] = None,
@@ -58,10 +59,11 @@ def compile(
     from redraft.cli import compile_report, render
     from redraft.jobs.compile import CompileJob
     from redraft.jobs.targets import open_target
+    from redraft.tasks.task import Task
 
     with json_output(as_json) as emit:
-        opened, columns = open_target(task, trust_code=trust_code), options.columns(mapped, data)
-        loaded = opened.task.with_reply_tokens(reply_tokens)
+        opened, columns = open_target(target, trust_code=trust_code), options.columns(mapped, data)
+        loaded = (Task.load(task) if task else opened.task).with_reply_tokens(reply_tokens)
         opened = opened.with_task(loaded.with_data(data, columns) if data else loaded)
         job = CompileJob(
             opened.task,

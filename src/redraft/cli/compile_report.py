@@ -116,6 +116,11 @@ def _chosen(variant: Variant, search: Search) -> None:
         say(f"  A fault is repaired by {', then '.join(REPAIRS.get(name, name) for name in repairs)}.")
     if settings.get("start_over"):
         say("  When a rewrite checks no better, it starts over from a new draft.")
+    if known := settings.get("known_values"):
+        first = ", ".join(f"{name}: {value}" for value, name in list(known.items())[:3])
+        say(f"  A draft is checked against {counted(len(known), 'value')} of the train labels ({first}).")
+    if settings.get("apply_edits"):
+        say("  Feedback that is written as edits is applied as it stands, with no model call.")
     if settings.get("review_passing"):
         say("  The critic reads drafts that pass the checks.")
     if settings.get("stop_confidence"):

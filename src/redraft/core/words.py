@@ -24,10 +24,14 @@ def words(text: str) -> list[str]:
 
 def contains(text: str, phrase: str) -> bool:
     """Whether the phrase is there as whole words, in any case. Where no space would divide words, anywhere will do."""
-    phrase = _folded(phrase)
+    return regex.search(as_whole_words(_folded(phrase)), _folded(text)) is not None
+
+
+def as_whole_words(phrase: str) -> str:
+    """A pattern for the phrase, with any white space between its words."""
     before = "" if _UNSPACED_LETTER.match(phrase) else f"(?<!{_JOINS_BEFORE})"
     after = "" if _UNSPACED_LETTER.match(phrase[-1:]) else f"(?!{_JOINS_AFTER})"
-    return regex.search(before + regex.escape(phrase) + after, _folded(text)) is not None
+    return before + r"\s+".join(map(regex.escape, phrase.split())) + after
 
 
 def tokens(text: str) -> list[str]:

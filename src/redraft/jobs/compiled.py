@@ -7,7 +7,7 @@ from typing import Any
 
 from redraft.core.usage import Usage
 from redraft.core.viewable import Viewable
-from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
 from redraft.optimizers.record import Search
 from redraft.programs.methods.draft import Draft
 from redraft.programs.pipeline import Pipeline
@@ -68,6 +68,8 @@ def store_arms(
     }
     arms = []
     for report in (held_out.draft, held_out.untuned, *held_out.baselines, held_out.tuned):
+        if report.name == TUNED_DRAFTER and held_out.drafter_tuned and not held_out.rounds:
+            continue  # It is the variant itself.
         stored = variant if report is held_out.tuned else capture(task, _simplest(programs[report.name]))
         library.keep(stored)
         named = report.but(name=names.get(report.name, report.name))

@@ -41,7 +41,7 @@ def probe_metric(task: Task, rows: Sequence[Row]) -> list[str]:
 
     @functools.cache
     def label_score(index: int) -> float:
-        scores = (free_score(task, rows[index], text) for text in label_texts(task, rows[index]))
+        scores = (free_score(task, rows[index], text) for text in _label_texts(task, rows[index]))
         return max((score.value for score in scores if score), default=0.0)
 
     def scores_as_well(probe: Probe) -> bool:
@@ -76,7 +76,7 @@ def _probes(task: Task, rows: Sequence[Row]) -> dict[str, Probe]:
     """Outputs that take no work, by how to name them."""
     definition, typed = task.definition, task.output_type
     constants = ["pass" if definition.runs_outputs else SAMPLE_OUTPUT]
-    labels = Counter(text for row in rows for text in label_texts(task, row)[:1])
+    labels = Counter(text for row in rows for text in _label_texts(task, row)[:1])
     constants += [text for text, count in labels.most_common(1) if count >= FEWEST_ROWS]
     probes: dict[str, Probe] = {"an empty output": lambda row: "{}" if typed else ""}
     for constant in constants:
@@ -86,6 +86,11 @@ def _probes(task: Task, rows: Sequence[Row]) -> dict[str, Probe]:
     if len(definition.inputs) > 1:
         probes["a copy of all the inputs"] = functools.partial(_copy, definition.inputs)
     return probes
+
+
+def _label_texts(task: Task, row: Row) -> list[str]:
+    label = task.definition.label
+    return label_texts(task.spec(with_checks=False), {label: row[label]} if label and label in row else {}, row)
 
 
 def _always(text: str, row: Row) -> str:

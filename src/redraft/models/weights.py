@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gguf
-import numpy as np
 import huggingface_hub as hub
+import numpy as np
 from filelock import FileLock
 
 from redraft.core.errors import InputError

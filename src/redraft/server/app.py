@@ -28,6 +28,7 @@ def create_app(service: Service, *, key: str | None, max_bytes: int, max_request
     routes = [
         Route("/v1/chat/completions", api.complete, methods=["POST"]),
         Route("/v1/models", api.models),
+        Route("/v1/models/{name:path}", api.model),
         Route("/health", api.health),
     ]
     handlers: dict[Any, Any] = {ApiError: _refuse, HTTPException: _no_route, ClientDisconnect: _client_left}
@@ -39,15 +40,20 @@ class _Api:
         self._service, self._key = service, key
         self._max_bytes, self._max_requests = max_bytes, max_requests
         self._running: set[asyncio.Task[Answer]] = set()
-        self._started = int(time.time())
+        self._model = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "redraft"}
 
     async def health(self, request: Request) -> Response:
         return _json({"status": "ok"})
 
     async def models(self, request: Request) -> Response:
         self._admit(request)
-        model = {"id": self._service.name, "object": "model", "created": self._started, "owned_by": "redraft"}
-        return _json({"object": "list", "data": [model]})
+        return _json({"object": "list", "data": [self._model]})
+
+    async def model(self, request: Request) -> Response:
+        self._admit(request)
+        if request.path_params["name"] != self._service.name:
+            raise ApiError(404, "model_not_found", f"This server has one model: {self._service.name}.", "model")
+        return _json(self._model)
 
     async def complete(self, request: Request) -> Response:
         self._admit(request)

@@ -10,6 +10,7 @@ from redraft.core.score import Score
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.tasks.scorer import Scorer
+from redraft.tasks.spec import TaskSpec
 from redraft.tasks.task import Task
 
 
@@ -17,27 +18,21 @@ class _ModelWantedError(BaseException):
     """Not an `Exception`, which DSPy would swallow in a callback."""
 
 
-def label_as_output(task: Task, row: Row) -> str | None:
-    """The label written as an output, if the metric gives that full marks."""
-    for text in label_texts(task, row):
-        if (score := free_score(task, row, text)) and score.passed:
-            return text
-    return None
+def label_texts(spec: TaskSpec, labels: Row, row: Row) -> list[str]:
+    """The ways to write a row's `labels` as an output.
 
-
-def label_texts(task: Task, row: Row) -> list[str]:
-    """The ways to write the label as an output. A list may be the answer, or hold several right answers."""
-    label, typed = task.definition.label, task.output_type
-    values: list[Any] = []
-    if label and label in row:
-        given = row[label]
-        values = [*given[:1], given] if isinstance(given, list) else [given]
-    if typed is None:
-        return list(dict.fromkeys(filter(None, map(as_text, values))))
-    # The labels of a signature's outputs are in columns of the same names.
-    names = [name for name in typed.schema.get("properties", ()) if name in row and name not in task.definition.inputs]
-    values += [{name: row[name] for name in names}] if names else []
-    return list(dict.fromkeys(filter(None, map(typed.written, values))))
+    Columns named like the outputs come first. A list may be the answer, or hold several right answers.
+    """
+    typed = spec.output_type
+    named = {name: row[name] for name in spec.outputs if name in row and name not in spec.inputs}
+    values: list[Any] = [named if spec.has_output_fields else named[spec.outputs[0]]] if named else []
+    for value in labels.values() if len(labels) == 1 else ():
+        values += [*value[:1], value] if isinstance(value, list) else [value]
+    if typed:
+        keys = [name for name in typed.schema.get("properties", ()) if name in row and name not in spec.inputs]
+        values += [{name: row[name] for name in keys}] if keys else []
+        values += [labels] if len(labels) > 1 else []
+    return list(dict.fromkeys(filter(None, map(typed.written if typed else as_text, values))))
 
 
 def free_score(task: Task, row: Row, output: str) -> Score | None:

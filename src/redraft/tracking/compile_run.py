@@ -209,7 +209,7 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
 def _params_of(record: Record) -> dict[str, Any]:
     variant = record.variant
     return {
-        **variant.settings.model_dump(),
+        **{name: len(value) if isinstance(value, dict) else value for name, value in variant.settings},
         **{f"{step}_model": state.model for step, state in variant.steps.items()},
         **{f"{step}_examples": len(state.examples) for step, state in variant.steps.items()},
         "variant": variant.id,

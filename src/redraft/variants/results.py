@@ -78,17 +78,23 @@ def revised_between(results: Sequence[Result]) -> str:
 
 
 def store(result: Result, text: str | None = None) -> None:
-    """A result on fewer rows never takes the place of one on more, nor one with more failed rows.
+    """A result on fewer rows never takes the place of one on more, nor one that its model failed more often.
 
     `text` is its JSON, if that is at hand.
     """
     try:
         path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
         earlier = read(path) if path.exists() else None
-        if earlier is None or earlier.revisions != result.revisions or result.report.errors <= earlier.report.errors:
+        if earlier is None or earlier.revisions != result.revisions or _failures(result) <= _failures(earlier):
             write_text(path, text or result.model_dump_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
+
+
+def _failures(result: Result) -> int:
+    """Rows that failed, or that an unusable reply cut short."""
+    rows = result.report.rows
+    return sum(row.status == "error" or bool(row.trajectory and row.trajectory.bad_replies) for row in rows)
 
 
 def stored(variant: str = "*") -> list[Result]:

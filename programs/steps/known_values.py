@@ -1,0 +1,45 @@
+"""Feedback from known values: a phrase of the input that labels put in one field belongs there in a draft too."""
+
+import json
+from collections.abc import Mapping
+
+import regex
+
+from redraft.core.critique import Critique
+from redraft.core.edits import edits_between, object_in
+from redraft.core.text import as_text
+from redraft.core.value import Row
+from redraft.core.words import as_whole_words
+
+
+def objection(known: Mapping[str, str], inputs: Row, draft: str) -> Critique | None:
+    """`known` has each value's field."""
+    if not known or (fields := object_in(draft)) is None:
+        return None
+    edits = edits_between(draft, json.dumps(_corrected(fields, known, text_of(inputs))))
+    return Critique(verdict="revise", feedback=" ".join(edits)) if edits else None
+
+
+def text_of(inputs: Row) -> str:
+    return "\n".join(map(as_text, inputs.values()))
+
+
+def holds(text: object, phrase: str) -> bool:
+    """As whole words, and in the same case: "OR" is a state, and "or" is not."""
+    return isinstance(text, str) and phrase in text and regex.search(as_whole_words(phrase), text) is not None
+
+
+def _corrected(fields: Row, known: Mapping[str, str], text: str) -> Row:
+    found = [value for value in known if holds(text, value)]
+    found = [value for value in found if not any(holds(other, value) for other in found if other != value)]
+    fields = dict(fields)
+    # A value that took in its neighbours, such as "indoor pool" for "pool", is cut first, which frees them.
+    for value in found:
+        if holds(fields.get(known[value]), value):
+            fields[known[value]] = value
+    for value in found:
+        given = fields.get(known[value])
+        is_taken = given and (not isinstance(given, str) or given.casefold() in text.casefold())
+        if not is_taken and not any(holds(other, value) for other in fields.values() if other != value):
+            fields = {name: other for name, other in fields.items() if other != value} | {known[value]: value}
+    return fields
