@@ -17,6 +17,7 @@ import redraft
 from redraft import Budget
 from redraft.jobs import refine
 from redraft.models.meter import OUTAGE_REQUESTS, current_meter
+from redraft.variants import results
 
 
 def numbered(count):
@@ -82,6 +83,15 @@ def test_drafts_that_no_critic_read_replace_no_refined_file(cli, server, suffix)
     assert (result.status, Path(f"out.{suffix}").read_bytes()) == (1, refined)
     assert "In 4 rows, an unusable reply ended the refining early. The first: critique: empty reply" in result.out
     assert [cli(*command, f"new.{suffix}").status for _ in range(2)] == [0, 0]
+
+
+def test_drafts_that_no_critic_read_replace_no_stored_score(cli, server):
+    command = ["eval", write_task(), "--no-cache", "--json", *server.flags]
+    cli(*command)
+    (refined,) = results.stored()
+    server.script = lambda messages: "" if messages[-1]["content"].startswith("Draft:") else writer(messages)
+    assert cli(*command).json["bad_replies"] == refined.report.n
+    assert results.stored() == [refined]
 
 
 def test_a_wrong_last_row_costs_no_call(cli, server):

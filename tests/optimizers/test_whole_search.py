@@ -6,7 +6,7 @@ import re
 import dspy
 import pytest
 from support.engine import Scripted
-from support.files import write_task
+from support.files import COVERAGE, write_task
 from support.writer import concepts_task
 
 import redraft
@@ -16,6 +16,7 @@ from redraft.models import context
 from redraft.optimizers.proposers.labels import difference
 from redraft.programs.pipeline import put, refiners_in
 from redraft.variants.state import capture
+from redraft.variants.variant import Variant
 
 APPROVE = '{"verdict": "approve", "feedback": ""}'
 QUICK = {"track": False, "baselines": False}
@@ -211,6 +212,23 @@ def test_a_compile_from_a_variant_is_never_worse_on_dev(cli, server):
     chosen = next(c for c in final.values() if c["outcome"] == "chosen")
     assert chosen["score"] >= final["the variant that it started from"]["score"] == 1
     assert first["test"]["reports"][2]["score"] == 1
+
+
+def test_a_variant_goes_on_under_the_metric_of_another_task_file(cli, server):
+    flags = ["--no-track", "--no-baselines", "--search-calls", 45, "--json", *server.flags]
+    cli("compile", write_task(), *flags)
+    strict = write_task(f'{COVERAGE}\n[metric]\nuse = "max_words"\nlimit = 1\n', folder="strict")
+    second = cli("compile", "variant.json", "--task", strict, "--out", "next.json", *flags).json
+    assert [use.use for use in Variant.load("next.json").task.metrics] == ["max_words"]
+    assert "the variant that it started from" in [c["name"] for c in second["search"]["candidates"]]
+
+
+def test_a_variant_that_only_drafts_is_compared_once():
+    result = redraft.compile(coding_task(), Scripted(coder).lm, rounds=0, search_calls=60, **QUICK)
+    entries = redraft.compare("codes")[0].entries
+    assert result.held_out.drafter_tuned
+    assert not any(entry.label.startswith("tuned drafter") for entry in entries)
+    assert result.variant.id in [entry.variant for entry in entries]
 
 
 @pytest.mark.parametrize("from_variant", [True, False])

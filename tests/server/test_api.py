@@ -82,7 +82,9 @@ def test_the_reply_is_the_refined_output_with_the_usage_of_every_call(start):
     assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens
     assert (reply.id, reply.trace_id) == (reply._request_id, None)
     assert "walnut" not in str(sent)
-    assert [model.id for model in client.models.list()] == [reply.model]
+    assert [model.id for model in client.models.list()] == [client.models.retrieve(reply.model).id] == [reply.model]
+    with pytest.raises(openai.NotFoundError, match="has one model"):
+        client.models.retrieve("other")
 
 
 def test_a_stream_says_what_a_whole_reply_does(start):
