@@ -27,7 +27,7 @@ ENOUGH = 10
 FAULTS_SHOWN = 6
 # Shares of this stage's calls.
 DRAFTING, CREDITING, REFINER = 0.25, 0.3, 0.25
-CHECKS_ALONE = "the checks alone"
+CHECKS_ALONE, KNOWN_VALUES = "the checks alone", "known values"
 # With checks, the critic has two jobs to choose from: find what they miss, or explain their failures.
 PASSING, FAILING = "on drafts that pass the checks", "on drafts that fail the checks"
 JOBS: dict[str, Row] = {
@@ -41,7 +41,8 @@ class CriticSearch:
         self.trials, self.method, self.optimizer = trials, method, optimizer
         name = "the best so far" if tuned_examples(method.critic) else "untuned critic"
         asks = getattr(method.settings, "ask_critic", True)
-        self.incumbent = Contender(name if asks else CHECKS_ALONE, loop_of(method))
+        without_critic = KNOWN_VALUES if vars(method.settings).get("known_values") else CHECKS_ALONE
+        self.incumbent = Contender(name if asks else without_critic, loop_of(method))
         failing, unseen = fault_shares(trials)
         # The job with more faults to work on comes first. A fault that no check sees is the critic's alone to fix.
         room = {PASSING: 2 * unseen, FAILING: failing}
@@ -63,7 +64,7 @@ class CriticSearch:
             share = 1 - REFINER if "refine" in tune and self._rewrites() else 1
             calls = share * (trials.calls_left - floor)
             best = successive_halving(trials, "critique", self.incumbent, critics, calls, self.calls_per_row)
-            best = best[: 2 if best[0].name == CHECKS_ALONE else 1]
+            best = best[: 2 if best[0].name in (CHECKS_ALONE, KNOWN_VALUES) else 1]
         if "refine" in tune and (refiners := list(islice(self._refiners(best[-1]), 3))):
             best[-1] = successive_halving(trials, "refine", best[-1], refiners, trials.calls_left - floor, 0.5)[0]
         return best
@@ -101,7 +102,7 @@ class CriticSearch:
         method, faults = self.method, self.harvest.faults()[:FAULTS_SHOWN] if self.method.has_plain_critic else []
         if text := propose_instruction(self.trials, lead.program.critic, CoachReviewer, faults, self.optimizer.teacher):
             yield changed("with a lesson", with_prompt(lead.program, "critique", None, text), text)
-        if self.harvest.loop.settings.apply_edits and not self.harvest.loop.settings.known_values:
+        if self.harvest.loop.settings.apply_edits:
             yield changed("edits left to the refiner", lead.program.with_settings(apply_edits=False))
         for job in self.jobs[1:]:
             yield changed(job, lead.program.with_settings(**JOBS[job]))

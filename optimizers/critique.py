@@ -114,10 +114,11 @@ class CritiqueOptimizer(Optimizer):
 
     def _try_known_values(self, trials: Trials, method: Program, best: Contender, calls: float) -> Contender | None:
         """They and their edits cost no call."""
-        if not (self.may_apply_edits and "critique" in self.tune and (known := known_values(trials, method.spec))):
+        may_learn = self.may_apply_edits and "critique" in self.tune and self.demos != 0
+        if not (may_learn and (known := known_values(trials, method.spec))):
             return None
         known |= vars(method.settings)["known_values"]
-        program = method.with_settings(known_values=known, apply_edits=True, ask_critic=False)
+        program = method.with_settings(known_values=known, ask_critic=False)
         challenger = Contender(counted(len(known), "known value"), program)
         trials.replay([challenger])
         winner = successive_halving(trials, "repair", best, [challenger], calls, 0)[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError
-from redraft.core.trajectory import Attempt, StopReason
+from redraft.core.trajectory import AGAINST_KNOWN_VALUES, Attempt, StopReason
 from redraft.programs.program import Program, Source
 from redraft.programs.settings import LoopSettings
 from redraft.programs.steps import known_values, repairs, select, stop
@@ -59,11 +59,13 @@ class SelfRefine(Program):
         except BadReplyError as error:
             tree.lose_round(error)
             return
-        if objection := known_values.objection(self.settings.known_values, tree.inputs, tree[-1].text):
-            tree.update(tree.last, critique=objection)
+        if objection := known_values.objection(self.settings.known_values, self.spec, tree.inputs, tree[-1].text):
+            tree.update(tree.last, critique=objection, note=AGAINST_KNOWN_VALUES)
 
     def stop(self, tree: Tree) -> StopReason | None:
         reason = "bad_reply" if tree.lost_last_round else self.first_reason(tree)
+        if reason in stop.CONTENT and tree[-1].note == AGAINST_KNOWN_VALUES:
+            return stop.round_limit(self, tree)
         return None if reason in stop.STUCK and repairs.has_another_way(self, tree) else reason
 
     def first_reason(self, tree: Tree) -> StopReason | None:
@@ -104,6 +106,7 @@ class SelfRefine(Program):
         names, self.repairs = repairs.named(repair)
         self.stop_when, self.select, self.similarity = stop_when, select, similarity
         super().__init__(task, model, repair=names, **settings)
+        known_values.require_fields(self.settings.known_values, self.spec)
 
     def build(self, models: Models) -> None:
         self.critic, self.refiner = Critic(self.spec, models), Refiner(self.spec, models)

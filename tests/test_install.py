@@ -81,5 +81,8 @@ def test_the_docs_python_passes_mypy_against_the_wheel(wheel):
             "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
         )
     Path("typed.py").write_text("import redraft\nreveal_type(redraft.load('constrained')(concepts='a').output)")
+    # No type of theirs is in our API, and reading them would take a minute.
+    large = "datasets.*,IPython.*,mlflow.*,peft.*,ray.*,sqlglot.*,torch.*,transformers.*,trl.*"
+    Path("mypy.ini").write_text(f"[mypy]\n[mypy-{large}]\nfollow_imports = skip\n")
     mypy = [sys.executable, "-m", "mypy", "--python-executable", python, "--disable-error-code", "import-untyped"]
     assert re.search(r'Revealed type is "(builtins\.)?str"', call(*mypy, *Path().glob("*.py")))

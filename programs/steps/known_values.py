@@ -7,17 +7,28 @@ import regex
 
 from redraft.core.critique import Critique
 from redraft.core.edits import edits_between, object_in
+from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.core.words import as_whole_words
+from redraft.tasks.spec import TaskSpec
 
 
-def objection(known: Mapping[str, str], inputs: Row, draft: str) -> Critique | None:
+def objection(known: Mapping[str, str], spec: TaskSpec, inputs: Row, draft: str) -> Critique | None:
     """`known` has each value's field."""
     if not known or (fields := object_in(draft)) is None:
         return None
-    edits = edits_between(draft, json.dumps(_corrected(fields, known, text_of(inputs))))
+    corrected = _corrected(fields, known, text_of(inputs))
+    # A field that a value has left is dropped, or else blanked, as the output's type allows.
+    forms = [json.dumps(form) for form in (corrected, *(dict.fromkeys(fields, b) | corrected for b in (None, "")))]
+    edits = edits_between(draft, next((form for form in forms if not spec.parse(form)[1]), draft))
     return Critique(verdict="revise", feedback=" ".join(edits)) if edits else None
+
+
+def require_fields(known: Mapping[str, str], spec: TaskSpec) -> None:
+    names = spec.output_type.schema.get("properties") if spec.output_type else None
+    if names and (strange := [name for name in known.values() if name not in names]):
+        raise InputError(f"known_values: {unknown_name('field', strange[0], names)}")
 
 
 def text_of(inputs: Row) -> str:
@@ -34,8 +45,9 @@ def _corrected(fields: Row, known: Mapping[str, str], text: str) -> Row:
     found = [value for value in found if not any(holds(other, value) for other in found if other != value)]
     fields = dict(fields)
     # A value that took in its neighbours, such as "indoor pool" for "pool", is cut first, which frees them.
+    # A name is not: "New York" is no "York".
     for value in found:
-        if holds(fields.get(known[value]), value):
+        if value.islower() and holds(fields.get(known[value]), value):
             fields[known[value]] = value
     for value in found:
         given = fields.get(known[value])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from redraft.core.edits import edited
 from redraft.core.errors import BadReplyError
-from redraft.core.trajectory import Attempt, StopReason
+from redraft.core.trajectory import AGAINST_KNOWN_VALUES, Attempt, StopReason
 from redraft.models.judge import NoVerdictError, wins
 from redraft.programs.steps.select import checked, finalists
 from redraft.programs.tree import Tree
@@ -45,8 +45,6 @@ def own_rule(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 
 def checks_passed(loop: "SelfRefine", tree: Tree) -> StopReason | None:
     score, settings = tree[-1].score, loop.settings
-    if _is_objected_to(loop, tree):
-        return None
     if not score and settings.known_values and not settings.ask_critic:
         return "checks_passed"  # The known values are its only check.
     if not score or (score.passed and settings.review_passing and tree.rounds_spent < settings.rounds):
@@ -59,7 +57,7 @@ def checks_passed(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 def confident(loop: "SelfRefine", tree: Tree) -> StopReason | None:
     latest, enough = tree[-1], loop.settings.stop_confidence
     is_sure = enough is not None and latest.confidence is not None and latest.confidence > enough
-    return "confident" if is_sure and not (latest.failed or _is_objected_to(loop, tree)) else None
+    return "confident" if is_sure and not latest.failed else None
 
 
 def repeated(loop: "SelfRefine", tree: Tree) -> StopReason | None:
@@ -68,8 +66,6 @@ def repeated(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 
 def unchanged(loop: "SelfRefine", tree: Tree) -> StopReason | None:
     """A one-word edit that the checks like better is progress, however alike the texts."""
-    if _is_objected_to(loop, tree):
-        return None
     if gained_nothing(tree.attempts) and loop.similarity(tree[-2].text, tree[-1].text) >= loop.settings.stop_similarity:
         return "unchanged"
     return None
@@ -94,16 +90,14 @@ def approved(loop: "SelfRefine", tree: Tree) -> StopReason | None:
 RULES: tuple[StopRule, ...] = (not_preferred, own_rule, checks_passed, confident, repeated, unchanged, round_limit)
 # These say only that the last round brought nothing new.
 STUCK = ("bad_reply", "repeated", "unchanged")
+# These say only that no fault was seen, so they yield to one that the known values show.
+CONTENT = ("checks_passed", "score_reached", "confident", "unchanged", "no_gain")
 
 
 def after_edits(loop: "SelfRefine", tree: Tree) -> str | None:
-    critique = tree[-1].critique
-    return edited(tree[-1].text, critique.feedback) if critique and loop.settings.apply_edits else None
-
-
-def _is_objected_to(loop: "SelfRefine", tree: Tree) -> bool:
-    """Before the critic is asked, only the known values can object. That counts while a round is left."""
-    return tree[-1].critique is not None and tree.rounds_spent < loop.settings.rounds
+    latest = tree[-1]
+    applies = loop.settings.apply_edits or latest.note == AGAINST_KNOWN_VALUES
+    return edited(latest.text, latest.critique.feedback) if latest.critique and applies else None
 
 
 def repeats(attempts: Sequence[Attempt]) -> bool:

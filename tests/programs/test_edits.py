@@ -14,9 +14,9 @@ from redraft.models import context
 from redraft.programs.steps.known_values import objection
 
 WORDS = st.lists(st.sampled_from(["a", "b", "c", "the", 'x"y']), min_size=1, max_size=8)
-VALUES = st.sampled_from([1, None, "a", 'Remove b. c should be "d"', ["é"]])
-OBJECTS = st.dictionaries(st.sampled_from("abc"), VALUES | st.dictionaries(st.sampled_from("ab"), VALUES))
-KNOWN = {"bar": "kind", "oyster bar": "kind", "cheap": "price", "OR": "state"}
+VALUES = st.sampled_from([1.5, None, "a", 'Remove b. c should be "d"', ["é"]])
+OBJECTS = st.dictionaries(st.sampled_from(["a", "b", "c d"]), VALUES | st.dictionaries(st.sampled_from("ab"), VALUES))
+KNOWN = {"bar": "kind", "oyster bar": "kind", "cheap": "price", "OR": "state", "York": "city"}
 
 
 @given(OBJECTS, OBJECTS)
@@ -46,7 +46,16 @@ def test_one_change_is_made_in_its_place_though_its_words_come_earlier_too(start
         ("one two three", 'Remove "one two". Replace "two three" with "2".', "one 2"),
         ("It is fine.", 'Remove "um".', "It is fine."),
         ("It is fine.", "Say more.", None),
-        ('{"a":1}', "Remove b. c.d should be 2.", '{"a":1}'),
+        ("Sydney is very big.", 'Name the capital. Remove "very".', None),
+        ("x = 1\n  await go()", 'Remove "await".', "x = 1\n  go()"),
+        ("3.5 or 5, I don't, Don", 'Replace "5" with "6". Remove "Don".', "3.5 or 6, I don't,"),
+        ("Print(1)", 'Replace "Print" with "print".', "print(1)"),
+        ("我想去北京", 'Add "明天" after "我".', "我明天想去北京"),
+        ('```python\nreturn {"a": 1}\n```', "a should be 2.", None),
+        ('{"a":1}', "Remove duplicates.", None),
+        ('{"a":1}', "a should be 1,200.", None),
+        ('{"a":1}', "a should be 2024-05-01.", None),
+        ('{"a":1}', "a.b should be 2.", None),
         ('{"a":1}', "a should be larger.", None),
         ('```json\n{"a": 1}\n```', 'Remove "a". Add b: [1].', '{"b": [1]}'),
     ],
@@ -62,6 +71,7 @@ def test_edits_are_made_where_they_fit(text, feedback, result):
         ("a cheap bar", {"kind": "cheap bar"}, 'kind should be "bar", not "cheap bar". Add price: "cheap".'),
         ("an oyster bar", {}, 'Add kind: "oyster bar".'),
         ("somewhere in OR", {"city": "OR"}, 'Remove city. Add state: "OR".'),
+        ("in New York", {"city": "New York"}, None),
         ("a barn or a shed", {}, None),
         ("at Joe's bar and grill", {"name": "Joe's bar and grill"}, None),
         ("a pub near the bar", {"kind": "pub"}, None),
@@ -69,8 +79,18 @@ def test_edits_are_made_where_they_fit(text, feedback, result):
     ],
 )
 def test_known_values_object_only_where_the_draft_has_no_other_use_for_the_words(text, draft, said):
-    critique = objection(KNOWN, {"text": text}, json.dumps(draft))
+    critique = objection(KNOWN, Task("t", "Fill.", ["text"]).spec(with_checks=False), {"text": text}, json.dumps(draft))
     assert (critique and critique.feedback) == said
+
+
+@pytest.mark.parametrize("method", ["self-refine", "adaptive"])
+def test_a_value_leaves_a_required_field_blank_and_no_method_stops_before_that(method):
+    model, options = Scripted(lambda messages: '{"city": "OR", "state": ""}'), {"checks": [lambda row, output: True]}
+    loop = redraft.load("text -> city, state", model.lm, method=method, known_values={"OR": "state"}, **options)
+    result = loop(text="somewhere in OR")
+    assert (result.city, result.state, len(model.requests)) == ("", "OR", 1)
+    with pytest.raises(redraft.RedraftError, match=r"known_values: .*stat"):
+        SelfRefine("text -> city, state", model.lm, known_values={"OR": "stat"})
 
 
 def stubborn(feedback):
@@ -118,5 +138,6 @@ def test_a_compile_learns_known_values_from_train_alone_and_they_cost_no_call(ch
     assert result.variant.settings.known_values == train
     assert (result.held_out.tuned.score, result.held_out.tuned.calls_per_row) == (1, 1)
     assert result.held_out.drafts.score < 0.7
+    assert result.held_out.diagnosis.critiques == 0
     loaded = redraft.load(result.variant.id, model.lm, task=task)
     assert json.loads(loaded(text="a pub in town99").output) == {"city": "town99", "kind": "pub"}

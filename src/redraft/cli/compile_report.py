@@ -118,9 +118,11 @@ def _chosen(variant: Variant, search: Search) -> None:
         say("  When a rewrite checks no better, it starts over from a new draft.")
     if known := settings.get("known_values"):
         first = ", ".join(f"{name}: {value}" for value, name in list(known.items())[:3])
-        say(f"  A draft is checked against {counted(len(known), 'value')} of the train labels ({first}).")
+        say(
+            f"  A draft is corrected, with no model call, by {counted(len(known), 'value')} of the train labels ({first})."
+        )
     if settings.get("apply_edits"):
-        say("  Feedback that is written as edits is applied as it stands, with no model call.")
+        say("  A critique that is written as edits is applied as it stands, with no model call.")
     if settings.get("review_passing"):
         say("  The critic reads drafts that pass the checks.")
     if settings.get("stop_confidence"):

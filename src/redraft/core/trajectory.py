@@ -28,6 +28,8 @@ StopReason = Literal[
     "no_gain",
     "not_preferred",
 ]
+# The note on an attempt whose critique is not the critic's.
+AGAINST_KNOWN_VALUES = "against the known values"
 
 
 class Attempt(Value):
