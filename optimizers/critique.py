@@ -110,6 +110,7 @@ class CritiqueOptimizer(Optimizer):
         ]
         best = successive_halving(trials, "repair", usual, others, calls, (alone.rounds + 1) / 2, failing)[0]
         trials.replay([best])
+        trials.score([best], failing, calls / 2)
         return best
 
     def _try_known_values(self, trials: Trials, method: Program, best: Contender, calls: float) -> Contender | None:

@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import logging
 import shutil
@@ -21,6 +22,8 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 # For a model that it doesn't know, DSPy scans its whole price list twice a call, which is half of a test's time.
 dspy.clients.costs.model_info = functools.cache(dspy.clients.costs.model_info)
+# With DSPy and MLflow loaded, each full collection walks a million objects.
+gc.set_threshold(20_000, 20, 50)
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

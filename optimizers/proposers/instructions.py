@@ -32,10 +32,13 @@ def propose_instruction(
     reply = or_none(lambda: coach.ask(1 + trials.rng.randrange(1000), task=step.spec.brief, cases=shown))
     if not (lesson := instruction_in(reply.instruction) if reply else ""):
         return None
-    if quotes(lesson, [f"{case.get('Input')} {case.get('Draft')}" for case in cases], allowed=step.spec.brief):
-        trials.notes.append("A proposed instruction quoted a train row, and was left out.")
-        return None
-    return f"{step.predict.signature.instructions}\n{lesson}"
+    texts = [f"{case.get('Input')} {case.get('Draft')}" for case in cases]
+    if quotes(lesson, texts, allowed=step.spec.brief):
+        trials.notes.append("A proposed instruction quoted a train row, and that part was left out.")
+        sentences = re.split(r"(?<=[^\d][.!?])\s+|\n+", lesson)
+        lesson = " ".join(sentence for sentence in sentences if not quotes(sentence, texts, allowed=step.spec.brief))
+    is_usable = lesson and not quotes(lesson, texts, allowed=step.spec.brief)
+    return f"{step.predict.signature.instructions}\n{lesson}" if is_usable else None
 
 
 def quotes(instruction: str, texts: list[str], *, allowed: str) -> bool:

@@ -102,7 +102,9 @@ def test_a_cap_ends_the_search_and_keeps_the_test():
     with pytest.raises(InputError, match="takes 80 calls"):
         redraft.align(write_support_task(), thumbs(), scripted.lm, budget=Budget(max_calls=79))
     assert not scripted.requests
-    aligned = redraft.align("support.toml", thumbs(), scripted.lm, budget=Budget(max_calls=90))
+    seen = []
+    aligned = redraft.align("support.toml", thumbs(), scripted.lm, budget=Budget(max_calls=90), on_progress=seen.append)
+    assert {progress.total for progress in seen} == {90}
     assert (list(aligned.dev), len(aligned.test["aligned judge"])) == (["untuned", "yes-no"], 20)
     assert "The cap ended the search early." in aligned.notes
     assert len(scripted.requests) == 60, "two judges on dev, and the untuned one, which won, on test"

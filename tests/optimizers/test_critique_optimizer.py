@@ -191,13 +191,16 @@ def test_an_instruction_written_from_failures_can_win():
     assert "What was really wrong: Missing" in model.asked("reflect")[0][-1]["content"]
 
 
-def test_an_instruction_that_quotes_a_train_row_is_left_out():
+@pytest.mark.parametrize("rest", ["", "Count."])
+def test_the_part_of_an_instruction_that_quotes_a_train_row_is_left_out(rest):
     def parrot(messages):
-        return messages[-1]["content"].split("Draft: ")[1][:60] if step_of(messages) == "reflect" else writer(messages)
+        if step_of(messages) != "reflect":
+            return writer(messages)
+        return messages[-1]["content"].split("Draft: ")[1].splitlines()[0] + f" {rest}"
 
     _, search, _ = tune(parrot)
     assert "quoted a train row" in search.notes[0]
-    assert not any(candidate.instructions for candidate in search.candidates)
+    assert "".join(c.instructions.rpartition("\n")[2] for c in search.candidates) == rest
 
 
 @pytest.mark.parametrize(

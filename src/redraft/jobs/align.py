@@ -95,6 +95,7 @@ def align(
     untuned, texts = _untuned(task), {name: sum(map(len, getattr(rated, name))) for name in ("train", "dev", "test")}
     expected = texts["train"] + most_candidates(rated.kind) * texts["dev"] + 2 * texts["test"] + 1
     search_budget = _search_budget(budget or Budget(), texts["dev"], 2 * texts["test"], expected)
+    expected = min(expected, (budget and budget.max_calls) or expected)
     with job([lm], budget, threads) as meter:
         lm.source()  # A local model's download draws its bar before ours.
         search = JudgeSearch(rated, lm, threads, _reporter(meter, expected, on_progress))
