@@ -118,9 +118,7 @@ def _chosen(variant: Variant, search: Search) -> None:
         say("  When a rewrite checks no better, it starts over from a new draft.")
     if known := settings.get("known_values"):
         first = ", ".join(f"{name}: {value}" for value, name in list(known.items())[:3])
-        say(
-            f"  A draft is corrected, with no model call, by {counted(len(known), 'value')} of the train labels ({first})."
-        )
+        say(f"  Drafts are corrected by {counted(len(known), 'known value')} from the labels, with no call ({first}).")
     if settings.get("apply_edits"):
         say("  A critique that is written as edits is applied as it stands, with no model call.")
     if settings.get("review_passing"):
