@@ -126,7 +126,8 @@ def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(
         assert {step: steps.count(step) for step in steps} == {name: s.calls for name, s in row.usage.steps.items()}
         assert trace.info.token_usage["total_tokens"] == row.usage.tokens
         assert trace.data.spans[0].outputs == row.output
-        assert {a.name: a.value for a in trace.info.assessments}["score"] == row.score
+        assessed = {a.name: a.value for a in trace.info.assessments}
+        assert (assessed["score"], assessed["full_score"]) == (row.score, row.score == 1)
 
 
 @pytest.mark.services

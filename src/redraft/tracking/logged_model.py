@@ -52,8 +52,9 @@ def log_model(
         mlflow.log_model_artifacts(model.model_id, folder)
     mlflow.finalize_logged_model(model.model_id, "READY")
     if run_id and held_out:
-        rows = f"{variant.task.name} test rows", (params or {})["test_hash"]
-        _log_test_scores(mlflow, run_id, model.model_id, rows, held_out)
+        # The run list shows the name alone, and runs on other rows must not look alike.
+        digest = (params or {})["test_hash"]
+        _log_test_scores(mlflow, run_id, model.model_id, (f"test rows {digest[:6]}", digest), held_out)
     return str(model.model_id)
 
 

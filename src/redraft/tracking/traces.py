@@ -80,6 +80,8 @@ def _assess(trace_id: str, row: RowResult, draft_score: float | None) -> None:
     for name, value in values.items():
         reason = (row.feedback or row.error) if name == "score" else None
         log_feedback(trace_id=trace_id, name=name, value=round(value, 4), source=source, rationale=reason)
+    # MLflow's comparison says which run is better only of a pass or a fail.
+    log_feedback(trace_id=trace_id, name="full_score", value=row.score == 1, source=source)
 
 
 def _untimed(row: RowResult, now: int) -> Span:
