@@ -13,7 +13,7 @@ from redraft.optimizers.baselines import baselines_of
 from redraft.optimizers.critic import CriticSearch
 from redraft.optimizers.drafter import DrafterSearch
 from redraft.optimizers.faults import failing_rows, focus_on_faults
-from redraft.optimizers.halving import leader, successive_halving
+from redraft.optimizers.halving import conclude, leader, shared_rows, successive_halving
 from redraft.optimizers.loop import with_loop, with_prompts
 from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.policy import tune_policy
@@ -114,7 +114,7 @@ class CritiqueOptimizer(Optimizer):
         return best
 
     def _try_known_values(self, trials: Trials, method: Program, best: Contender, calls: float) -> Contender | None:
-        """They and their edits cost no call."""
+        """They cost no call, and few dev rows may hold none of them, so they stay unless they do harm."""
         may_learn = self.may_apply_edits and "critique" in self.tune and self.demos != 0
         if not (may_learn and (known := known_values(trials, method.spec))):
             return None
@@ -122,8 +122,9 @@ class CritiqueOptimizer(Optimizer):
         program = method.with_settings(known_values=known, ask_critic=False)
         challenger = Contender(counted(len(known), "known value"), program)
         trials.replay([challenger])
-        winner = successive_halving(trials, "repair", best, [challenger], calls, 0)[0]
-        return challenger if winner is challenger else None
+        trials.score([challenger], shared_rows(trials, [best]), calls)
+        rows = shared_rows(trials, [challenger, best])
+        return challenger if rows and conclude(trials, "repair", [challenger, best], rows)[0] is challenger else None
 
 
 def _has_the_usual_repair(program: Program) -> bool:
