@@ -4,6 +4,7 @@ Every call goes through our meter and journal, so a repeated request is free for
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,8 +24,8 @@ from redraft.tasks.scorer import run_checks
 ADAPTERS = {"lean": ADAPTER, "chat": dspy.ChatAdapter(), "xml": dspy.XMLAdapter(), "json": dspy.JSONAdapter()}
 ADAPTER_ROWS = 24
 ADAPTER_EXAMPLES = 8
-# The likeliest winners first, in case the budget does not cover all.
-EXAMPLE_COUNTS = (16, 8, 24, 32, 4, 0)
+# From more than our own drafter may have, downwards, until this many in a row have scored below the best.
+EXAMPLE_COUNTS, PATIENCE = (64, 32, 16, 8, 4, 0), 2
 SAMPLES = 4
 # Room for an adapter's markup around the task's own reply, and for an optimizer's proposals.
 MARKUP_TOKENS = 32
@@ -66,11 +67,14 @@ class Peers:
         return dspy.LabeledFewShot(count).compile(program, trainset=self._examples(self.task.splits.train))
 
     def try_few_shot(self, meter: Meter) -> dict[int, float]:
-        """The dev score of each count of examples that the budget covers."""
-        dev, scores = self.task.splits.dev, {}
-        for count in EXAMPLE_COUNTS:
-            if not scores or meter.spent.calls + len(dev) <= meter.budget.max_calls:
-                scores[count] = self.report("", self.few_shot(count), dev).score
+        """The dev score of each count of examples that was tried. One that overflows the context costs a call."""
+        dev, scores = self.task.splits.dev, dict[int, float]()
+        for count in dict.fromkeys(min(count, len(self.task.splits.train)) for count in EXAMPLE_COUNTS):
+            is_falling = scores and max([*scores.values()][-PATIENCE:]) < max(scores.values())
+            if is_falling or (scores and meter.spent.calls + len(dev) > meter.budget.max_calls):
+                break
+            if self._fits(program := self.few_shot(count)):
+                scores[count] = self.report("", program, dev).score
         return scores
 
     def mipro(self, start: dspy.Module, meter: Meter) -> dspy.Module:
@@ -156,6 +160,14 @@ class Peers:
     @property
     def _label(self) -> str:
         return str(self.task.definition.label)
+
+    def _fits(self, program: dspy.Module) -> bool:
+        try:
+            with self._context(), suppress(BadReplyError, dspy.AdapterParseError):
+                program(**self._examples(self.task.splits.dev)[0].inputs())
+        except ContextOverflowError:
+            return False
+        return True
 
     def _context(self) -> Any:
         return dspy.context(lm=self.model, adapter=ADAPTERS[self.adapter])

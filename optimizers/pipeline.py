@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import dspy
 
-from redraft.core.errors import BadReplyError, InputError
+from redraft.core.errors import BadReplyError, InputError, ModelError
 from redraft.core.score import Score
 from redraft.core.text import as_text
 from redraft.core.threads import in_order
@@ -21,7 +21,7 @@ from redraft.models.connect import connect
 from redraft.models.context import current, using
 from redraft.models.meter import metering
 from redraft.optimizers.plan import CALLS_PER_DEV_ROW, FIRST_RUNG
-from redraft.optimizers.trials import SOURCE, or_none
+from redraft.optimizers.trials import SOURCE
 from redraft.programs.pipeline import Pipeline, put, refiners_in
 from redraft.programs.program import Program
 from redraft.tasks.from_dspy import signature_of
@@ -89,9 +89,9 @@ class Stage:
     def rows(self, rows: Sequence[Row], calls: float, threads: int) -> list[Row]:
         """The refiner's inputs beside each row's labels, for as many rows as a search of `calls` has a use for."""
         rows = rows[: max(FIRST_RUNG, int(1.5 * calls / CALLS_PER_DEV_ROW))]
-        found = [row for row in in_order(lambda row: or_none(lambda: self._reach(row)), rows, threads) if row]
-        if not found:
-            raise InputError(f"the pipeline never reached {self.path}: a step before it fails, or these rows skip it.")
+        reached = list(in_order(self._reach, rows, threads))
+        if not (found := [row for row in reached if isinstance(row, dict)]):
+            raise InputError(f"the pipeline never reached the refiner `{self.path}`: {reached[0]}")
         return found
 
     def metric(self, sample: Row) -> Scorer:
@@ -115,11 +115,17 @@ class Stage:
         except (BadReplyError, dspy.AdapterParseError):
             return Score(0, "A later step of the pipeline gave no usable reply to this.")
 
-    def _reach(self, row: Row) -> Row | None:
-        with suppress(dspy.AdapterParseError):
+    def _reach(self, row: Row) -> Row | str:
+        """The refiner's row, or why there is none."""
+        try:
             self._run(row, visit := _Visit())
+        except dspy.AdapterParseError as error:
+            fields = ", ".join(error.signature.output_fields)
+            return f"the step that gives {fields} could not read the reply {error.lm_response[:200]!r}."
+        except (BadReplyError, ModelError) as error:
+            return f"a step before it failed: {error}"
         labels = {name: value for name, value in row.items() if name not in self.whole.inputs}
-        return visit.inputs and {**labels, **visit.inputs, SOURCE: row}
+        return {**labels, **visit.inputs, SOURCE: row} if visit.inputs else "these rows skip it."
 
     def _run(self, row: Row, visit: _Visit) -> Any:
         lm = connect(dspy.settings.lm or self.refiner.lm)

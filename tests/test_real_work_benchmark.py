@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -118,3 +119,36 @@ def test_the_targets_are_judged_from_the_stored_scores(benchmark):
     assert re.search(r"own tuned drafter .*\+10\.0 .*\+4\.0 .*-10\.0 .*\| missed \|", table)
     assert re.search(r"over the untuned one .*\| not measured \|", table)
     assert f"Clearly above our variant on disfl_qa: {DRAFTER}." in table
+
+
+def test_counts_that_overflow_are_skipped_and_the_descent_ends_after_two_lower_scores(benchmark, server):
+    write_rows("disfl_qa/train.jsonl", [{"spoken": f"um take seat {n}", "meant": f"take seat {n}"} for n in range(70)])
+    too_long = Fault(400, "This model's maximum context length is 4096 tokens.")
+    server.script = lambda messages: (
+        too_long if len(messages) > 100 else speaker(messages if len(messages) > 60 else messages[-1:])
+    )
+    benchmark("few-shot")
+    assert (stored("few-shot")["examples"], stored("few-shot")["tried"]) == (32, {"32": 0.5, "16": 0, "8": 0})
+
+
+def test_the_pipeline_s_refiner_is_tuned_on_what_its_first_stage_picks(monkeypatch, capsys, server):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import pipeline
+
+    shutil.copytree(ROOT / "data/sql", "spider")
+    queries = {row["question"]: row["query"] for rows in Task.load("sql").splits for row in rows}
+
+    def script(messages):
+        query = next((query for question, query in queries.items() if question in messages[-1]["content"]), "")
+        if "Name every table" in messages[0]["content"]:
+            return "<needed>{}</needed>".format(", ".join(re.findall(r"(?:FROM|JOIN) (\w+)", query)))
+        return query if len(messages) > 2 else "SELECT 1"
+
+    server.script = script
+    monkeypatch.setattr(sys, "argv", ["pipeline.py", "--datasets", ".", "--limit", "12", *server.flags])
+    pipeline.main()
+    printed = capsys.readouterr().out
+    assert re.search(r"\| draft \| 12 \| 0\.0 ", printed), printed
+    assert re.search(r"\| tuned \| 12 \| 100\.0 ", printed)
+    schemas = re.findall(r"Schema:(.*?)Question:", "".join(sent[-1]["content"] for sent in server.requests), re.S)
+    assert min(schema.count("(") for schema in schemas) == 1

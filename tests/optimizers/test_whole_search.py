@@ -301,3 +301,14 @@ def test_the_examples_that_a_module_of_your_own_was_given_are_shown(cli):
     result = redraft.compile(program, data=rows, metric="exact_match", search_calls=40, **options | QUICK)
     example = result.program.drafter.predict.demos[0]
     assert f"ticket: {example['ticket']}\n  code: {example['code']}" in cli("show", "v.json").out
+
+
+def test_a_pipeline_that_never_reaches_its_refiner_says_why():
+    model = Scripted(lambda messages: "No idea.")
+    with dspy.context(lm=model.lm), pytest.raises(redraft.InputError, match=r"`code`: .* gives ticket .* 'No idea\.'"):
+        CritiqueOptimizer(right_code).compile(Desk(), trainset=EMAILS)
+
+
+def test_a_typed_task_s_metric_serves_another_task():
+    typed = Task.from_signature("ticket -> code: int").with_metric(lambda row, code: code == row["code"])
+    assert typed.with_metric(typed.metric).metric({"ticket": "a", "code": 7}, "7").value == 1

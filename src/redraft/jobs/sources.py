@@ -9,6 +9,7 @@ from redraft.core.errors import InputError
 from redraft.jobs.targets import Opened, is_from_dspy, open_target
 from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
 from redraft.programs.program import Program
+from redraft.tasks.scorer import Scorer
 from redraft.tasks.task import Rows, Scoring, Task
 from redraft.variants.access import Access
 
@@ -36,7 +37,7 @@ def source_of(
         if data is None and task.definition.data is None:
             raise InputError("a program keeps no rows. Pass data=rows.")
     elif isinstance(given, dspy.Module) and refiners_in(given):
-        task = pipeline_task(given, whole=callable(metric))
+        task = pipeline_task(given, whole=callable(metric) and not isinstance(metric, Scorer))
         program = Pipeline(task)
     elif is_from_dspy(given):
         task = Task.from_signature(given)

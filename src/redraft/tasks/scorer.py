@@ -116,6 +116,9 @@ class Scorer:
 
     def _arguments(self, row: Row, output: str, parsed: Any) -> Iterator[tuple[Any, Any]]:
         """Each form in which a function may want the row and the output, the likeliest first."""
+        if isinstance(self.function, Scorer):  # Another task's metric or check, which parses the text itself.
+            yield dict(row), output
+            return
         value = self.output_type.value_of(parsed) if self.output_type else parsed
         if self.dspy_style or is_dspy_metric(self.function):
             yield self._for_dspy(row, output, parsed, value)
