@@ -105,6 +105,11 @@ def test_thinking_that_never_ends_is_a_cut_off_reply(reply):
         "Here's the revised version:\n\n---\n\n{}\n\n---\n\nLet me know if you need anything else.",
         "{}\nFeedback: Name the ticket.",
         "{}\nFeedback: Good.\nDraft: Fix it",
+        "Diff: timeout = 30\nDraft: {}",
+        "Diff: timeout = 60\n\nDraft: {}\nFeedback: The draft is already clear. No changes are needed.",
+        "Diff: timeout = 30\nDraft: {}\nFeedback: It could also be:\n\nDiff: timeout = 30\nDraft: Fix it",
+        f"Diff: timeout = 30\nDraft: {DRAFT}\nFeedback: Name the ticket.\nRevised draft: {{}}",
+        "{}\n\nDraft: Fix it\nDiff: timeout = 30",
     ],
 )
 def test_a_rewrite_is_read_without_its_chatter(layout):
@@ -179,6 +184,8 @@ def test_a_remark_is_no_rewrite(reply):
         ("Grade: B", "Grade: B\nFeedback: Clear thesis."),
         ("A fair essay.", "Name: Ann\nGrade: B\nFeedback: Clear thesis.\nNext step: Cite more."),
         ("A fair essay.", "A good essay.\nFeedback: Clear thesis."),
+        ("Subject: rent\nDraft: 1", "Subject: parcel\nDraft: 2"),
+        ("A fair essay.", "Subject: History\nFeedback: Clear thesis."),
         ("Answer: 17", "Answer: 42"),
         ("Flour, eggs", "Ingredients:\nFlour, eggs"),
         ("Open it. Press it.", "Here are the steps:\n1. Open it.\n2. Press it."),

@@ -49,7 +49,7 @@ def rewrite_in(reply: str, draft: str, given: str = "", feedback: str = "") -> s
     request, reply = _Request(draft, given, feedback), reply.strip()
     if reply == request.draft:
         return reply or None
-    text = request.without_echo(reply)
+    text = request.without_echo(request.without_echoed_inputs(reply))
     text = request.code_block(text) or request.without_chatter(text)
     return None if not text or request.is_remark(text) or request.explains_remark(reply, text) else text
 
@@ -80,6 +80,15 @@ class _Request:
         self.draft, self.given, self.feedback = draft.strip(), given, feedback
         self.asked = straight(f"{given}\n{feedback}").casefold()
         self.draft_words = _words(self.draft)
+        self.input_names = {label["name"].lower() for label in _LABEL.finditer(given)}
+
+    def without_echoed_inputs(self, text: str) -> str:
+        """A small model may write the whole prompt again, inputs first, with its text in the draft's place."""
+        first = _LABEL.match(text)
+        if not first or first["name"].lower() not in self.input_names or self._wants_label("draft"):
+            return text
+        draft = next((label for label in _LABEL.finditer(text) if label["name"].lower() == "draft"), None)
+        return text[draft.start() :] if draft else text
 
     def without_echo(self, text: str) -> str:
         """A small model may carry on the prompt's pattern, and add "Feedback:" and another "Draft:" to its text."""
@@ -94,7 +103,10 @@ class _Request:
             return after[revised.start() :].strip()
         if _overlap(_words(after), _words(self.feedback)) > ALIKE:
             return before
-        is_form = any(other not in _PROMPT_LABELS and not chatter.NAMES_TEXT.fullmatch(other) for other, _ in labels)
+        others = {other for other, _ in labels}
+        # A form may have a line named like an input, but not beside the prompt's "Draft:".
+        others -= {*_PROMPT_LABELS, *(self.input_names if "draft" in others else ())}
+        is_form = not all(map(chatter.NAMES_TEXT.fullmatch, others))
         if is_form or (len(labels) == 1 and re.search(rf"\b{name}\b", self.given, re.I)):
             return text
         in_pattern = len(labels) > 1 or name != "feedback" or not before
@@ -202,11 +214,10 @@ class _Request:
             return text
         rest = text[label.end() :]
         value, _, more = rest.partition("\n")
-        is_input = any(field["name"].lower() == name for field in _LABEL.finditer(self.given))
         # An echoed label heads the whole text, where the "Subject:" of an email heads only its own line.
         opens_like_draft = _overlap(_words(value), _words(self.draft.partition("\n")[0])) >= ALIKE
         heads_all = not value.strip() or not more or opens_like_draft or name == "draft"
-        return rest.strip() if heads_all and (is_input or chatter.NAMES_TEXT.fullmatch(name)) else text
+        return rest.strip() if heads_all and (name in self.input_names or chatter.NAMES_TEXT.fullmatch(name)) else text
 
     def _wants_label(self, name: str) -> bool:
         """Whether the draft has this label, or the request has it other than as the name of an input."""
