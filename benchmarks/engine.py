@@ -1,6 +1,6 @@
 """The embedded engine's speed: against an earlier commit, a native build and llama.cpp's own server.
 
-    python benchmarks/engine.py --released CHECKOUT [--native FOLDER] [--max-calls 130] [--requests 32]
+    python benchmarks/engine.py [--released CHECKOUT] [--native FOLDER] [--max-calls 130] [--requests 32]
 
 Each arm runs in a process of its own, one after another, with no journal. Keep the machine idle meanwhile.
 """
@@ -69,7 +69,7 @@ def compare_compiles(code: dict[str, list[Path]], args: argparse.Namespace) -> l
     compiles = {}
     for name, paths in code.items():
         compiles[name] = run_arm(paths, arm="compile", model=args.model, max_calls=args.max_calls)
-        print(compile_row(name, compiles[name], compiles["released"]))
+        print(compile_row(name, compiles[name], next(iter(compiles.values()))))
         if args.out:
             args.out.write_text(json.dumps(compiles))
     requests = compiles["ours"]["requests"]
@@ -91,7 +91,7 @@ def compare_replays(title: str, requests: list[Result], code: dict[str, list[Pat
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--released", type=Path, required=True, help="a checkout of the commit to compare with")
+    parser.add_argument("--released", type=Path, help="a checkout of the commit to compare with")
     parser.add_argument("--native", type=Path, help="a folder that holds a native build of xllamacpp")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--parts", nargs="+", choices=("compile", "sql"), default=("compile", "sql"))
@@ -101,7 +101,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the compiles' requests and progress here, as JSON")
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    code = {"released": [args.released / "src"], "ours": [HERE.parent / "src"]}
+    code = {"released": [args.released / "src"]} if args.released else {}
+    code["ours"] = [HERE.parent / "src"]
     if args.native:
         code["ours, native build"] = [args.native, *code["ours"]]
     if "compile" in args.parts:

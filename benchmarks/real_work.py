@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import real_work_tables
+import xllamacpp
 from dspy_peers import ADAPTER_EXAMPLES, ADAPTER_ROWS, ADAPTERS, Peers
 from public_tasks import REAL_WORK
 
@@ -199,7 +200,9 @@ def _require_sound(*reports: Report) -> None:
 def _software() -> dict[str, str]:
     describe = ["git", "describe", "--always", "--dirty"]
     commit = subprocess.run(describe, cwd=Path(__file__).parent, capture_output=True, text=True, check=False).stdout
-    return {"commit": commit.strip(), "dspy": version("dspy"), "xllamacpp": version("xllamacpp")}
+    versions = {name: version(name) for name in ("dspy", "xllamacpp")}
+    # A native build has the wheel's version, and rounds differently.
+    return {"commit": commit.strip(), **versions, "build": xllamacpp.get_system_info()}
 
 
 def main() -> None:
