@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from redraft.core.errors import BadReplyError, ContextOverflowError
 from redraft.core.replies import rewrite_in, without_thinking
-from redraft.core.text import as_text, estimate_tokens
+from redraft.core.text import as_text, estimate_tokens, label
 from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
 from redraft.models.adapter import LeanAdapter
@@ -72,13 +72,23 @@ class Drafter(Writer):
     def forward(self, inputs: Row, sample: int = 0, hint: str = "", model: MeteredLM | None = None) -> str:
         if self.spec.start and not sample:
             return as_text(inputs[self.spec.start])
-        return self.write(sample, inputs, model, hint=hint.strip())
+        return self._without_echo(self.write(sample, inputs, model, hint=hint.strip()), inputs)
 
     def example(self, inputs: Row, output: str) -> Row:
         return self.demo(inputs, **output_values(self.spec, output))
 
     def given_examples(self) -> list[Row]:
         return [self.example(row, as_text(row["output"])) for row in self.spec.examples["draft"]]
+
+    def _without_echo(self, reply: Written, inputs: Row) -> Written:
+        """A small model may start its one line as the prompt starts an input's. That stays if the task shows it too."""
+        name, _, text = reply.partition(": ")
+        if not text or "\n" in text or name not in map(label, self.spec.inputs):
+            return reply
+        outputs = [demo.get(output) for demo in self.demos for output in output_names(self.spec)]
+        shown = [self.predict.signature.instructions, *outputs, *self.spec.inputs_of(inputs).values()]
+        is_wanted = any(f"{name}:".casefold() in as_text(value).casefold() for value in shown)
+        return reply if is_wanted else Written(text.strip()).having(**vars(reply))
 
 
 class Refiner(Writer):

@@ -47,6 +47,16 @@ def test_a_pipeline_is_scored_on_its_end_result():
     assert redraft.evaluate(Twice(), Scripted(shouts).lm, data=data, metric=is_right).scores == [0, 0, 1]
 
 
+def test_a_pipeline_may_take_an_input_named_schema_with_no_warning(recwarn):
+    class Shout(Twice):
+        def forward(self, schema):
+            return super().forward(schema)
+
+    data = [{"schema": row["word"], "loud": row["loud"] * 2} for row in WORDS]
+    assert redraft.evaluate(Shout(), Scripted(shouts).lm, data=data, metric=is_right).scores == [0, 0, 1]
+    assert not [warning for warning in recwarn if "shadows" in str(warning.message)]
+
+
 def test_a_plain_module_is_not_refined():
     model = Scripted(lambda messages: "<loud>OAK</loud>")
     report = redraft.evaluate(dspy.Predict("word -> loud"), model.lm, data=WORDS, metric=is_right)

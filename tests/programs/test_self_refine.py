@@ -161,6 +161,26 @@ def test_echoed_labels_are_cut_but_the_users_own_lines_stay():
     assert run(["Form\nFeedback: none", "more", "Form!\nFeedback: some"], rounds=1)[0].output == "Form!\nFeedback: some"
 
 
+@pytest.mark.parametrize(
+    ("task", "reply", "output"),
+    [
+        (PLAIN, "Topic: Rain falls.", "Rain falls."),
+        (PLAIN, "Title: Rain falls.", "Title: Rain falls."),
+        (PLAIN, "Topic: rain\nIt falls.", "Topic: rain\nIt falls."),
+        (Task("poem", 'Start with "Topic:".', ["topic"]), "Topic: Rain falls.", "Topic: Rain falls."),
+    ],
+)
+def test_a_draft_loses_an_inputs_echoed_label(task, reply, output):
+    assert run([reply], task, rounds=0)[0].output == output
+
+
+def test_a_draft_keeps_a_label_that_its_examples_or_its_input_have():
+    taught = SelfRefine(PLAIN, Scripted(["Topic: Rain."]).lm, rounds=0)
+    taught.drafter.predict.demos = [taught.drafter.example({"topic": "sun"}, "Topic: Sun.")]
+    assert taught(topic="rain").output == "Topic: Rain."
+    assert SelfRefine(PLAIN, Scripted(["Topic: Rain."]).lm, rounds=0)(topic="topic: rain").output == "Topic: Rain."
+
+
 def test_the_refiner_sees_the_history_within_its_allowance_and_the_critic_sees_none():
     replies = ["first", "fix one", "second", "fix two", "third", "fix three", "fourth"]
     prompts = [messages[-1]["content"] for messages in run(replies)[1].requests]

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import re
+import warnings
 from typing import Any, get_origin
 
 import dspy
@@ -46,7 +47,8 @@ def signature_of(source: Any) -> Signature:
     name = _name(stages[-1]) if is_plain else type(source).__name__
     # DSPy's default instructions list a stage's own inputs, which the other steps are never shown.
     has_own = len(stages) == 1 or stages[-1].instructions != stages[-1].with_instructions(None).instructions
-    signature: Signature = dspy.make_signature(fields, stages[-1].instructions if has_own else None, name)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of a name such as `schema`, which works.
+        signature: Signature = dspy.make_signature(fields, stages[-1].instructions if has_own else None, name)
     return signature
 
 
