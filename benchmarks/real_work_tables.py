@@ -96,7 +96,7 @@ def _targets(sets: dict[str, SetResults]) -> list[str]:
             lambda gains, pooled: sum(gain >= 5 for gain in gains) >= 2,
         ),
         over(
-            "The tuned critic over the untuned one",
+            "Tuned feedback over the untuned critic's",
             "+3 pooled, the interval above 0",
             lambda one: one.rung(UNTUNED_CRITIC),
             lambda gains, pooled: pooled.mean >= 0.03 and pooled.interval[0] > 0,

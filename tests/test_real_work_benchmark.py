@@ -56,7 +56,7 @@ def test_peers_choose_on_dev_keep_the_budget_and_are_paired_with_ours(benchmark,
     assert re.search(r"\| GEPA, greedy, then BestOfN \| 8 \| 50\.0 .* \| 2\.5 \|", table)
     assert re.search(r"\| Our variant over the best peer \|.* \| missed, on 1 of 3 sets \|", table)
     assert re.search(r"\| The loop over our own tuned drafter \|.* \| missed, on 1 of 3 sets \|", table)
-    assert len(re.findall(r"\| (The tuned critic over|Over sampling from).* on 1 of 3 sets \|", table)) == 2
+    assert len(re.findall(r"\| (Tuned feedback over|Over sampling from).* on 1 of 3 sets \|", table)) == 2
     sent = json.dumps(server.requests)
     assert "The right answer is: take seat 1" in sent
     assert not re.search(r"(?<!um )take seat [23]\d[13579]", sent), "a dev or test label was shown"

@@ -228,6 +228,31 @@ def test_what_the_request_asks_for_stays(text, given, feedback):
     assert rewrite_in(text, "17", given, feedback) == text
 
 
+@pytest.mark.parametrize(
+    "after",
+    [
+        "\n\nExplanation: The feedback asks for the city, as in [1].",
+        "\n\nThe draft was nearly complete, so it has only gained a city.",
+        " is a good start.",
+    ],
+)
+def test_the_rewrite_of_a_json_object_ends_with_the_object(after):
+    better = '{"size": "4",\n "city": "Lyon"}'
+    assert rewrite_in(better + after, '{"size": "4"}', "Fill the slots.", "Add the city.") == better
+
+
+@pytest.mark.parametrize(
+    ("text", "draft", "feedback"),
+    [
+        ('{"size": "4"}\n{"size": "5"}', '{"size": "4"}', "A booking is missing."),
+        ('{"size": "4"}\n\nFour are named.', '{"size": "4"}', "Explain the size."),
+        ('{"size": "4"}\n\nFour are named.', '{"size": "3"}\n\nThree are named.', "Count again."),
+    ],
+)
+def test_what_is_wanted_after_a_json_object_stays(text, draft, feedback):
+    assert rewrite_in(text, draft, feedback=feedback) == text
+
+
 def test_the_feedback_said_back_is_no_rewrite_unless_it_may_be_the_answer():
     long_draft = "We will be closed on Monday and on Tuesday, and open again at nine on Wednesday."
     assert rewrite_in("Add the address.", long_draft, feedback="Add the address.") is None

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import json_repair
@@ -79,6 +80,15 @@ def json_in(reply: str, schema: Mapping[str, Any] | None = None, *, repair: bool
         return _parse(longest.text, longest.depth) if longest else _parse((fenced(reply, ("json",)) or [reply])[0])
     except ValueError as error:
         raise BadReplyError(str(error)) from None
+
+
+def only_object_in(reply: str) -> str | None:
+    """The JSON object as it was written, if the reply has that one value and no other."""
+    spans = [span for span in _spans(reply) if not span.is_citation]
+    with suppress(ValueError):
+        if len(spans) == 1 and isinstance(_parse(spans[0].text, spans[0].depth), dict):
+            return spans[0].text
+    return None
 
 
 def _spans(reply: str) -> Iterator[Span]:

@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import islice
 
 from redraft.core.replies import chatter, prose
+from redraft.core.replies.json_values import only_object_in
 from redraft.core.replies.prose import any_of
 from redraft.core.text import straight
 
@@ -32,6 +33,7 @@ _WRAPPED = re.compile(
     re.S,
 )
 _SALUTATION = any_of(r"dear\b|to whom|hello\b|hi\b|estimad|querid|尊敬|亲爱")
+_ASKS_FOR_WORDS = any_of(r"\b(?:expla[in]|justif|(?:after|below|outside) the (?:json|object)|followed by)")
 _LIST_ITEM = re.compile(r"[-*•|]|\d+[.)]")
 
 _INSTRUCTION_LEAD_IN = any_of(
@@ -51,6 +53,8 @@ def rewrite_in(reply: str, draft: str, given: str = "", feedback: str = "") -> s
         return reply or None
     text = request.without_echo(request.without_echoed_inputs(reply))
     text = request.code_block(text) or request.without_chatter(text)
+    if found := request.json_object(text):
+        return found
     return None if not text or request.is_remark(text) or request.explains_remark(reply, text) else text
 
 
@@ -124,6 +128,12 @@ class _Request:
         around = self._likeness(outside)
         introduced = not outside or chatter.lead_in(outside.partition("\n")[0]) or chatter.is_note(outside)
         return block if like > around or (introduced and around < ALIKE) else None
+
+    def json_object(self, text: str) -> str | None:
+        """The rewrite of a bare JSON object is the object that opens the text, unless words are wanted after it."""
+        is_bare = only_object_in(self.draft) == self.draft and not _ASKS_FOR_WORDS.search(self.asked)
+        found = only_object_in(text) if is_bare else None
+        return found if found and text.startswith(found) else None
 
     def without_chatter(self, text: str) -> str:
         body = self._without_label(self._without_preamble(text))
