@@ -25,7 +25,7 @@ ADAPTERS = {"lean": ADAPTER, "chat": dspy.ChatAdapter(), "xml": dspy.XMLAdapter(
 ADAPTER_ROWS = 24
 ADAPTER_EXAMPLES = 8
 # From more than our own drafter may have, downwards, until this many in a row have scored below the best.
-EXAMPLE_COUNTS, PATIENCE = (64, 32, 16, 8, 4, 0), 2
+EXAMPLE_COUNTS, PATIENCE = (64, 48, 32, 16, 8, 4, 0), 2
 SAMPLES = 4
 # Room for an adapter's markup around the task's own reply, and for an optimizer's proposals.
 MARKUP_TOKENS = 32

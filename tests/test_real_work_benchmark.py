@@ -117,7 +117,7 @@ def test_the_targets_are_judged_from_the_stored_scores(benchmark):
     table = tables(Path("out"))
     assert re.search(r"over the best peer .*(\| \+5\.0 \[[^|]*){4}\| met \|", table)
     assert re.search(r"own tuned drafter .*\+10\.0 .*\+4\.0 .*-10\.0 .*\| missed \|", table)
-    assert re.search(r"over the untuned one .*\| not measured \|", table)
+    assert re.search(r"over the untuned critic.s .*\| not measured \|", table)
     assert f"Clearly above our variant on disfl_qa: {DRAFTER}." in table
 
 
@@ -128,7 +128,8 @@ def test_counts_that_overflow_are_skipped_and_the_descent_ends_after_two_lower_s
         too_long if len(messages) > 100 else speaker(messages if len(messages) > 60 else messages[-1:])
     )
     benchmark("few-shot")
-    assert (stored("few-shot")["examples"], stored("few-shot")["tried"]) == (32, {"32": 0.5, "16": 0, "8": 0})
+    assert stored("few-shot")["tried"] == {"48": 0.5, "32": 0.5, "16": 0, "8": 0}
+    assert stored("few-shot")["examples"] == 32
 
 
 def test_the_pipeline_s_refiner_is_tuned_on_what_its_first_stage_picks(monkeypatch, capsys, server):
