@@ -13,6 +13,7 @@ from redraft.variants.state import capture
 SCRIPT = """
 CREATE TABLE teams (id INTEGER PRIMARY KEY, title TEXT);
 CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, sex TEXT, pay REAL, `2024 bonus`, team REFERENCES teams(id));
+CREATE TABLE grounds (city TEXT, host REFERENCES teams(id));
 INSERT INTO teams VALUES (1, 'Red'), (2, 'Blue');
 INSERT INTO people VALUES (1, 'Ann', 'F', 0.1, 5, 1), (2, 'Bo', 'M', 0.2, 6, 1), (3, 'Cy', 'M', 0.3, 7, 2);
 """
@@ -46,8 +47,15 @@ def test_a_sound_query_passes(database, query):
     [
         ("SELECT title FROM people", "It is in teams. Join teams ON people.team = teams.id."),
         ("SELECT p.title FROM people p JOIN teams t", "people has no column title. It is in teams: write t.title"),
+        ("SELECT teams.title FROM people", "teams is not in the FROM of the SELECT that uses teams.title. Join teams"),
+        ("SELECT teams.title FROM teams AS t", "It is in teams: write t.title."),
+        ("SELECT title FROM teams EXCEPT SELECT title FROM people", "It is in teams. Join teams ON"),
+        ("SELECT t.title FROM people WHERE team IN (SELECT t.id FROM teams t)", "It is in teams. Join teams ON"),
+        ("SELECT 1 FROM teams t WHERE id IN (SELECT p.title FROM people p)", "It is in teams: write t.title."),
+        ("SELECT city FROM people", "Join teams ON people.team = teams.id. Join grounds ON grounds.host = teams.id."),
+        ("SELECT city FROM (SELECT 1 FROM people)", "It is in grounds. Use that table."),
         ("SELECT label FROM teams", "There is no column label. teams has: id, title."),
-        ("SELECT * FROM staff", "The tables are: teams, people."),
+        ("SELECT * FROM staff", "The tables are: teams, people, grounds."),
         ("SELECT id FROM people, teams", "id is in teams and in people."),
         ("SELECT 2024 bonus + 1 FROM people", "Write 2024 bonus as `2024 bonus`."),
         ('SELECT "nmae" FROM people', 'SQLite reads "nmae" as a string.'),

@@ -88,17 +88,44 @@ class Query:
 
     def _missing_column(self, name: str) -> str:
         owner, _, column = name.rpartition(".")
-        holders = self.database.holders(column)
-        table = self._table_called(owner, self.tree)
-        fault = f"{table} has no column {column}." if table and table not in holders else f"There is no column {name}."
-        if used := [holder for holder in holders if holder in self.tables]:
-            return f"{fault} It is in {used[0]}: write {self._alias_of(used[0])}.{column}, where that table is in FROM."
+        holders, sources = self.database.holders(column), self._sources_lacking(owner, column)
+        table = next((table for alias, table in sources.items() if alias.lower() == owner.lower()), None)
+        fault = f"{table} has no column {column}." if table else f"There is no column {name}."
+        if aliases := [alias for alias, table in sources.items() if table in holders]:
+            return f"{fault} It is in {sources[aliases[0]]}: write {aliases[0]}.{column}."
+        if named := [holder for holder in holders if holder.lower() == owner.lower()]:
+            return f"{named[0]} is not in the FROM of the SELECT that uses {name}. {self._joining(named, sources)}"
         if holders:
-            joins = [(one, self.database.join_condition(one, other)) for one in holders for other in self.tables]
-            how = next((f"Join {one} ON {condition}." for one, condition in joins if condition), "Use that table.")
-            return f"{fault} It is in {' and in '.join(holders)}. {how}"
+            return f"{fault} It is in {' and in '.join(holders)}. {self._joining(holders, sources)}"
         listed = [table] if table else self.tables or list(self.database.columns)
         return " ".join([fault, *(f"{one} has: {', '.join(self.database.columns[one])}." for one in listed)])
+
+    def _sources_lacking(self, owner: str, column: str) -> dict[str, str]:
+        """A name may be right in one SELECT and wrong in another. These are the tables where it is wrong."""
+        for node in self.tree.find_all(exp.Column):
+            if (node.table.lower(), node.name.lower()) == (owner.lower(), column.lower()):
+                sources = self._sources(node)
+                meant = {table for alias, table in sources.items() if owner.lower() in ("", alias.lower())}
+                if meant.isdisjoint(self.database.holders(column)):
+                    return sources
+        return {}
+
+    def _sources(self, node: exp.Expr) -> dict[str, str]:
+        """The tables that it can refer to, by alias: those of its own SELECT, and of the ones around that."""
+        if not (select := node.parent_select):
+            return {}
+        own = [table for table in select.find_all(exp.Table) if table.parent_select is select]
+        return self._sources(select) | {table.alias_or_name: name for table in own for name in self._tables_in(table)}
+
+    def _joining(self, wanted: list[str], sources: dict[str, str]) -> str:
+        """The joins that reach one of these tables by foreign keys, directly or through one other."""
+        links = [table for table in self.database.columns if table not in sources.values()]
+        for path in [*([table] for table in wanted), *([link, table] for link in links for table in wanted)]:
+            for start in sources.values():
+                conditions = list(map(self.database.join_condition, [start, *path], path))
+                if all(conditions):
+                    return " ".join(f"Join {table} ON {on}." for table, on in zip(path, conditions, strict=True))
+        return "Use that table."
 
     def _tables_in(self, node: exp.Expr) -> list[str]:
         named = {table.name.lower() for table in node.find_all(exp.Table)}
@@ -109,9 +136,6 @@ class Query:
             table.name.lower() for table in node.find_all(exp.Table) if table.alias_or_name.lower() == alias.lower()
         ]
         return next((table for table in self.tables if [table.lower()] == named[:1]), None)
-
-    def _alias_of(self, table: str) -> str:
-        return next(node.alias_or_name for node in self.tree.find_all(exp.Table) if node.name.lower() == table.lower())
 
     def _is_quoted_string(self, node: exp.Expr) -> bool:
         if not isinstance(node, exp.Column) or node.table or not node.this.args.get("quoted"):
