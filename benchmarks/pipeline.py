@@ -11,7 +11,7 @@ from pathlib import Path
 
 import dspy
 from public_tasks import spider
-from tables import table
+from tables import OURS, table
 
 import redraft
 
@@ -55,7 +55,7 @@ def main() -> None:
         out=options.out,
         track=False,
     )
-    print(table({"tuned": {"reports": [report.model_dump() for report in result.held_out.reports]}}))
+    print(table({OURS: {"reports": [report.model_dump() for report in result.held_out.reports]}}))
     print(result.held_out.verdict)
 
 

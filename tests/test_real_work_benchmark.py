@@ -149,7 +149,7 @@ def test_the_pipeline_s_refiner_is_tuned_on_what_its_first_stage_picks(monkeypat
     monkeypatch.setattr(sys, "argv", ["pipeline.py", "--datasets", ".", "--limit", "12", *server.flags])
     pipeline.main()
     printed = capsys.readouterr().out
-    assert re.search(r"\| draft \| 12 \| 0\.0 ", printed), printed
+    assert re.search(r"\| draft \| 12 \| 0\.0 [^|]+\|  \| \+100\.0 ", printed), printed
     assert re.search(r"\| tuned \| 12 \| 100\.0 ", printed)
     schemas = re.findall(r"Schema:(.*?)Question:", "".join(sent[-1]["content"] for sent in server.requests), re.S)
     assert min(schema.count("(") for schema in schemas) == 1
