@@ -73,7 +73,8 @@ class CritiqueOptimizer(Optimizer):
         rows = drafter.unshown(drafts)
         for _ in range(GENERATIONS):
             calls, seen = trials.calls_left, len(self.harvest.cases) if self.harvest else 0
-            finalists += self._tune_loop(trials, method, rows[seen:])
+            found, known = self._tune_loop(trials, method, rows[seen:]), list(map(_identity, finalists))
+            finalists += [contender for contender in found if _identity(contender) not in known]
             loop, score = leader(trials, finalists[1:] or finalists)
             can_learn = self.harvest and self.harvest.has_helped and len(rows) > len(self.harvest.cases) > seen
             if not (can_learn and score < 1 and 2 * trials.calls_left > calls):
@@ -125,6 +126,11 @@ class CritiqueOptimizer(Optimizer):
         trials.score([challenger], shared_rows(trials, [best]), calls)
         rows = shared_rows(trials, [challenger, best])
         return challenger if rows and conclude(trials, "repair", [challenger, best], rows)[0] is challenger else None
+
+
+def _identity(contender: Contender) -> tuple[str, Row]:
+    """A generation that finds nothing better ends with the same finalists as the one before."""
+    return contender.name, contender.program.dump_state()
 
 
 def _has_the_usual_repair(program: Program) -> bool:
