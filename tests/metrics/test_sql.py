@@ -13,7 +13,7 @@ from redraft.variants.state import capture
 SCRIPT = """
 CREATE TABLE teams (id INTEGER PRIMARY KEY, title TEXT);
 CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, sex TEXT, pay REAL, `2024 bonus`, team REFERENCES teams(id));
-CREATE TABLE grounds (city TEXT, host REFERENCES teams(id));
+CREATE TABLE grounds (city TEXT, host REFERENCES teams(id), guest REFERENCES teams(id));
 INSERT INTO teams VALUES (1, 'Red'), (2, 'Blue');
 INSERT INTO people VALUES (1, 'Ann', 'F', 0.1, 5, 1), (2, 'Bo', 'M', 0.2, 6, 1), (3, 'Cy', 'M', 0.3, 7, 2);
 """
@@ -35,6 +35,8 @@ def database(tmp_path):
         'SELECT "name" FROM people WHERE sex = "F" OR name IN ("Bo", "Cy")',
         'SELECT count(*) AS "how many" FROM people ORDER BY "how many"',
         "SELECT group_concat(name, \", \") FROM people WHERE name LIKE 'a%'",
+        "WITH t AS (SELECT 'Mx ' || name AS name FROM people) SELECT * FROM t WHERE name = 'Mx Bo'",
+        "SELECT * FROM (SELECT sex AS name FROM people) WHERE name = 'F'",
         "WITH t(n) AS (SELECT name FROM people) SELECT \"n\" FROM t WHERE n != 'Zed'",
     ],
 )
@@ -52,8 +54,14 @@ def test_a_sound_query_passes(database, query):
         ("SELECT title FROM teams EXCEPT SELECT title FROM people", "It is in teams. Join teams ON"),
         ("SELECT t.title FROM people WHERE team IN (SELECT t.id FROM teams t)", "It is in teams. Join teams ON"),
         ("SELECT 1 FROM teams t WHERE id IN (SELECT p.title FROM people p)", "It is in teams: write t.title."),
-        ("SELECT city FROM people", "Join teams ON people.team = teams.id. Join grounds ON grounds.host = teams.id."),
-        ("SELECT city FROM (SELECT 1 FROM people)", "It is in grounds. Use that table."),
+        ("SELECT city FROM people p", "Join teams ON p.team = teams.id. Join grounds ON grounds.host = teams.id"),
+        ("SELECT title FROM grounds", "Join teams ON grounds.host = teams.id, or ON grounds.guest = teams.id."),
+        ("SELECT 1 FROM people p JOIN teams t ON t.team = p.team", "no column team. Join them ON p.team = t.id."),
+        ("SELECT city FROM (SELECT id FROM people)", "the subquery has: id. It is in grounds. Use that table."),
+        ("WITH w AS (SELECT sum(pay) AS spent FROM people) SELECT spend FROM w", "w has: spent."),
+        ("WITH w AS (SELECT * FROM teams) SELECT p.title FROM w, people p", "It is in w: write w.title."),
+        ("SELECT id FROM people WHERE name = Ann", "If it is a value, write 'Ann'."),
+        ("SELECT 1 FROM teams WHERE id IN (SELECT team FROM people WHERE title = 'red')", "It is stored as 'Red'."),
         ("SELECT label FROM teams", "There is no column label. teams has: id, title."),
         ("SELECT * FROM staff", "The tables are: teams, people, grounds."),
         ("SELECT id FROM people, teams", "id is in teams and in people."),

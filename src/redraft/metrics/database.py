@@ -76,13 +76,13 @@ class Database:
         """The tables that have a column of this name."""
         return [table for table, names in self.columns.items() if column.lower() in map(str.lower, names)]
 
-    def join_condition(self, one: str, other: str) -> str | None:
-        """The foreign key between two tables, if one is declared."""
-        keys = 'SELECT "from", "to" FROM pragma_foreign_key_list(?) WHERE "table" = ? COLLATE NOCASE AND "to" NOT NULL'
-        for child, parent in ((one, other), (other, one)):
-            if key := self._connection.execute(keys, [child, parent]).fetchone():
-                return f"{child}.{key[0]} = {parent}.{key[1]}"
-        return None
+    def foreign_keys(self, child: str, parent: str) -> list[tuple[str, str]]:
+        """The child's column and the parent's, of each declared key. Of a key of several columns, the first."""
+        keys = (
+            'SELECT "from", "to" FROM pragma_foreign_key_list(?) '
+            'WHERE "table" = ? COLLATE NOCASE AND "to" NOT NULL AND seq = 0 ORDER BY id DESC'
+        )
+        return self._connection.execute(keys, [child, parent]).fetchall()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import sqlglot
 from sqlglot import exp
 
 from redraft.metrics.database import Database, QueryError, quoted
+from redraft.metrics.sql_names import Names
 
 # A column's values are listed in full up to this many, and searched for a near one up to that many.
 FEW_VALUES = 8
@@ -47,14 +48,18 @@ class Query:
         return bool(self.tree.args.get("order"))
 
     @cached_property
+    def names(self) -> Names:
+        return Names(self.tree, self.database)
+
+    @cached_property
     def tables(self) -> list[str]:
-        return self._tables_in(self.tree)
+        return self.names.tables_in(self.tree)
 
     def explain(self, error: str) -> str:
         """SQLite's error, and the names that would mend it."""
         kind, _, name = error.partition(": ")
         if kind == "no such column":
-            return self._missing_column(name)
+            return self.names.missing_column(name)
         if kind == "no such table":
             return f"There is no table {name}. The tables are: {', '.join(self.database.columns)}."
         if kind == "ambiguous column name":
@@ -70,7 +75,7 @@ class Query:
     def misread_names(self) -> list[str]:
         """SQLite takes a double-quoted name that is no column for a string, so a misspelt column runs."""
         faults = [
-            f'SQLite reads "{node.name}" as a string. {self._missing_column(node.name)}'
+            f'SQLite reads "{node.name}" as a string. {self.names.missing_column(node.name)}'
             for node in self.tree.find_all(exp.Column)
             if self._is_quoted_string(node) and self._stands_for_a_column(node)
         ]
@@ -85,57 +90,6 @@ class Query:
                 if not self._is_stored(literal) and (advice := self._advice(literal, allow_absent=allow_absent)):
                     faults.append(f"No {literal.table}.{literal.column} matches {_shown(literal.text)}. {advice}")
         return faults
-
-    def _missing_column(self, name: str) -> str:
-        owner, _, column = name.rpartition(".")
-        holders, sources = self.database.holders(column), self._sources_lacking(owner, column)
-        table = next((table for alias, table in sources.items() if alias.lower() == owner.lower()), None)
-        fault = f"{table} has no column {column}." if table else f"There is no column {name}."
-        if aliases := [alias for alias, table in sources.items() if table in holders]:
-            return f"{fault} It is in {sources[aliases[0]]}: write {aliases[0]}.{column}."
-        if named := [holder for holder in holders if holder.lower() == owner.lower()]:
-            return f"{named[0]} is not in the FROM of the SELECT that uses {name}. {self._joining(named, sources)}"
-        if holders:
-            return f"{fault} It is in {' and in '.join(holders)}. {self._joining(holders, sources)}"
-        listed = [table] if table else self.tables or list(self.database.columns)
-        return " ".join([fault, *(f"{one} has: {', '.join(self.database.columns[one])}." for one in listed)])
-
-    def _sources_lacking(self, owner: str, column: str) -> dict[str, str]:
-        """A name may be right in one SELECT and wrong in another. These are the tables where it is wrong."""
-        for node in self.tree.find_all(exp.Column):
-            if (node.table.lower(), node.name.lower()) == (owner.lower(), column.lower()):
-                sources = self._sources(node)
-                meant = {table for alias, table in sources.items() if owner.lower() in ("", alias.lower())}
-                if meant.isdisjoint(self.database.holders(column)):
-                    return sources
-        return {}
-
-    def _sources(self, node: exp.Expr) -> dict[str, str]:
-        """The tables that it can refer to, by alias: those of its own SELECT, and of the ones around that."""
-        if not (select := node.parent_select):
-            return {}
-        own = [table for table in select.find_all(exp.Table) if table.parent_select is select]
-        return self._sources(select) | {table.alias_or_name: name for table in own for name in self._tables_in(table)}
-
-    def _joining(self, wanted: list[str], sources: dict[str, str]) -> str:
-        """The joins that reach one of these tables by foreign keys, directly or through one other."""
-        links = [table for table in self.database.columns if table not in sources.values()]
-        for path in [*([table] for table in wanted), *([link, table] for link in links for table in wanted)]:
-            for start in sources.values():
-                conditions = list(map(self.database.join_condition, [start, *path], path))
-                if all(conditions):
-                    return " ".join(f"Join {table} ON {on}." for table, on in zip(path, conditions, strict=True))
-        return "Use that table."
-
-    def _tables_in(self, node: exp.Expr) -> list[str]:
-        named = {table.name.lower() for table in node.find_all(exp.Table)}
-        return [table for table in self.database.columns if table.lower() in named]
-
-    def _table_called(self, alias: str, node: exp.Expr) -> str | None:
-        named = [
-            table.name.lower() for table in node.find_all(exp.Table) if table.alias_or_name.lower() == alias.lower()
-        ]
-        return next((table for table in self.tables if [table.lower()] == named[:1]), None)
 
     def _is_quoted_string(self, node: exp.Expr) -> bool:
         if not isinstance(node, exp.Column) or node.table or not node.this.args.get("quoted"):
@@ -161,12 +115,10 @@ class Query:
             others = [side for side in sides if side not in strings]
             if len(others) != 1 or not isinstance(column := others[0], exp.Column):
                 continue
-            scope = column.find_ancestor(exp.Select) or self.tree
-            tables = [self._table_called(column.table, scope)] if column.table else self._tables_in(scope)
-            holders = [table for table in self.database.holders(column.name) if table in tables]
-            if len(holders) == 1 and not isinstance(test.parent, exp.Escape):
+            source = self.names.source_of(column)
+            if source and source.table and not isinstance(test.parent, exp.Escape):
                 operator = "LIKE" if isinstance(test, exp.Like) else "="
-                yield from (Literal(holders[0], column.name, string.name, operator) for string in strings)
+                yield from (Literal(source.table, column.name, string.name, operator) for string in strings)
 
     def _is_stored(self, literal: Literal) -> bool:
         search = f"SELECT 1 FROM {quoted(literal.table)} WHERE {quoted(literal.column)} {literal.operator} ? LIMIT 1"

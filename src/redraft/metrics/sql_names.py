@@ -1,0 +1,128 @@
+"""What the names in a SQL query refer to, and what to write for one that refers to nothing."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.scope import Scope, traverse_scope
+
+from redraft.metrics.database import Database
+
+
+class Source(NamedTuple):
+    """What a SELECT reads. For a subquery or a CTE, `table` is empty."""
+
+    alias: str
+    table: str
+    columns: list[str]
+
+    def __str__(self) -> str:
+        return self.table or self.alias or "the subquery"
+
+    def has(self, column: str) -> bool:
+        return column.lower() in map(str.lower, self.columns)
+
+    def qualified(self, column: str) -> str:
+        return f"{self.alias}.{column}".removeprefix(".")
+
+
+class Names:
+    def __init__(self, tree: exp.Expr, database: Database) -> None:
+        self.tree, self.database, self._scopes = tree, database, dict[int, Scope]()
+        with suppress(SqlglotError, RecursionError):
+            self._scopes = {id(scope.expression): scope for scope in traverse_scope(tree)}
+
+    def tables_in(self, node: exp.Expr) -> list[str]:
+        named = {table.name.lower() for table in node.find_all(exp.Table)}
+        return [table for table in self.database.columns if table.lower() in named]
+
+    def source_of(self, column: exp.Column) -> Source | None:
+        meant = (source for source in self._sources(column) if column.table.lower() in ("", source.alias.lower()))
+        return next((source for source in meant if source.has(column.name)), None)
+
+    def missing_column(self, name: str) -> str:
+        owner, _, column = name.rpartition(".")
+        use = self._wrong_use(owner, column)
+        sources, holders = list(self._sources(use)), self.database.holders(column)
+        meant = next((source for source in sources if owner and source.alias.lower() == owner.lower()), None)
+        fault = f"{meant} has no column {column}." if meant else f"There is no column {name}."
+        other = _compared_with(use)
+        partner = self.source_of(other) if other else None
+        if meant and other and partner and other.name.lower() == column.lower():
+            # To point to the other side's column would join every row with every row.
+            on = self._on(meant, partner)
+            return f"{fault} Join them ON {on}." if on else f"{fault} {_columns_of(meant)}"
+        if holder := next((source for source in sources if source.has(column)), None):
+            return f"{fault} It is in {holder}: write {holder.qualified(column)}."
+        if named := [table for table in holders if table.lower() == owner.lower() and not meant]:
+            return f"{named[0]} is not in the FROM of the SELECT that uses {name}. {self._joins(sources, named)}"
+        listed = [meant] if meant else sources or list(map(self._table, self.database.columns))
+        if holders:
+            derived = [_columns_of(source) for source in listed if not source.table]
+            return " ".join([fault, *derived, f"It is in {' and in '.join(holders)}.", self._joins(sources, holders)])
+        quote = [f"If it is a value, write '{name}'."] if partner and not owner else []
+        return " ".join([fault, *map(_columns_of, listed), *quote])
+
+    def _wrong_use(self, owner: str, column: str) -> exp.Column:
+        """A name may be right in one SELECT and wrong in another."""
+        uses = (
+            node
+            for node in self.tree.find_all(exp.Column)
+            if (node.table.lower(), node.name.lower()) == (owner.lower(), column.lower())
+        )
+        return next((node for node in uses if not self.source_of(node)), exp.column(column))
+
+    def _sources(self, node: exp.Expr) -> Iterator[Source]:
+        """Those of its own SELECT, and then of the ones around it that it can see."""
+        scope = self._scopes.get(id(node.parent_select))
+        while scope:
+            for alias, _ in scope.references:
+                source = scope.sources.get(alias)
+                if isinstance(source, Scope):
+                    yield Source(alias, "", self._selected(source))
+                elif source:
+                    yield from (self._table(table)._replace(alias=alias) for table in self.tables_in(source)[:1])
+            scope = scope.parent if scope.can_be_correlated else None
+
+    def _selected(self, scope: Scope) -> list[str]:
+        query = scope.expression
+        names = scope.outer_columns or (query.named_selects if isinstance(query, exp.Query) else [])
+        starred = [column for table in self.tables_in(query) for column in self.database.columns[table]]
+        return [column for name in names for column in (starred if name == "*" else [name])]
+
+    def _table(self, table: str) -> Source:
+        return Source(table, table, self.database.columns[table])
+
+    def _joins(self, sources: list[Source], wanted: list[str]) -> str:
+        """The fewest joins on foreign keys that reach one of these tables."""
+        paths, seen = deque((source, "") for source in sources), {source.table for source in sources}
+        while paths:
+            last, joins = paths.popleft()
+            for source in map(self._table, self.database.columns):
+                if source.table not in seen and (on := self._on(last, source)):
+                    seen.add(source.table)
+                    paths.append((source, longer := f"{joins} Join {source} ON {on}.".strip()))
+                    if source.table in wanted:
+                        return longer
+        return "Use that table."
+
+    def _on(self, one: Source, other: Source) -> str:
+        return ", or ON ".join(
+            dict.fromkeys(
+                f"{child.qualified(key)} = {parent.qualified(target)}"
+                for child, parent in ((one, other), (other, one))
+                for key, target in self.database.foreign_keys(child.table, parent.table)
+            )
+        )
+
+
+def _compared_with(column: exp.Column) -> exp.Column | None:
+    sides = column.parent.iter_expressions() if isinstance(column.parent, exp.Predicate) else ()
+    return next((side for side in sides if isinstance(side, exp.Column) and side is not column), None)
+
+
+def _columns_of(source: Source) -> str:
+    return f"{source} has: {', '.join(source.columns)}."
