@@ -135,7 +135,7 @@ def random_examples(bench: Bench) -> Result:
         critic.demo(bench.task.splits.train[0]),
         CritiqueOptimizer(bench.task.metric).allowance("critique"),
     )
-    pool = allowance.fitted(compiled.search.pool, [*inputs, "draft"], "critique", [])
+    pool = allowance.fitted(compiled.search.pool, [*inputs, "draft"], program.spec.brief, "critique", [])
     for place, drawn in zip(places, random.Random(0).sample(pool, len(pool)), strict=False):
         examples[place] = drawn
     program, name = with_prompt(program, "critique", examples, nearest=critic.nearest), real_work_tables.RANDOM_EXAMPLES

@@ -130,4 +130,4 @@ class CriticSearch:
     def _fitted(self, examples: Sequence[Example], step: str) -> list[Example]:
         """A critic's example may show a part of the draft. A refiner's must show all that its output rewrites."""
         inputs = [*self.method.critic.demo(self.trials.train[0]), *(["draft"] if step == "critique" else [])]
-        return self.optimizer.allowance(step).fitted(examples, inputs, step, self.trials.notes)
+        return self.optimizer.allowance(step).fitted(examples, inputs, self.method.spec.brief, step, self.trials.notes)

@@ -71,6 +71,7 @@ class DrafterSearch:
     def _race(self, incumbent: Contender, challengers: Sequence[Contender], calls: float) -> Contender:
         if not challengers:
             return incumbent
+        self.trials.drafters += [incumbent, *challengers]
         return successive_halving(self.trials, "draft", incumbent, challengers, calls, self.program.drafter.calls)[0]
 
     def _labelled(self) -> list[Example]:
@@ -128,10 +129,10 @@ class DrafterSearch:
         return case.row, text, "refined", self.trials.grade(case.row, text).value
 
     def _examples(self, outputs: Sequence[tuple[Row, str, str, float]]) -> list[Example]:
-        drafter, examples = self.program.drafter, []
+        drafter, brief, examples = self.program.drafter, self.program.spec.brief, []
         for row, text, origin, score in outputs:
             example = Example(fields=drafter.example(row, text), origin=origin, after=score)
-            for fitted in self.allowance.fitted([example], drafter.demo(row), "draft", self.trials.notes):
+            for fitted in self.allowance.fitted([example], drafter.demo(row), brief, "draft", self.trials.notes):
                 examples.append(fitted)
                 self.rows.append((fitted, row))
         return examples

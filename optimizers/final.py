@@ -57,12 +57,22 @@ def choose_final(
         else:
             record(trials, "final", baseline, rows, "not allowed", running)
     ending.cut_short = not any(contender.program.rounds for contender in running)
-    order, scores = conclude(trials, "final", running, rows), mean_scores(trials, running, rows)
-    costs = {contender: mean_cost(trials, contender, rows) for contender in order}
-    front = [c for n, c in enumerate(order) if all(costs[c] < costs[better] for better in order[:n])]
-    ending.front = {c.name: as_used(c.program) for c in front if scores[c] > 0 or c is order[0]}
+    best = conclude(trials, "final", running, rows)[0]
+    # A drafter that lost its race may still be the best at its cost.
+    drafters = [drafter for drafter in trials.drafters if all(row in drafter.results for row in rows)]
+    ending.front = {c.name: as_used(c.program) for c in _front(trials, best, [*running, *drafters], rows)}
     ending.baselines = {baseline.name: as_used(baseline.program) for baseline in baselines}
-    return ending.front[order[0].name]
+    return ending.front[best.name]
+
+
+def _front(trials: Trials, best: Contender, others: Sequence[Contender], rows: Sequence[int]) -> list[Contender]:
+    """The best, and each that costs less than all that score more."""
+    scores, front = mean_scores(trials, [best, *others], rows), [best]
+    for other in ranked(trials, others, rows):
+        is_cheaper = mean_cost(trials, other, rows) < mean_cost(trials, front[-1], rows)
+        if is_cheaper and scores[other] > 0 and all(other.name != known.name for known in front):
+            front.append(other)
+    return front
 
 
 def _tell_apart(finalists: Sequence[Contender]) -> None:

@@ -148,12 +148,14 @@ class Optimizer(Teleprompter):
         """Each refiner in turn, as a task of its own whose metric is the pipeline's."""
         whole = Whole.of(student, self.metric, next(iter(trainset), {}))
         splits, paths = _rows(dict, whole.inputs, trainset, valset, self.seed), list(refiners_in(whole.module))
+        endings: dict[str, Ending] = {}
         try:
             for position, path in enumerate(paths):
                 with dspy.context(lm=whole.lm):
                     self._tune_stage(Stage(whole, path), splits, meter, share=1 / (len(paths) - position))
+                endings[path] = self.ending
         finally:
-            self.best, self.ending = whole.tuned, Ending()
+            self.best, self.ending = whole.tuned, whole.ending(endings)
 
     def _tune_stage(self, stage: Stage, splits: Sequence[list[Row]], meter: Meter, share: float) -> None:
         self.ending = Ending()

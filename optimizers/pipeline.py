@@ -5,7 +5,7 @@ the metric's when the pipeline goes on from that output. The meter answers the u
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ from redraft.core.value import Row
 from redraft.models.connect import connect
 from redraft.models.context import current, using
 from redraft.models.meter import metering
+from redraft.optimizers.baselines import GENERIC, UNTUNED
+from redraft.optimizers.final import Ending
 from redraft.optimizers.plan import CALLS_PER_DEV_ROW, FIRST_RUNG
 from redraft.optimizers.trials import SOURCE
 from redraft.programs.pipeline import Pipeline, put, refiners_in
@@ -74,6 +76,32 @@ class Whole(NamedTuple):
             raise InputError("there is no refiner to tune. Wrap a step, as in redraft.SelfRefine(dspy.Predict(...)).")
         module, inputs = student.deepcopy(), _inputs_of(student, example)
         return cls(module, module, inputs, _on_predictions(metric, inputs), dspy.settings.lm)
+
+    def ending(self, stages: Mapping[str, Ending]) -> Ending:
+        """The pipeline's front and baselines, from those of its refiners.
+
+        The last refiner was tuned with all the others in place, so its front is the pipeline's.
+        """
+        if not (stages and isinstance(self.tuned, Pipeline)):
+            return Ending()
+        last = [*stages][-1]
+        ending = Ending(front={name: self._with({last: own}) for name, own in stages[last].front.items()})
+        for is_generic in (False, True):
+            found = [
+                (name, path, own)
+                for path, stage in stages.items()
+                for name, own in stage.baselines.items()
+                if name != UNTUNED and (name == GENERIC) == is_generic
+            ]
+            if names := " and ".join(dict.fromkeys(name for name, _, _ in found)):
+                ending.baselines[names] = self._with({path: own for _, path, own in found})
+        return ending
+
+    def _with(self, refiners: Mapping[str, Program]) -> Program:
+        pipeline: Pipeline = self.tuned.with_settings()
+        for path, refiner in refiners.items():
+            put(pipeline.module, path, refiner)
+        return pipeline
 
 
 class Stage:

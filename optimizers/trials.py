@@ -45,7 +45,10 @@ class Contender:
 
 @dataclass
 class Trials:
-    """Candidates are compared on the dev rows at the positions `focus`. `weights` undo that choice's bias."""
+    """Candidates are compared on the dev rows at the positions `focus`. `weights` undo that choice's bias.
+
+    `drafts` is the chosen drafter, and `drafters` are all that were compared.
+    """
 
     train: list[Row]
     dev: list[Row]
@@ -59,6 +62,7 @@ class Trials:
     focus: list[int] = field(default_factory=list)
     weights: dict[int, float] = field(default_factory=dict)
     drafts: Contender | None = None
+    drafters: list[Contender] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     drafted_train_rows: int = 0

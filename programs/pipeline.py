@@ -8,7 +8,7 @@ import dspy
 from pydantic_core import to_jsonable_python
 
 from redraft.core.errors import InputError
-from redraft.core.trajectory import StopReason
+from redraft.core.trajectory import END_RESULT, StopReason
 from redraft.core.value import Row
 from redraft.models.connect import Model, connect
 from redraft.programs.program import Program
@@ -50,7 +50,7 @@ class Pipeline(Program):
             refiner.default_to(model)
 
     def grow(self, tree: Tree) -> StopReason:
-        tree.add(self.draft(tree))
+        tree.add(self.draft(tree), note=END_RESULT)
         return "round_limit"
 
     def configure(self, settings: Settings, prompt_format: int | None = None) -> None:

@@ -23,11 +23,16 @@ class Allowance(NamedTuple):
     examples: int
     tokens: int
 
-    def fitted(self, pool: Sequence[Example], inputs: Collection[str], step: str, notes: list[str]) -> list[Example]:
+    def fitted(
+        self, pool: Sequence[Example], inputs: Collection[str], brief: str, step: str, notes: list[str]
+    ) -> list[Example]:
         """The pool with long examples shortened. `notes` is told of that, and of any that still can't fit."""
-        short = [shortened(e, inputs, self.tokens // max(1, min(self.examples, FEWEST_IN_A_SET))) for e in pool]
+        short = [shortened(e, inputs, brief, self.tokens // max(1, min(self.examples, FEWEST_IN_A_SET))) for e in pool]
         if any(new is not old for new, old in zip(short, pool, strict=True)):
-            notes.append(f"Long inputs in the {step} step's examples were shortened to the passages that matter.")
+            notes.append(
+                f"Long inputs in the {step} step's examples were shortened to the passages that share the most words "
+                "with the rest of the example and the brief. If that may miss what decides, raise --demo-tokens."
+            )
         if any(size_of(example) > self.tokens for example in short):
             notes.append(
                 f"Examples for the {step} step that do not fit its {self.tokens} tokens even when shortened were not "

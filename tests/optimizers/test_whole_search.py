@@ -117,6 +117,36 @@ def test_long_inputs_are_shortened_to_what_matters_and_the_report_says_so():
     assert result.held_out.tuned.score == 1
 
 
+def test_where_the_label_is_a_class_the_brief_says_which_passage_to_keep():
+    filler = [f"Paragraph {k} is about other matters entirely, at some length and width." for k in range(250)]
+    clauses = {"high": "We are liable without end.", "low": "We are liable for the fees."}
+    rows = [
+        {"contract": " ".join([*filler[: 100 + n], clauses[risk], *filler[100 + n :]]), "risk": risk}
+        for n, risk in enumerate(["high", "low"] * 8)
+    ]
+
+    def rater(messages):
+        taught = any("We are liable" in message["content"] for message in messages[:-1])
+        return ("high" if clauses["high"] in messages[-1]["content"] else "low") if taught else "unknown"
+
+    signature = dspy.Signature("contract -> risk", "Rate the liability.")
+    result = redraft.compile(signature, Scripted(rater).lm, data=rows, metric="exact_match", rounds=0, **QUICK)
+    assert result.held_out.tuned.score == 1
+    assert any("raise --demo-tokens" in note for note in result.search.notes)
+
+
+def test_a_drafter_that_lost_its_race_is_kept_if_it_is_the_best_at_its_cost():
+    def learner(messages):
+        number = int(re.search(r"\d+", messages[-1]["content"])[0])
+        return str(number) if len(messages) > 2 or number % 8 else "none"
+
+    rows = [{"item": f"item {n}", "number": str(n)} for n in range(48)]
+    data = {"train": rows[:16], "dev": rows[16:24], "test": rows[24:]}
+    result = redraft.compile("item -> number", Scripted(learner).lm, data=data, metric="exact_match", rounds=0, **QUICK)
+    assert result.variant.steps["draft"].examples
+    assert {name: other.steps["draft"].examples for name, other in result.others.items()} == {"draft": ()}
+
+
 @pytest.mark.parametrize(("name", "retrieves"), [("hosted", True), ("local:small", False)])
 def test_the_nearest_examples_are_tried_unless_the_model_is_local(name, retrieves):
     result = redraft.compile(coding_task(), Scripted(coder, name=name).lm, rounds=0, limit=1, search_calls=150, **QUICK)
@@ -172,6 +202,13 @@ def test_a_pipelines_compile_is_reported_tracked_and_loaded_again(client):
     plain, drafter, untuned, tuned = (report.score for report in result.held_out.ladder)
     assert 0 == plain < drafter == untuned < tuned == 1
     assert result.held_out.gain_from_refining.mean == tuned - drafter
+    sampled, generic = (report for report in result.held_out.baselines if report.name != "tuned drafter")
+    assert (sampled.name[:7], sampled.score, generic.name) == ("vote of", drafter, "generic feedback")
+    assert (sampled.calls_per_row > 3, generic.calls_per_row > 2) == (True, True)
+    assert [other.refiners["code"].settings.rounds for other in result.others.values()][-1:] == [0]
+    view = result._repr_html_()
+    assert "end result, scores 100" in view
+    assert not re.search("#1 draft|Stop reason|100 → 100", view)
     run = client.get_run(result.run_id)
     assert run.info.status == "FINISHED"
     assert re.fullmatch(r"code \(draft: \d+ examples?.*; critique: \d+ examples?.*\)", run.data.params["tuned"])

@@ -30,6 +30,8 @@ StopReason = Literal[
 ]
 # The note on an attempt whose critique is not the critic's.
 AGAINST_KNOWN_VALUES = "against the known values"
+# The note on a pipeline's one attempt, which is no draft: its refiners have run.
+END_RESULT = "the pipeline's end result"
 
 
 class Attempt(Value):

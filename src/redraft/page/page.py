@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redraft.core.text import describe, visible
+from redraft.core.trajectory import END_RESULT
 from redraft.core.words import segments
 from redraft.evaluation.heldout import points, score
 from redraft.evaluation.report import RowResult
@@ -21,7 +22,7 @@ KINDS = {"fixed": "Fixed", "broken": "Broken", "better": "Better", "worse": "Wor
 
 def environment(package: str) -> Environment:
     """For the templates of a package. It escapes markup, and spells out control codes."""
-    return Environment(
+    made = Environment(
         loader=PackageLoader(package, "."),
         autoescape=True,
         undefined=StrictUndefined,
@@ -29,6 +30,8 @@ def environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    made.tests["end_result"] = lambda trajectory: bool(trajectory) and trajectory.attempts[0].note == END_RESULT
+    return made
 
 
 def page(rankings: Sequence[Ranking]) -> str:
