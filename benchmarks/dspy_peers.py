@@ -3,7 +3,7 @@
 Every call goes through our meter and journal, so a repeated request is free for a peer as it is for us.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,15 +66,19 @@ class Peers:
         program = Answer(predict, self.outages.append)
         return dspy.LabeledFewShot(count).compile(program, trainset=self._examples(self.task.splits.train))
 
+    def counts_that_fit(self) -> Iterator[int]:
+        """Of examples, the most first. One that overflows the context costs a call."""
+        counts = dict.fromkeys(min(count, len(self.task.splits.train)) for count in EXAMPLE_COUNTS)
+        return (count for count in counts if self._fits(self.few_shot(count)))
+
     def try_few_shot(self, meter: Meter) -> dict[int, float]:
-        """The dev score of each count of examples that was tried. One that overflows the context costs a call."""
+        """The dev score of each count of examples that was tried."""
         dev, scores = self.task.splits.dev, dict[int, float]()
-        for count in dict.fromkeys(min(count, len(self.task.splits.train)) for count in EXAMPLE_COUNTS):
-            is_falling = scores and max([*scores.values()][-PATIENCE:]) < max(scores.values())
-            if is_falling or (scores and meter.spent.calls + len(dev) > meter.budget.max_calls):
+        for count in self.counts_that_fit():
+            scores[count] = self.report("", self.few_shot(count), dev).score
+            is_falling = max([*scores.values()][-PATIENCE:]) < max(scores.values())
+            if is_falling or meter.spent.calls + len(dev) > meter.budget.max_calls:
                 break
-            if self._fits(program := self.few_shot(count)):
-                scores[count] = self.report("", program, dev).score
         return scores
 
     def mipro(self, start: dspy.Module, meter: Meter) -> dspy.Module:

@@ -83,14 +83,18 @@ class Bench:
 
 
 def adapters(bench: Bench) -> Result:
-    """Which prompt format serves the peers best, on some dev rows. No peer is charged for these calls."""
-    reports = []
+    """Which prompt format serves the peers best, on some dev rows. No peer is charged for these calls.
+
+    Each is tried with a few examples and with all that fit, as a terse format has room for more.
+    """
+    rows, reports = bench.task.splits.dev[:ADAPTER_ROWS], []
     with job([bench.model], None, bench.threads):
         for name in ADAPTERS:
             peers = Peers(bench.task, bench.model, bench.threads, name)
-            reports.append(peers.report(name, peers.few_shot(ADAPTER_EXAMPLES), bench.task.splits.dev[:ADAPTER_ROWS]))
-    best = max(reports, key=lambda report: (report.score, -report.tokens_per_row))
-    return {"adapter": best.name, "tried": {report.name: report.score for report in reports}}
+            for count in (ADAPTER_EXAMPLES, next(peers.counts_that_fit(), 0)):
+                reports.append((count, peers.report(name, peers.few_shot(count), rows)))
+    best = max((report for _, report in reports), key=lambda report: (report.score, -report.tokens_per_row))
+    return {"adapter": best.name, "tried": {f"{report.name}, {count}": report.score for count, report in reports}}
 
 
 def few_shot(bench: Bench) -> Result:

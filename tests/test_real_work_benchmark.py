@@ -153,3 +153,21 @@ def test_the_pipeline_s_refiner_is_tuned_on_what_its_first_stage_picks(monkeypat
     assert re.search(r"\| tuned \| 12 \| 100\.0 ", printed)
     schemas = re.findall(r"Schema:(.*?)Question:", "".join(sent[-1]["content"] for sent in server.requests), re.S)
     assert min(schema.count("(") for schema in schemas) == 1
+
+
+def test_the_peers_get_the_format_that_is_best_with_all_the_examples_that_fit(benchmark, server):
+    write_rows("disfl_qa/train.jsonl", [{"spoken": f"um take seat {n}", "meant": f"take seat {n}"} for n in range(70)])
+
+    def model(messages):
+        """DSPy's chat format is better with eight examples, and overflows with more."""
+        if "[[ ## spoken" not in messages[-1]["content"]:
+            return speaker(messages if len(messages) > 60 else messages[-1:])
+        if len(messages) > 20:
+            return Fault(400, "This model's maximum context length is 4096 tokens.")
+        return "[[ ## meant ## ]]\ntake seat 200"
+
+    server.script = model
+    benchmark("adapters")
+    tried = stored("adapters")["tried"]
+    assert (tried["lean, 8"], tried["chat, 8"], tried["lean, 64"]) == (0, 1 / 8, 0.5)
+    assert stored("adapters")["adapter"] == "lean"
