@@ -40,7 +40,7 @@ def sql_runs(
             return Score(0, query.explain(str(error)))
         if not result.tables:
             return Score(0, f"The query reads no table. The tables are: {', '.join(database.columns)}.")
-        if faults := query.misread_names():
+        if faults := [*query.misread_names(), *query.names.self_comparisons()]:
             return Score(0, "\n".join(faults))
         if faults := query.unstored_literals(allow_absent=allow_empty):
             return Score(0.25, "\n".join(faults))

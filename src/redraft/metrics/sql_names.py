@@ -66,6 +66,18 @@ class Names:
         quote = [f"If it is a value, write '{name}'."] if partner and not owner else []
         return " ".join([fault, *map(_columns_of, listed), *quote])
 
+    def self_comparisons(self) -> Iterator[str]:
+        """Such a condition runs, and joins every row with every row."""
+        for test in self.tree.find_all(exp.EQ):
+            left, right = test.left, test.right
+            if not (isinstance(left, exp.Column) and isinstance(right, exp.Column)):
+                continue
+            source = self.source_of(left)
+            if source and (source, left.name.lower()) == (self.source_of(right), right.name.lower()):
+                keys = [on for other in self._sources(left) if other != source and (on := self._on(source, other))]
+                advice = f"Join the tables ON {keys[0]}." if keys else "Compare it with the other table's column."
+                yield f"{test.sql('sqlite')} compares a column with itself. {advice}"
+
     def _wrong_use(self, owner: str, column: str) -> exp.Column:
         """A name may be right in one SELECT and wrong in another."""
         uses = (
