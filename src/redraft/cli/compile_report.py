@@ -76,7 +76,8 @@ def _search(search: Search, *, has_checks: bool) -> None:
 
 def _funnel(funnel: Funnel, *, has_checks: bool) -> None:
     say(
-        f"\nCritiques: {funnel.proposed} proposed, {funnel.helped} helped, {funnel.kept} kept (beside approvals)",
+        f"\nCritiques: {funnel.asked} asked for, {funnel.proposed} proposed, {funnel.helped} helped, "
+        f"{funnel.kept} kept (beside approvals)",
         "bold",
     )
     say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
@@ -88,9 +89,7 @@ def _funnel(funnel: Funnel, *, has_checks: bool) -> None:
         "did no more than a repair without the critique": funnel.useless,
     }
     if any(lost.values()):
-        say(
-            f"  Of {funnel.asked} critiques asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + "."
-        )
+        say("  Of those asked for, " + ", ".join(f"{n} {why}" for why, n in lost.items() if n) + ".")
     if funnel.faulty_drafts and not funnel.helped:
         lead = "No critique added to what the checks say." if has_checks else "No critique helped."
         say(f"  {lead} A metric that explains its score, or a stronger --teacher, gives better ones.")
