@@ -93,16 +93,23 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture(scope="session")
 def repo():
-    """The smallest real model, or the next in size where a mirror of the hub lacks it."""
+    """The smallest real model that the hub gives, as a mirror of it may lack some."""
     from huggingface_hub import errors, snapshot_download
 
-    smallest = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        snapshot_download(smallest, allow_patterns=["config.json"])
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
-        warnings.warn(f"Testing on the slower 360M model, as the hub did not give {smallest}: {error}", stacklevel=1)
-        return "HuggingFaceTB/SmolLM2-360M-Instruct"
-    return smallest
+    for name in (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")):
+        try:
+            snapshot_download(name, allow_patterns=["config.json"])
+        except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+            warnings.warn(f"The hub did not give {name}: {error}", stacklevel=1)
+        else:
+            return name
+    pytest.fail("The hub gave no SmolLM2 to test on.")
+
+
+@pytest.fixture
+def small_model_only(repo):
+    if "1.7B" in repo:
+        pytest.skip("too slow on SmolLM2-1.7B, and the hub gave no smaller one")
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ def shared_home(home, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("REDRAFT_HOME", str(tmp_path_factory.getbasetemp() / "real-model-home"))
 
 
+@pytest.mark.usefixtures("small_model_only")
 def test_a_short_compile_then_an_evaluation_of_its_variant(cli, real_model):
     # On the built-in task this model rambles until it is cut off, so it gets three words and a plainer brief.
     write_rows("rows.jsonl", [{"concepts": row["concepts"][:3]} for row in redraft.Task.load("constrained").splits.dev])
@@ -61,6 +62,7 @@ def test_threads_on_one_engine_get_their_own_answers_and_share_one_reading_of_th
     assert (engine.prefix_tokens_cached - before[1]) / (engine.prefix_tokens - before[0]) > 0.9
 
 
+@pytest.mark.usefixtures("small_model_only")
 def test_the_slots_are_as_many_as_their_memory_allows_and_further_calls_wait(real_model, monkeypatch):
     name = real_model.removeprefix("local:")
     config = json.loads(Path(snapshot_download(name, allow_patterns=["config.json"]), "config.json").read_text())
@@ -113,6 +115,7 @@ def test_the_engines_port_refuses_a_caller_without_its_key(real_model):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
 
 
+@pytest.mark.usefixtures("small_model_only")
 def test_the_converted_model_answers_as_the_original_does(real_model, repo):
     if not os.environ.get("CI"):
         pytest.importorskip("transformers")

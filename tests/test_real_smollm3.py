@@ -76,6 +76,7 @@ def test_the_converted_model_gives_the_originals_probabilities_with_no_thinking_
         assert max(gaps) < 0.4
 
 
+@pytest.mark.usefixtures("small_model_only")
 def test_smollm2_converts_to_the_file_that_released_journals_name(repo):
     released = {"135M": "9050f0b5298b9630", "360M": "8a346006ecca4b6e"}[repo.split("-")[1]]
     converted = weights.find(snapshot_download(repo, allow_patterns=weights.CHECKPOINT_FILES))

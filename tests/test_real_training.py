@@ -15,7 +15,7 @@ from support.writer import rows
 import redraft
 from redraft import Task
 
-pytestmark = pytest.mark.real_model
+pytestmark = [pytest.mark.real_model, pytest.mark.usefixtures("small_model_only")]
 QUICK = {"train_rows": 4, "limit": 4, "learning_rate": 1e-3, "track": False}
 
 
