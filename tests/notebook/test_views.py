@@ -56,6 +56,7 @@ def test_a_trajectory_shows_the_words_that_changed():
     assert repr(run) == str(run) == "<Trajectory: 'The old dog sat down.', attempt 2 of 2, round_limit, 0 calls>"
     view = Parsed(run)
     assert (view.text["del"], view.text["ins"]) == ([" cat"], [" old dog"])
+    assert ">#2 rewrite of #1, picked<" in run._repr_html_()
     assert run.to_pandas()[["text", "picked"]].values.tolist() == [["The cat sat down.", False], [run.output, True]]
     assert len(repr(trajectory("word " * 10_000))) < 300
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher, unified_diff
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from redraft.core.text import describe, visible
 from redraft.core.trajectory import END_RESULT
@@ -21,9 +21,9 @@ KINDS = {"fixed": "Fixed", "broken": "Broken", "better": "Better", "worse": "Wor
 
 
 def environment(package: str) -> Environment:
-    """For the templates of a package. It escapes markup, and spells out control codes."""
+    """For the templates of a package, which may import the page's. It escapes markup, and spells out control codes."""
     made = Environment(
-        loader=PackageLoader(package, "."),
+        loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader("redraft.page", ".")]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
