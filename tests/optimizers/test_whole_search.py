@@ -223,6 +223,9 @@ def test_a_pipelines_compile_is_reported_tracked_and_loaded_again(client):
         for program in (result.program, redraft.load("desk.json", task=Desk())):
             assert (type(program), program(email="email 101").code) == (Desk, "code T-101-big of it")
         assert redraft.evaluate("desk.json", task=Desk(), data=EMAILS[:2], metric=right_code).score == 1
+        entries = [entry for ranking in redraft.compare() for entry in ranking.entries]
+        voting = redraft.load(next(entry.variant for entry in entries if "vote of" in entry.label), task=Desk())
+        assert (voting.code.name, voting(email="email 100").code) == ("self-consistency", "code T-100 of it")
 
 
 def test_a_program_is_compiled_with_rows_and_a_dspy_metric():

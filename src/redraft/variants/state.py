@@ -9,7 +9,7 @@ from redraft.core.errors import InputError
 from redraft.core.files import file_digest, home
 from redraft.models.adapter import ADAPTER
 from redraft.optimizers.record import example_of
-from redraft.programs.pipeline import Pipeline
+from redraft.programs.pipeline import Pipeline, put
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.programs.steps.step import Models, Step
@@ -131,10 +131,14 @@ def apply_prompts(variant: Variant, program: Program, outdated: set[str]) -> Non
 
 
 def _apply_to_refiners(variant: Variant, pipeline: Pipeline) -> None:
-    refiners = pipeline.refiners
     for path, stored in variant.refiners.items():
-        if path not in refiners or refiners[path].name != stored.method:
+        if (own := pipeline.refiners.get(path)) is None:
             raise InputError(f"the variant was tuned with a {stored.method} at `{path}`, which this module lacks.")
-        refiners[path].configure(stored.settings)
-        apply_prompts(stored, refiners[path], outdated=set())
+        # A compile's baselines may be of another method than the module's, such as a vote.
+        if own.name != stored.method:
+            kind = method_named(stored.method)
+            own = kind(own.task or own.spec, own.step_models, drafter=own.drafter, **vars(stored.settings))
+            put(pipeline.module, path, own)
+        own.configure(stored.settings)
+        apply_prompts(stored, own, outdated=set())
     pipeline.configure(pipeline.settings)
