@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pickle
 import threading
 from typing import Literal
 
@@ -274,3 +275,10 @@ def test_an_output_that_a_module_renames_is_never_the_stale_draft():
     with pytest.raises(InputError, match="returns city, sources, and not 'answer'"):
         SelfRefine(Planned(["city", "sources"]), model.lm)(question="Capital?")
     assert SelfRefine("question -> city", model.lm, drafter=Planned(["city", "sources"]))(question="?").city == "Paris"
+
+
+def test_a_prediction_of_typed_outputs_is_pickled_as_dspys_own_is():
+    prediction = SelfRefine(dspy.ChainOfThought(Look), Scripted(looker).lm)(photo=dspy.Image(PIXEL))
+    again = pickle.loads(pickle.dumps(prediction))
+    assert (again.toDict(), again.attempts) == (prediction.toDict(), prediction.attempts)
+    assert (again.value.count, again.value.model_dump()) == (2, {"count": 2, "kind": "cat"})

@@ -126,7 +126,18 @@ def _output_type(outputs: Row) -> type[pydantic.BaseModel] | None:
         name: (field.rebuild_annotation(), ... if field.is_required() else field.get_default(call_default_factory=True))
         for name, field in outputs.items()
     }
-    return pydantic.create_model("Outputs", __module__=__name__, **fields)
+    return pydantic.create_model("Outputs", __base__=_Picklable, __module__=__name__, **fields)
+
+
+class _Picklable(pydantic.BaseModel):
+    # Pickle finds a class by its name, and one that was made for a signature has none to be found by.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (dict(self),)
+
+
+def _unpickled(values: Row) -> pydantic.BaseModel:
+    fields: Row = dict.fromkeys(values, (Any, ...))
+    return pydantic.create_model("Outputs", __base__=_Picklable, __module__=__name__, **fields)(**values)
 
 
 def _note(field: Any) -> str:
