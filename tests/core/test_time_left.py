@@ -54,6 +54,12 @@ def test_a_stage_that_counts_from_the_start_again_has_its_own_pace():
     assert (left[0], left[-1]) == (None, 60)
 
 
+def test_a_job_that_has_outrun_its_estimate_is_not_said_to_be_about_to_end():
+    clock = TimeLeft()
+    left = [clock.seconds(Progress(stage="", done=done, total=max(50, done + 1)), 5.0 * done) for done in range(90)]
+    assert (left[40], set(left[50:])) == (50, {None})
+
+
 def test_without_a_terminal_each_stage_is_one_line_of_plain_text(capsys):
     with progress("rows") as show:
         for done in range(3):

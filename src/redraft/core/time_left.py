@@ -22,7 +22,7 @@ class TimeLeft:
         self._marks: deque[tuple[float, int]] = deque()
 
     def seconds(self, state: Progress, now: float) -> float | None:
-        """`None` until enough has been timed."""
+        """`None` until enough has been timed, and where the total is not known."""
         marks = self._marks
         if not marks or state.done < self._done:  # A stage may count from the start again.
             marks.clear()
@@ -36,6 +36,9 @@ class TimeLeft:
             marks.popleft()
         then, done_then = marks[0]
         if state.done - done_then < FEWEST_STEPS or now - then < FEWEST_SECONDS:
+            return None
+        # A job that has outrun its estimate keeps its total one step ahead, for however long.
+        if state.total - state.done == 1:
             return None
         return max(0, state.total - state.done) * self._usual_pace()
 
