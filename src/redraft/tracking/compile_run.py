@@ -92,7 +92,11 @@ class CompileRun:
         if not self._enabled:
             return
         if behind := ", ".join(unsent(variant)):
-            logger.warning("The checks read %s. To send it to MLflow with the variant, list it in `needs`.", behind)
+            logger.warning(
+                "The checks read %s, which MLflow does not get. To send files with the variant, list them under "
+                "`needs` in a task file.",
+                behind,
+            )
         record = Record.checked(
             started=self._started,
             run_id=self._begun,
