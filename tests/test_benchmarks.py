@@ -64,7 +64,7 @@ INTERVAL = r"[+-]?[\d.]+ \[[^]]*\]"
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
     tables = ""
     for folder in sorted(RESULTS.iterdir()):
-        if folder.name not in ("real-work", "llmbar"):
+        if folder.name not in ("real-work", "llmbar", "spider"):
             shutil.copytree(folder, Path("runs", folder.name))
             tables += benchmark(of=folder.name)
     page = (ROOT / "docs/benchmarks.md").read_text()
@@ -73,3 +73,11 @@ def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
     scores = set(re.findall(rf"^\| [^|]+ \| \d+ \| ({INTERVAL})", tables, re.M))
     assert len(scores) > 30
     assert scores - published == set(), "a program that was measured is left out"
+
+
+def test_the_published_spider_figures_are_those_of_its_stored_report():
+    section = (ROOT / "docs/benchmarks.md").read_text().split("### Spider, on the default model")[1].split("\n#")[0]
+    reports = json.loads((RESULTS / "spider/default-model.json").read_text())["reports"]
+    figures = [[100 * value for value in (report["score"], *report["interval"])] for report in reports]
+    stored = {"{:.1f} [{:.1f}, {:.1f}]".format(*figure) for figure in figures}
+    assert set(re.findall(rf"^\| [^|]+ \| ({INTERVAL})", section, re.M)) == stored
