@@ -126,6 +126,10 @@ def _output_type(outputs: Row) -> type[pydantic.BaseModel] | None:
         name: (field.rebuild_annotation(), ... if field.is_required() else field.get_default(call_default_factory=True))
         for name, field in outputs.items()
     }
+    return _outputs_model(fields)
+
+
+def _outputs_model(fields: Row) -> type[pydantic.BaseModel]:
     return pydantic.create_model("Outputs", __base__=_Picklable, __module__=__name__, **fields)
 
 
@@ -136,8 +140,7 @@ class _Picklable(pydantic.BaseModel):
 
 
 def _unpickled(values: Row) -> pydantic.BaseModel:
-    fields: Row = dict.fromkeys(values, (Any, ...))
-    return pydantic.create_model("Outputs", __base__=_Picklable, __module__=__name__, **fields)(**values)
+    return _outputs_model(dict.fromkeys(values, (Any, ...)))(**values)
 
 
 def _note(field: Any) -> str:
