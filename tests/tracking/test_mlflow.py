@@ -125,6 +125,8 @@ def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(
         steps = [span.name for span in trace.data.spans if span.parent_id == trace.data.spans[0].span_id]
         assert {step: steps.count(step) for step in steps} == {name: s.calls for name, s in row.usage.steps.items()}
         assert trace.info.token_usage["total_tokens"] == row.usage.tokens
+        counts = filter(None, (span.get_attribute("mlflow.chat.tokenUsage") for span in trace.data.spans))
+        assert sum(count["total_tokens"] for count in counts) == row.usage.tokens
         assert trace.data.spans[0].outputs == row.output
         assessed = {a.name: a.value for a in trace.info.assessments}
         assert (assessed["score"], assessed["full_score"]) == (row.score, row.score == 1)

@@ -146,6 +146,16 @@ def test_a_served_trace_has_real_times_and_model_calls_inside_its_steps(client):
     assert model.get_attribute("mlflow.chat.tokenUsage")["total_tokens"] == trajectory.usage.steps["draft"].tokens
 
 
+def test_a_trace_with_no_model_spans_still_has_its_tokens(client):
+    task = concepts_task()
+    program = redraft.load(task, Scripted().lm, rounds=1)
+    trajectory = program(concepts=["moon"])
+    with recording("served") as root:
+        call = Call(root, {"concepts": ["moon"]}, trajectory)
+    log_calls(capture(task, program), [call])
+    assert client.get_trace(call.trace_id).info.token_usage["total_tokens"] == trajectory.usage.tokens > 0
+
+
 def test_the_experiment_that_the_caller_set_is_used(client, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", theirs := client.create_experiment("theirs"))
     assert client.get_run(create_run(client, "concepts", "first")).info.experiment_id == theirs

@@ -135,7 +135,10 @@ def _send_trace(mlflow: Any, tracer: Any, experiment: str, name: str, call: Call
     attributes = {SpanAttributeKey.SPAN_TYPE: SPAN_TYPES["module"], SpanAttributeKey.INPUTS: plain(call.inputs)}
     if call.trajectory:
         attempts = [attempt.model_dump(mode="json", exclude_defaults=True) for attempt in call.trajectory.attempts]
-        attributes |= {"attempts": attempts, "picked": call.trajectory.pick, **_usage(call.trajectory.usage)}
+        attributes |= {"attempts": attempts, "picked": call.trajectory.pick}
+        # Only where its spans lack the count: MLflow adds to the root's any span that it stores before its parent.
+        if _tokens_in(call.root) != call.trajectory.usage.tokens:
+            attributes |= _usage(call.trajectory.usage)
     output = call.trajectory.output if call.trajectory else None
     mlflow.end_trace(trace_id, output, attributes, _status(call.error), call.root.end)
     return bool(trace_id == call.trace_id)
@@ -149,6 +152,10 @@ def _send_span(mlflow: Any, trace_id: str, parent_id: str, span: Span) -> None:
     for child in span.children:
         _send_span(mlflow, trace_id, live.span_id, child)
     live.end(span.outputs, status=_status(span.error), end_time_ns=span.end or span.start)
+
+
+def _tokens_in(span: Span) -> int:
+    return (span.spend.tokens if span.spend else 0) + sum(map(_tokens_in, span.children))
 
 
 def _usage(spend: Spend) -> dict[str, Any]:
