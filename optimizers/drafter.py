@@ -12,7 +12,7 @@ from redraft.optimizers.loop import with_prompt
 from redraft.optimizers.plan import can_retrieve
 from redraft.optimizers.proposers.critiques import gives_label, revise
 from redraft.optimizers.proposers.instructions import propose_instruction
-from redraft.optimizers.proposers.labels import difference, label_output
+from redraft.optimizers.proposers.labels import label_difference, label_output
 from redraft.optimizers.proposers.sets import Allowance, complementary
 from redraft.optimizers.record import Example
 from redraft.optimizers.trials import Case, Contender, Trials, or_none
@@ -55,7 +55,7 @@ class DrafterSearch:
         else:
             challengers = self._from_own_outputs(best, cases, (trials.calls_left - floor) / 5)
         if isinstance(step := best.program.drafter, Step):
-            faults = [describe_fault(self.program, case, self._fault(case)) for case in wrong[:FAULTS_SHOWN]]
+            faults = [self._fault(case) for case in wrong[:FAULTS_SHOWN]]
             if text := propose_instruction(trials, step, CoachWriter, faults, self.teacher):
                 program = with_prompt(best.program, "draft", None, text)
                 challengers.insert(2, Contender(f"{best.name}, with a lesson", program, text, best.examples))
@@ -115,9 +115,8 @@ class DrafterSearch:
         sets = [complementary(pool, size, self.allowance.tokens) for size in sorted(sizes, reverse=True)]
         return [self._showing(best, f"{len(chosen)} of its own outputs", chosen) for chosen in sets]
 
-    def _fault(self, case: Case) -> str:
-        label = label_output(self.trials, self.program.spec, case.row)
-        return difference(case.draft.text, label) if label else ""
+    def _fault(self, case: Case) -> Row:
+        return describe_fault(self.program, case, label_difference(self.trials, self.program.spec, case))
 
     def _has_safe_feedback(self, case: Case) -> bool:
         spec, feedback = self.program.spec, "" if case.score.passed else case.score.feedback.strip()

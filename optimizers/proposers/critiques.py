@@ -14,7 +14,7 @@ from redraft.core.words import contains
 from redraft.metrics.answers import normal_text
 from redraft.metrics.numbers import last_number, numbers_in
 from redraft.models.connect import Model, connect
-from redraft.optimizers.proposers.labels import difference, label_output
+from redraft.optimizers.proposers.labels import label_difference, label_output
 from redraft.optimizers.trials import Case, Trials
 from redraft.programs.program import Program
 
@@ -44,7 +44,7 @@ def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int
 
 
 def label_critique(trials: Trials, program: Program, case: Case) -> Critique | None:
-    return revise(difference(case.draft.text, label_output(trials, program.spec, case.row) or case.draft.text))
+    return revise(label_difference(trials, program.spec, case))
 
 
 def revise(feedback: str) -> Critique | None:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing, suppress
 
 import dspy
 import pytest
@@ -73,11 +75,48 @@ def test_labels_teach_the_drafter_and_the_critic_under_a_bare_number_and_the_lad
             'city should be "Paris", not "Rome". Remove n. Add day: "Monday".',
         ),
         ("who um won the race", "Who won the cup?", 'Remove "um". Replace "race" with "cup?".'),
+        ("keep it if n != .5", "Keep it if n = 5.", 'Replace "!= .5" with "= 5.".'),
         ("something else entirely", "Who won the cup?", ""),
     ],
 )
 def test_a_labels_difference_says_where_and_what(draft, label, said):
     assert difference(draft, label) == said
+
+
+@pytest.mark.parametrize(
+    ("draft", "said"),
+    [
+        ("SELECT p.name FROM pet p WHERE p.age > 2 ORDER BY p.name LIMIT 1", 'Replace "1" with "2".'),
+        ("SELECT name FROM pet WHERE age > 0 ORDER BY name LIMIT 1", 'Replace "0" with "2". Replace "1" with "2".'),
+    ],
+)
+def test_a_labels_difference_leaves_out_the_edits_that_a_right_answer_does_not_need(draft, said):
+    label = "SELECT T1.name FROM pet AS T1 WHERE T1.age > 2 ORDER BY T1.name LIMIT 2"
+    assert difference(draft, label, lambda query: pets(query) == pets(label)) == said
+
+
+def pets(query):
+    with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.Error):
+        db.executescript("CREATE TABLE pet (name, age); INSERT INTO pet VALUES ('a', 1), ('b', 3), ('c', 4), ('d', 5)")
+        return db.execute(query).fetchall()
+
+
+@pytest.mark.parametrize(("is_judged", "edits"), [(False, 1), (True, 2)])
+def test_the_critic_is_taught_only_the_edits_that_matter_unless_a_model_must_be_asked_which(is_judged, edits):
+    judge = redraft.connect(Scripted(lambda messages: "Seen.").lm)
+
+    def metric(row, output):
+        if is_judged:
+            judge(output)
+        return row["code"].split()[1] in output.split()
+
+    def writer(messages):
+        return APPROVE if context.current().step == "critique" else "code unknown of it now"
+
+    rows = [{**row, "code": f"code {row['code']} of it today"} for row in tickets(30)]
+    task = Task("codes", "Give the code.", ["ticket"], label="code", metric=metric, data=rows)
+    pool = redraft.compile(task, Scripted(writer).lm, tune=["critique"], **QUICK).search.pool
+    assert {example.fields["feedback"].count("Replace") for example in pool if example.origin == "label"} == {edits}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -78,9 +78,7 @@ def _by_field(old: Row, new: Row, parents: str = "") -> Iterator[str]:
 
 def _by_word(draft: str, label: str) -> Iterator[str]:
     old, new = draft.split(), label.split()
-    # Case and punctuation would bury the changes that matter.
-    bare_old, bare_new = ([word.casefold().strip(".,;:!?\"'") for word in words] for words in (old, new))
-    matcher, done = SequenceMatcher(None, bare_old, bare_new), 0
+    matcher, done = SequenceMatcher(None, list(map(_bare, old)), list(map(_bare, new))), 0
     for change, start, end, new_start, new_end in matcher.get_opcodes() if matcher.ratio() >= LEAST_IN_COMMON else ():
         if change == "equal":
             continue
@@ -95,6 +93,11 @@ def _by_word(draft: str, label: str) -> Iterator[str]:
         else:
             wanted = [*old[first:start], *wanted]
             yield f"Replace {was} with {_quoted(' '.join(wanted))}." if wanted else f"Remove {was}."
+
+
+def _bare(word: str) -> str:
+    """Case and punctuation would bury the changes that matter. A mark that opens "!=" or ".5" is no punctuation."""
+    return word.casefold().lstrip("\"'").rstrip(".,;:!?\"'")
 
 
 def _all_of(feedback: str, sentence: Any) -> list[Any]:
