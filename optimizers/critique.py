@@ -28,6 +28,8 @@ from redraft.programs.steps.step import Step
 # Each stage's share of the calls that are left when it starts.
 FINDING_FAULTS, DRAFTER, REPAIR, CRITIC, POLICY = 0.3, 0.42, 0.25, 0.68, 0.6
 GENERATIONS = 3
+# What a further generation must leave for each dev row, or the baselines could not be compared.
+BASELINE_CALLS = 2
 
 
 class CritiqueOptimizer(Optimizer):
@@ -77,7 +79,8 @@ class CritiqueOptimizer(Optimizer):
             finalists += [contender for contender in found if _identity(contender) not in known]
             loop, score = leader(trials, finalists[1:] or finalists)
             can_learn = self.harvest and self.harvest.has_helped and len(rows) > len(self.harvest.cases) > seen
-            if not (can_learn and score < 1 and 2 * trials.calls_left > calls):
+            spent, spare = calls - trials.calls_left, trials.calls_left - BASELINE_CALLS * len(trials.focus)
+            if not (can_learn and score < 1 and spare > spent):
                 break
             method = with_prompts(method, loop.program)
 

@@ -56,11 +56,18 @@ def test_the_chosen_examples_are_in_the_request_and_only_the_critic_changes():
     assert search.funnel.kept == len(demos) - 1 > 0
 
 
-def test_a_generation_that_changes_nothing_adds_no_finalist():
-    def unteachable(messages):
-        is_blind = step_of(messages) == "critique" and "Known fault" not in messages[-1]["content"]
-        return '{"verdict": "approve", "feedback": ""}' if is_blind else writer(messages)
+def unteachable(messages):
+    is_blind = step_of(messages) == "critique" and "Known fault" not in messages[-1]["content"]
+    return '{"verdict": "approve", "feedback": ""}' if is_blind else writer(messages)
 
+
+def test_a_further_generation_does_not_take_the_baselines_calls():
+    search = tune(unteachable, concepts_task().with_data(rows(150)), budget=Budget(max_calls=400))[1]
+    outcomes = {c.name: c.outcome for c in search.candidates if c.stage == "final"}
+    assert "out of calls" not in (outcomes["untuned"], outcomes["vote of 3"], outcomes["generic feedback"])
+
+
+def test_a_generation_that_changes_nothing_adds_no_finalist():
     search = tune(unteachable, concepts_task().with_data(rows(150)), budget=Budget(max_calls=2000))[1]
     assert sum(c.stage == "critique" and c.outcome == "chosen" for c in search.candidates) > 1
     assert not [c.name for c in search.candidates if c.name.endswith("(2)")]
