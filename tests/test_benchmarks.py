@@ -58,7 +58,7 @@ def test_methods_are_held_to_one_cost_and_plotted(benchmark):
 
 
 RESULTS = ROOT / "benchmarks/results"
-INTERVAL = r"[+-]?[\d.]+ \[[^]]*\]"
+INTERVAL = r"[+-]?[\d.]+ \[[^]]*\d\]"
 
 
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
@@ -81,3 +81,13 @@ def test_the_published_spider_figures_are_those_of_its_stored_report():
     figures = [[100 * value for value in (report["score"], *report["interval"])] for report in reports]
     stored = {"{:.1f} [{:.1f}, {:.1f}]".format(*figure) for figure in figures}
     assert set(re.findall(rf"^\| [^|]+ \| ({INTERVAL})", section, re.M)) == stored
+
+
+def test_the_published_figures_on_real_work_are_those_of_the_stored_scores(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from real_work_tables import tables
+
+    section = (ROOT / "docs/benchmarks.md").read_text().split("\n## Real work\n")[1].split("### Spider, on the")[0]
+    published = set(re.findall(INTERVAL, section))
+    assert len(published) > 30
+    assert published - set(re.findall(INTERVAL, tables(RESULTS / "real-work"))) == set()
