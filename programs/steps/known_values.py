@@ -13,6 +13,12 @@ from redraft.core.value import Row
 from redraft.core.words import as_whole_words
 from redraft.tasks.spec import TaskSpec
 
+_NUMBER_WORD = regex.compile(
+    r"\b(?:\d+|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|half|dozen|hundred|thousand"
+    r"|[mb]illion|(?:twen|thir|four|for|fif|six|seven|eigh|nine)(?:teen|ty))\b",
+    regex.I,
+)
+
 
 def objection(known: Mapping[str, str], spec: TaskSpec, inputs: Row, draft: str) -> Critique | None:
     """`known` has each value's field."""
@@ -45,9 +51,8 @@ def _corrected(fields: Row, known: Mapping[str, str], text: str) -> Row:
     found = [value for value in found if not any(holds(other, value) for other in found if other != value)]
     fields = dict(fields)
     # A value that took in its neighbours, such as "indoor pool" for "pool", is cut first, which frees them.
-    # A name is not: "New York" is no "York".
     for value in found:
-        if value.islower() and holds(fields.get(known[value]), value):
+        if _can_be_cut_from(fields.get(known[value]), value):
             fields[known[value]] = value
     for value in found:
         given = fields.get(known[value])
@@ -55,3 +60,9 @@ def _corrected(fields: Row, known: Mapping[str, str], text: str) -> Row:
         if not is_taken and not any(holds(other, value) for other in fields.values() if other != value):
             fields = {name: other for name, other in fields.items() if other != value} | {known[value]: value}
     return fields
+
+
+def _can_be_cut_from(given: object, value: str) -> bool:
+    """A name or a number is more than its parts: "New York" is no "York", and "twenty two" is not "two"."""
+    numbers, own = (len(_NUMBER_WORD.findall(str(text))) for text in (given, value))
+    return value.islower() and holds(given, value) and not 0 < own < numbers

@@ -16,7 +16,7 @@ from redraft.programs.steps.known_values import objection
 WORDS = st.lists(st.sampled_from(["a", "b", "c", "the", 'x"y']), min_size=1, max_size=8)
 VALUES = st.sampled_from([1.5, None, "a", 'Remove b. c should be "d"', ["é"]])
 OBJECTS = st.dictionaries(st.sampled_from(["a", "b", "c d"]), VALUES | st.dictionaries(st.sampled_from("ab"), VALUES))
-KNOWN = {"bar": "kind", "oyster bar": "kind", "cheap": "price", "OR": "state", "York": "city"}
+KNOWN = {"bar": "kind", "oyster bar": "kind", "cheap": "price", "OR": "state", "York": "city", "two": "party"}
 
 
 @given(OBJECTS, OBJECTS)
@@ -72,6 +72,10 @@ def test_edits_are_made_where_they_fit(text, feedback, result):
         ("an oyster bar", {}, 'Add kind: "oyster bar".'),
         ("somewhere in OR", {"city": "OR"}, 'Remove city. Add state: "OR".'),
         ("in New York", {"city": "New York"}, None),
+        ("for twenty two", {"party": "twenty two"}, None),
+        ("for Forty-two", {"party": "Forty-two"}, None),
+        ("for two hundred", {"party": "two hundred"}, None),
+        ("for two people", {"party": "two people"}, 'party should be "two", not "two people".'),
         ("a barn or a shed", {}, None),
         ("at Joe's bar and grill", {"name": "Joe's bar and grill"}, None),
         ("a pub near the bar", {"kind": "pub"}, None),
