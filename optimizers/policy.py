@@ -41,7 +41,7 @@ def tune_policy(trials: Trials, program: Program, calls: float, name: str = "") 
             trials.notes.append(f"The budget left room to try {rounds - 1} of the {counted(most, 'round')}.")
             break
         rows, contenders = rows[:reached], contenders + deeper
-    if contenders := _replayed(trials, contenders, rows):
+    if contenders := _without_idle_thresholds(_replayed(trials, contenders, rows), rows):
         best = ranked(trials, contenders, rows)[0]
         contenders += _replayed(trials, [_changed(best.name, best.program, gate) for gate in _gates(best, rows)], rows)
     return conclude(trials, "policy", contenders, rows) if contenders else []
@@ -50,6 +50,19 @@ def tune_policy(trials: Trials, program: Program, calls: float, name: str = "") 
 def _replayed(trials: Trials, contenders: Sequence[Contender], rows: Sequence[int]) -> list[Contender]:
     trials.replay(contenders)
     return [contender for contender in contenders if all(row in contender.results for row in rows)]
+
+
+def _without_idle_thresholds(contenders: Sequence[Contender], rows: Sequence[int]) -> list[Contender]:
+    """A `stop_score` that changed no row is no candidate of its own. It would take a finalist's place."""
+    distinct: list[tuple[object, ...]] = []
+    kept = []
+    for contender in contenders:
+        settings = vars(contender.program.settings) | {"stop_score": None}
+        did = settings, *((contender.results[row].output, contender.results[row].usage.calls) for row in rows)
+        if did not in distinct:
+            distinct.append(did)
+            kept.append(contender)
+    return kept
 
 
 def _gates(best: Contender, rows: Sequence[int]) -> list[Row]:

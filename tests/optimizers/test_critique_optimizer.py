@@ -161,6 +161,12 @@ def test_the_depth_is_what_pays_and_replaying_policies_costs_no_call():
     assert len(set(greedy)) == len(greedy)
 
 
+def test_a_threshold_that_changes_no_row_is_not_a_candidate():
+    _, search, _ = tune(task=concepts_task(feedback="checks"), settings={"rounds": 1})
+    # A faulty draft has two or three of its four concepts, so only the lowest threshold lets any stand.
+    assert {c.name.partition("stop score ")[2] for c in search.candidates} == {"", "0.6"}
+
+
 def test_a_threshold_and_the_best_pick_are_chosen_where_late_rounds_overshoot():
     def overshooter(messages):
         last, step = messages[-1]["content"], step_of(messages)
