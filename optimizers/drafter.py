@@ -39,7 +39,7 @@ class DrafterSearch:
     rows: list[tuple[Example, Row]] = field(default_factory=list)
 
     def tune(self, plain: Contender, calls: float) -> Contender:
-        """Two generations. The first shows labels as they come, and the second the rows that it still gets wrong."""
+        """Two generations. The first shows a few labels. The second tries more, and the rows that it gets wrong."""
         trials, best = self.trials, plain
         floor = trials.calls_left - calls
         labelled = self._labelled()
@@ -93,6 +93,9 @@ class DrafterSearch:
         sets = {len(s): s for s in (self.allowance.first_of([*hard[:FIRST_SET], *others], size) for size in sizes)}
         # The hard ones come last, where they weigh most.
         found = [self._showing(best, f"{n} labels, with hard rows", chosen[::-1]) for n, chosen in sets.items()]
+        # Hard rows are not typical ones, and can mislead. So as many labels are also tried as they come.
+        if len(typical := self.allowance.first_of(labelled, sizes[0])) > FIRST_SET:
+            found.insert(0, self._showing(best, f"{len(typical)} labels", typical))
         nearest = self.allowance.room_for(labelled, FIRST_SET)
         step = self.program.drafter
         if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:

@@ -4,6 +4,7 @@ import json
 import re
 import sqlite3
 from contextlib import closing, suppress
+from statistics import fmean
 
 import dspy
 import pytest
@@ -172,6 +173,23 @@ def test_where_the_label_is_a_class_the_brief_says_which_passage_to_keep():
     result = redraft.compile(signature, Scripted(rater).lm, data=rows, metric="exact_match", rounds=0, **QUICK)
     assert result.held_out.tuned.score == 1
     assert any("raise --demo-tokens" in note for note in result.search.notes)
+
+
+def test_many_labels_win_as_they_come_where_the_hard_rows_mislead():
+    def model(messages):
+        if context.current().step == "reflect":
+            return "Take care."
+        shown = [m["content"] for m in messages if m["role"] == "assistant"]
+        n = int(re.search(r"ticket (\d+)", messages[-1]["content"])[1])
+        is_misled = sum("rare" in label for label in shown[-8:]) > 4
+        is_taught = len(shown) > (16 if n % 9 == 1 else 0)
+        return f"T-{n}" if is_taught and not is_misled else "rare"
+
+    rows = [{"ticket": f"ticket {n}", "code": f"T-{n}" if n % 3 else f"rare {n}"} for n in range(300)]
+    task = Task("codes", "Give the code.", ["ticket"], label="code", metric="exact_match", data=rows)
+    result = redraft.compile(task, Scripted(model).lm, rounds=0, **QUICK)
+    assert len(result.variant.steps["draft"].examples) == 48
+    assert result.held_out.ladder[-1].score == fmean("rare" not in row["code"] for row in task.splits.test)
 
 
 def test_a_drafter_that_lost_its_race_is_kept_if_it_is_the_best_at_its_cost():
