@@ -110,6 +110,8 @@ def test_thinking_that_never_ends_is_a_cut_off_reply(reply):
         "Diff: timeout = 30\nDraft: {}\nFeedback: It could also be:\n\nDiff: timeout = 30\nDraft: Fix it",
         f"Diff: timeout = 30\nDraft: {DRAFT}\nFeedback: Name the ticket.\nRevised draft: {{}}",
         "{}\n\nDraft: Fix it\nDiff: timeout = 30",
+        "Diff: {}\nEarlier draft: Fix it\nFeedback: It is clear now.",
+        "Draft: {}\nFeedback: Name the ticket.\n\nAnother way would be: Fix it, as the users of the shop asked",
     ],
 )
 def test_a_rewrite_is_read_without_its_chatter(layout):

@@ -105,11 +105,11 @@ class _Request:
         before, after = text[: echo.start()].strip(), text[echo.end() :]
         if before in ("", f"Draft: {self.draft}") and (revised := chatter.REVISED_LABEL.search(after)):
             return after[revised.start() :].strip()
-        if _overlap(_words(after), _words(self.feedback)) > ALIKE:
+        if any(_overlap(_words(part), _words(self.feedback)) > ALIKE for part in (after, after.partition("\n")[0])):
             return before
         others = {other for other, _ in labels}
         # A form may have a line named like an input, but not beside the prompt's "Draft:".
-        others -= {*_PROMPT_LABELS, *(self.input_names if "draft" in others else ())}
+        others -= {*_PROMPT_LABELS, *(self.input_names if others & {"draft", "earlier draft"} else ())}
         is_form = not all(map(chatter.NAMES_TEXT.fullmatch, others))
         if is_form or (len(labels) == 1 and re.search(rf"\b{name}\b", self.given, re.I)):
             return text
