@@ -46,6 +46,13 @@ def test_nothing_is_said_before_a_pace_is_known():
     assert {left for _, left in guesses([0.001 * n for n in range(500)])} == {None}
 
 
+def test_calls_from_the_journal_set_no_pace():
+    clock = TimeLeft()
+    replay = [clock.seconds(Progress(stage="", done=n, total=600, replayed=n), 0.02 * n) for n in range(500)]
+    left = [clock.seconds(Progress(stage="", done=500 + n, total=600, replayed=500), 10 + 5.0 * n) for n in range(31)]
+    assert (set(replay), left[-1]) == ({None}, 350)
+
+
 def test_a_stage_that_counts_from_the_start_again_has_its_own_pace():
     clock = TimeLeft()
     for done in range(100):

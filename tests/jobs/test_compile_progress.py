@@ -14,3 +14,10 @@ def test_the_calls_left_are_within_30_percent_from_a_fifth_of_the_way_in(limits)
     end = seen[-1].done
     ratios = [(state.total - state.done) / (end - state.done) for state in seen if 0.2 * end <= state.done <= 0.7 * end]
     assert 0.7 <= min(ratios) <= max(ratios) <= 1.3
+
+
+def test_calls_from_the_journal_are_told_apart():
+    model, first, again = Scripted(writer).lm, [], []
+    for seen in (first, again):
+        redraft.compile("constrained", model, rounds=1, search_calls=40, limit=2, track=False, on_progress=seen.append)
+    assert (first[-1].replayed, again[-1].replayed) == (0, first[-1].done)

@@ -11,6 +11,8 @@ class Progress(Value):
     stage: str
     done: int
     total: int
+    # How many of those done were read from the journal, which takes no time.
+    replayed: int = 0
 
 
 OnProgress = Callable[[Progress], None]

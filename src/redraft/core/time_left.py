@@ -23,19 +23,19 @@ class TimeLeft:
 
     def seconds(self, state: Progress, now: float) -> float | None:
         """`None` until enough has been timed, and where the total is not known."""
-        marks = self._marks
-        if not marks or state.done < self._done:  # A stage may count from the start again.
+        marks, done = self._marks, state.done - state.replayed
+        if not marks or done < self._done:  # A stage may count from the start again.
             marks.clear()
             self._started = now
-        self._done = state.done
+        self._done = done
         if len(marks) > 1 and now - marks[-2][0] < SECONDS_BETWEEN_MARKS:
             marks.pop()
-        marks.append((now, state.done))
+        marks.append((now, done))
         timed_from = self._started + UNTIMED_SHARE * (now - self._started)
         while len(marks) > 1 and marks[1][0] <= timed_from:
             marks.popleft()
         then, done_then = marks[0]
-        if state.done - done_then < FEWEST_STEPS or now - then < FEWEST_SECONDS:
+        if done - done_then < FEWEST_STEPS or now - then < FEWEST_SECONDS:
             return None
         # A job that has outrun its estimate keeps its total one step ahead, for however long.
         if state.total - state.done == 1:

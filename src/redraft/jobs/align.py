@@ -197,6 +197,8 @@ def _reporter(meter: Meter, expected: int, on_progress: OnProgress | None) -> Ca
 
     def announce(stage: str) -> None:
         if on_progress:
-            meter.on_spend = lambda spent: on_progress(Progress(stage=stage, done=spent.calls, total=expected))
+            meter.on_spend = lambda spent: on_progress(
+                Progress(stage=stage, done=spent.calls, total=expected, replayed=meter.replayed)
+            )
 
     return announce

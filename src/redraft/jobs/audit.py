@@ -51,7 +51,9 @@ def audit(
     with job(program.models, budget, threads) as meter, judging(lambda: program.lm):
         if on_progress:
             meter.on_spend = lambda spent: on_progress(
-                Progress(stage="Auditing", done=spent.calls, total=max(expected, spent.calls + 1))
+                Progress(
+                    stage="Auditing", done=spent.calls, total=max(expected, spent.calls + 1), replayed=meter.replayed
+                )
             )
         fetch_weights(program)
         # Under a cap, most of it is kept for the reruns.

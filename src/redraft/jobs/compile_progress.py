@@ -36,7 +36,8 @@ class CompileProgress:
     def _report(self) -> None:
         if self._on_progress:
             done = self._meter.spent.calls
-            self._on_progress(Progress(stage=self._stage, done=done, total=max(self._total(done), done + 1)))
+            total = max(self._total(done), done + 1)
+            self._on_progress(Progress(stage=self._stage, done=done, total=total, replayed=self._meter.replayed))
 
     def _total(self, done: int) -> int:
         """The held-out rows are still to come, however long or short the search has been."""

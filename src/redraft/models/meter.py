@@ -84,6 +84,11 @@ class Meter:
         return Usage(**vars(Spend.total(steps.values())), paid=Spend(**self.paid._asdict()), steps=steps)
 
     @property
+    def replayed(self) -> int:
+        """The calls that the journal answered."""
+        return self.spent.calls - self.paid.calls
+
+    @property
     def capped(self) -> bool:
         return any(meter.budget.capped for meter in self.chain)
 
