@@ -1,7 +1,7 @@
 """Teaching the drafter: from train labels that are good outputs, and else from the model's own best outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from redraft.core.value import Row
 from redraft.models.connect import Model
@@ -95,7 +95,8 @@ class DrafterSearch:
         found = [self._showing(best, f"{n} labels, with hard rows", chosen[::-1]) for n, chosen in sets.items()]
         # Hard rows are not typical ones, and can mislead. So as many labels are also tried as they come.
         if len(typical := self.allowance.first_of(labelled, sizes[0])) > FIRST_SET:
-            found.insert(0, self._showing(best, f"{len(typical)} labels", typical))
+            # More labels mostly help, by less than the first few dev rows can show.
+            found.insert(0, replace(self._showing(best, f"{len(typical)} labels", typical), favourite=True))
         nearest = self.allowance.room_for(labelled, FIRST_SET)
         step = self.program.drafter
         if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:

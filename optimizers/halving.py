@@ -139,7 +139,7 @@ def _better_half(
 ) -> list[Contender]:
     order, scores = ranked(trials, running, rows), weighted_scores(trials, running, rows)
     challengers = [contender for contender in order if contender is not incumbent]
-    allowed = [incumbent, *challengers[: math.ceil(len(challengers) / 2)]]
+    allowed = [incumbent, *challengers[: math.ceil(len(challengers) / 2)], *(c for c in challengers if c.favourite)]
 
     def is_hopeless(contender: Contender) -> bool:
         gaps = [top - own for top, own in zip(scores[order[0]], scores[contender], strict=True)]

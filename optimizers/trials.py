@@ -34,13 +34,17 @@ class Case(NamedTuple):
 
 @dataclass(eq=False)
 class Contender:
-    """A candidate while it is being scored. `results` has its result for each dev row, by the row's position."""
+    """A candidate while it is being scored. `results` has its result for each dev row, by the row's position.
+
+    A `favourite` is likely to win before any row has run, so it stays in a race until it is clearly behind.
+    """
 
     name: str
     program: Program
     instructions: str = ""
     examples: Sequence[Example] = ()
     results: dict[int, RowResult] = field(default_factory=dict)
+    favourite: bool = False
 
 
 @dataclass

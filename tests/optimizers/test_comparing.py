@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from dspy import lm15
@@ -54,6 +55,20 @@ def test_a_candidate_that_met_a_brief_outage_is_tried_again(trials):
 def test_with_no_row_left_to_compare_on_nothing_is_chosen(trials):
     with pytest.raises(ModelError, match="too many dev rows failed"):
         race(trials, lambda _: lm15.ServerError("down"))
+
+
+@pytest.mark.parametrize(
+    ("favourite", "right_from", "expected"),
+    [(True, 6, ("chosen", 40)), (False, 6, ("dropped early", 10)), (True, 40, ("dropped early", 10))],
+)
+def test_a_favourite_outlasts_a_slow_start_but_not_a_hopeless_one(trials, favourite, right_from, expected):
+    def right_on(name, rows):
+        return saying(name, lambda messages: "right" if int(messages[-1]["content"].split()[-1]) in rows else "no")
+
+    trials.dev, trials.focus = [{"question": f"Question {n}"} for n in range(40)], list(range(40))
+    slow = replace(right_on("slow", range(right_from, 40)), favourite=favourite)
+    successive_halving(trials, "draft", right_on("first", ()), [slow, right_on("quick", range(5))], 200, 1)
+    assert {c.name: (c.outcome, c.rows) for c in trials.candidates}["slow"] == expected
 
 
 def test_a_baseline_that_the_budget_stopped_is_not_said_to_have_fallen_behind(trials):
