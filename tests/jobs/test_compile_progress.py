@@ -16,8 +16,8 @@ def test_the_calls_left_are_within_30_percent_from_a_fifth_of_the_way_in(limits)
     assert 0.7 <= min(ratios) <= max(ratios) <= 1.3
 
 
-def test_calls_from_the_journal_are_told_apart():
-    model, first, again = Scripted(writer).lm, [], []
+def test_calls_from_the_journal_are_told_apart(serve):
+    model, first, again = redraft.connect("scripted", api_base=serve().url), [], []
     for seen in (first, again):
         redraft.compile("constrained", model, rounds=1, search_calls=40, limit=2, track=False, on_progress=seen.append)
     assert (first[-1].replayed, again[-1].replayed) == (0, first[-1].done)
