@@ -8,16 +8,18 @@ it whenever you like. Each arm leaves SET/ARM.json, with scores and no text, and
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import real_work_tables
 import xllamacpp
@@ -31,6 +33,7 @@ from redraft.core.errors import InputError, ModelError, RedraftError
 from redraft.core.files import write_text
 from redraft.evaluation.runner import run_rows
 from redraft.jobs.evaluate import job
+from redraft.models.local import engine_for
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.loop import with_prompt
 from redraft.optimizers.record import tuned_examples
@@ -40,6 +43,8 @@ SEARCH_CALLS = 500
 RESULTS = Path(__file__).parent / "results" / "real-work"
 # On Disfl-QA these run only when --arms names them.
 OPTIONAL = {"disfl_qa": ("mipro", "gepa")}
+# A peer's examples nearly fill the default context. This leaves MIPROv2 and GEPA room for longer instructions.
+MORE_CONTEXT = {"REDRAFT_LOCAL_CONTEXT": "6144", "REDRAFT_LOCAL_SLOTS": "8"}
 
 Result = dict[str, Any]
 
@@ -110,10 +115,23 @@ def optimized(bench: Bench, *, name: str, optimize: Callable[..., Any]) -> Resul
     """It starts from the best few-shot program, with a whole budget of its own."""
     peers = _peers(bench)
     start = peers.few_shot(bench.result("few-shot")["examples"])
-    with job([bench.model], Budget(max_calls=bench.search_calls), bench.threads) as meter:
-        program = optimize(peers, start, meter)
-    peers.require_no_outage()
-    return {"search_calls": meter.spent.calls} | _tested(bench, peers, name, program)
+    with more_context(bench.model):
+        with job([bench.model], Budget(max_calls=bench.search_calls), bench.threads) as meter:
+            program = optimize(peers, start, meter)
+        peers.require_no_outage()
+        return {"search_calls": meter.spent.calls} | _tested(bench, peers, name, program)
+
+
+@contextmanager
+def more_context(model: MeteredLM) -> Iterator[None]:
+    """A local model is loaded again for the block, and again after it. The user's own settings come first."""
+    if not model.name.startswith("local:"):
+        yield
+        return
+    engine = engine_for(model.name.removeprefix("local:"))
+    engine.close()
+    with patch.dict(os.environ, MORE_CONTEXT | os.environ), closing(engine):
+        yield
 
 
 def ours(bench: Bench) -> Result:

@@ -5,6 +5,7 @@ import os
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
@@ -12,9 +13,10 @@ import dspy
 import pydantic
 import pytest
 from huggingface_hub import snapshot_download
-from support.files import COVERAGE, HEAD, write_rows
+from support.files import COVERAGE, HEAD, ROOT, write_rows
 
 import redraft
+from redraft.core.errors import ContextOverflowError
 from redraft.models.adapter import LeanAdapter
 from redraft.models.local import LocalEngine
 from redraft.models.weights import CHECKPOINT_FILES
@@ -80,6 +82,25 @@ def test_the_slots_are_as_many_as_their_memory_allows_and_further_calls_wait(rea
     engine.close()
     assert engine.slots == 3
     assert min(tokens) > 150
+
+
+@pytest.mark.usefixtures("small_model_only")
+def test_a_benchmarks_larger_context_lasts_for_its_block_alone(real_model, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import real_work
+
+    monkeypatch.setattr("redraft.models.local.CONTEXT_TOKENS", 256)
+    monkeypatch.setitem(real_work.MORE_CONTEXT, "REDRAFT_LOCAL_CONTEXT", "1024")
+    model, long = redraft.connect(real_model, cache=False), "dog " * 600
+    engine = model.inner.engine
+    engine.close()
+    with closing(engine):
+        with pytest.raises(ContextOverflowError):
+            model(long, max_tokens=1)
+        with real_work.more_context(model):
+            assert model(long, max_tokens=1)
+        with pytest.raises(ContextOverflowError):
+            model(long, max_tokens=1)
 
 
 def test_typed_outputs_are_enforced_and_overflow_is_named(real_model):

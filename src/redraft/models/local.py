@@ -59,7 +59,7 @@ class LocalEngine:
         return lm15.response_from_openai_chat(answer, model=request.model)
 
     def close(self) -> None:
-        """Free the model's memory. A later call loads it again."""
+        """Free the model's memory. A later call loads it again, with the context and slots that are set by then."""
         with self._lock:
             if self._server is not None:
                 self._server.close()
@@ -76,6 +76,7 @@ class LocalEngine:
         with self._lock:
             if self._server is None:
                 path = self._fetch()[0]
+                self._context = _setting("REDRAFT_LOCAL_CONTEXT", CONTEXT_TOKENS)
                 self.slots = _setting("REDRAFT_LOCAL_SLOTS", slots_for(path, self._context))
                 params = server_params(path, slots=self.slots, context=self._context, cores=self._cores)
                 server = LlamaServer(self._name, params)
