@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
+
+from redraft.core import diff
 
 Similarity = Callable[[str, str], float]
 LONG_TEXT_WORDS = 200
@@ -15,10 +16,10 @@ LONG_TEXT_WORDS = 200
 def word_similarity(first: str, second: str) -> float:
     """Of long texts, only the sentences that differ count. One real fix is a tiny share of the whole."""
     if max(len(first.split()), len(second.split())) <= LONG_TEXT_WORDS:
-        return SequenceMatcher(None, first.split(), second.split(), autojunk=False).ratio()
+        return diff.similarity(first.split(), second.split())
     one, other = (Counter(" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|\n", text)) for text in (first, second))
     removed, added = (" ".join(sentences.elements()).split() for sentences in (one - other, other - one))
-    return SequenceMatcher(None, removed, added).quick_ratio()
+    return diff.similarity(sorted(removed), sorted(added))
 
 
 def embedding_similarity(embed: Callable[[list[str]], Any]) -> Similarity:

@@ -6,11 +6,11 @@ A JSON object is edited by field, and any other text by word.
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from difflib import SequenceMatcher
 from typing import Any
 
 import regex
 
+from redraft.core.diff import opcodes, similarity
 from redraft.core.value import Row
 from redraft.core.words import as_whole_words
 
@@ -78,8 +78,8 @@ def _by_field(old: Row, new: Row, parents: str = "") -> Iterator[str]:
 
 def _by_word(draft: str, label: str) -> Iterator[str]:
     old, new = draft.split(), label.split()
-    matcher, done = SequenceMatcher(None, list(map(_bare, old)), list(map(_bare, new))), 0
-    for change, start, end, new_start, new_end in matcher.get_opcodes() if matcher.ratio() >= LEAST_IN_COMMON else ():
+    bare, done = (list(map(_bare, old)), list(map(_bare, new))), 0
+    for change, start, end, new_start, new_end in opcodes(*bare) if similarity(*bare) >= LEAST_IN_COMMON else ():
         if change == "equal":
             continue
         wanted, first = new[new_start:new_end], start - (change == "insert" and start > 0)

@@ -1,11 +1,12 @@
 """What the template needs. Jinja escapes every value, so users' and models' text stays text."""
 
 from collections.abc import Sequence
-from difflib import SequenceMatcher, unified_diff
+from difflib import unified_diff
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from redraft.core.diff import opcodes
 from redraft.core.text import describe, visible
 from redraft.core.trajectory import END_RESULT
 from redraft.core.words import segments
@@ -45,7 +46,7 @@ def word_changes(before: str, after: str) -> list[tuple[str, str]]:
     """`after` as (tag, text) pieces, where the tag is "del", "ins" or "span"."""
     old, new = segments(before), segments(after)
     pieces = []
-    for operation, a, b, c, d in SequenceMatcher(None, old, new, autojunk=len(old) > 2000).get_opcodes():
+    for operation, a, b, c, d in opcodes(old, new):
         tags = ("", "span") if operation == "equal" else ("del", "ins")
         pieces += [
             (tag, "".join(words)) for tag, words in zip(tags, (old[a:b], new[c:d]), strict=True) if tag and words
