@@ -19,7 +19,7 @@ from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflow
 from redraft.jobs.targets import results_of
 from redraft.models.meter import metering
 from redraft.models.providers import THINKING_TOKENS
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 
 TOKEN_LIMIT = "This request would exceed your organization's rate limit of 30,000 input tokens per minute."
 
@@ -83,7 +83,7 @@ def test_a_whole_compile_has_no_error_row(provider, name):
 @pytest.mark.parametrize("from_the_cli", [True, False])
 def test_what_one_step_learns_of_a_model_holds_for_the_others(from_the_cli):
     task = own_task()
-    models = Access("nova", "http://127.0.0.1:1/v1").models(task) if from_the_cli else "openai/gpt-4o-mini"
+    models = ModelOptions("nova", "http://127.0.0.1:1/v1").models(task) if from_the_cli else "openai/gpt-4o-mini"
     assert len({model.provider for model in redraft.SelfRefine(task, models).models}) == 1
 
 

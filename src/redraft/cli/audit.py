@@ -44,7 +44,7 @@ def audit(
         with progress("calls") as show:
             found = audit(
                 target,
-                options.access(model, api_base, no_cache, price),
+                options.model_options(model, api_base, no_cache, price),
                 method=method,
                 data=data,
                 columns=options.columns(mapped, data),

@@ -67,7 +67,7 @@ def compile(
         opened = opened.with_task(loaded.with_data(data, columns) if data else loaded)
         job = CompileJob(
             opened.task,
-            options.access(model, api_base, no_cache, price),
+            options.model_options(model, api_base, no_cache, price),
             out=out,
             budget=options.budget(max_calls, max_tokens, max_cost),
             search_calls=search_calls,

@@ -55,7 +55,7 @@ def evaluate(
         with options.spread(ray, workers), progress("rows") as show:
             report = evaluate(
                 target,
-                options.access(model, api_base, no_cache, price),
+                options.model_options(model, api_base, no_cache, price),
                 method=method,
                 task=Task.load(task) if task else None,
                 data=data,

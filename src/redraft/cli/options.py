@@ -10,7 +10,7 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.usage import Budget
 
 if TYPE_CHECKING:
-    from redraft.variants.access import Access
+    from redraft.variants.model_options import ModelOptions
 
 THREADS = 8
 
@@ -65,10 +65,10 @@ def dataset(data: Path | None) -> Path | None:
     return rows_file(str(data))
 
 
-def access(model: str | None, api_base: str | None, no_cache: bool, price: str | None) -> "Access":
-    from redraft.variants.access import Access
+def model_options(model: str | None, api_base: str | None, no_cache: bool, price: str | None) -> "ModelOptions":
+    from redraft.variants.model_options import ModelOptions
 
-    return Access(model, api_base, not no_cache, _prices(price) if price else None)
+    return ModelOptions(model, api_base, not no_cache, _prices(price) if price else None)
 
 
 def spread(ray: str | None, workers: int | None) -> AbstractContextManager[object]:
@@ -120,3 +120,6 @@ def _prices(text: str) -> tuple[float, float]:
     if not (0 <= per_input < 1e6 and 0 <= per_output < 1e6):
         raise InputError(f"--price {text}: write two numbers, dollars per million tokens in and out, as 0.15,0.60")
     return per_input, per_output
+
+
+access = model_options

@@ -55,9 +55,9 @@ def run(
     budget, columns = options.budget(max_calls, max_tokens, max_cost), options.columns(mapped, data)
     with json_output(as_json) as emit:
         opened = open_target(target, trust_code=trust_code)
-        access = options.access(model, api_base, no_cache, price)
+        model_options = options.model_options(model, api_base, no_cache, price)
         settings = options.settings(method, given, rounds, feedback)
-        program = opened.program(access, method, reply_tokens=reply_tokens, **settings)
+        program = opened.program(model_options, method, reply_tokens=reply_tokens, **settings)
         if data and out:
             for path in (out, partial(out)):
                 opened.require_free(path, data)

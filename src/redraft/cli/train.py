@@ -90,7 +90,7 @@ def train(
             trained = train(
                 kind,
                 target,
-                options.access(model, api_base, no_cache, price),
+                options.model_options(model, api_base, no_cache, price),
                 out=out,
                 teacher=teacher,
                 collect_only=collect_only,

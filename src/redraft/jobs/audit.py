@@ -18,7 +18,7 @@ from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.tasks.task import Rows, Task
 from redraft.tracking.audits import log_audit
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 
 # Six reruns and two rewordings.
 CALLS_PER_REWRITE = 8
@@ -26,7 +26,7 @@ CALLS_PER_REWRITE = 8
 
 def audit(
     target: Target,
-    model: Model | Access | None = None,
+    model: Model | ModelOptions | None = None,
     *,
     data: Rows | None = None,
     columns: Mapping[str, str] | None = None,

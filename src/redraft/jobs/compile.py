@@ -47,8 +47,8 @@ from redraft.tasks.task import Rows, Scoring, Task
 from redraft.tracking.compile_run import CompileRun
 from redraft.tracking.datasets import with_datasets
 from redraft.variants import library
-from redraft.variants.access import Access
 from redraft.variants.looks import count_look
+from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture, require_storable
 from redraft.variants.variant import Variant
@@ -62,7 +62,7 @@ class CompileJob:
     """Everything is checked when this is made, so a wrong input costs no call. See `compile` for the fields."""
 
     task: Task
-    access: Access
+    model_options: ModelOptions
     out: Path | None = None
     budget: Budget = field(default_factory=Budget)
     search_calls: int | None = None
@@ -96,9 +96,11 @@ class CompileJob:
         if lacking := [name for name in task.definition.needs if not task.files[name].is_file()]:
             raise InputError(f"needs: {task.files[lacking[0]]} is not a file. Paths are relative to the task file.")
         source = Source(task, self.program, self.start)
-        self._untuned, self._rivals = contestants(source, self.access, self.method, self.calls_per_input, self.settings)
+        self._untuned, self._rivals = contestants(
+            source, self.model_options, self.method, self.calls_per_input, self.settings
+        )
         require_storable(self._untuned)
-        self._teacher = self.access.other(self.teacher) if self.teacher else None
+        self._teacher = self.model_options.other(self.teacher) if self.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
         require_prices(self._models, self.budget)
         self._options: dict[str, Any] = {
@@ -153,7 +155,9 @@ class CompileJob:
         is_open = (
             self.method in (None, AUTO) and not (tune or self.program) and self.optimizer == CritiqueOptimizer.name
         )
-        optimizer.ending = Ending(start=self.start.program(self.access) if self.start else None, any_method=is_open)
+        optimizer.ending = Ending(
+            start=self.start.program(self.model_options) if self.start else None, any_method=is_open
+        )
         self.tune = optimizer.steps_to_tune(self._untuned)
         return optimizer
 
@@ -305,7 +309,7 @@ def compile(
     source = source_of(task, data, metric, trust_code=trust_code)
     prepared = CompileJob(
         source.task,
-        Access(model),
+        ModelOptions(model),
         program=source.program,
         start=source.start,
         out=Path(out) if out else None,

@@ -10,18 +10,22 @@ from redraft.jobs.targets import Opened
 from redraft.optimizers.auto import CALLS_PER_INPUT
 from redraft.programs.program import Program
 from redraft.programs.registry import METHODS, setting_names
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 
 AUTO = "auto"
 
 
 def contestants(
-    source: Source, access: Access, method: str | None, calls_per_input: int | None, settings: dict[str, Any]
+    source: Source,
+    model_options: ModelOptions,
+    method: str | None,
+    calls_per_input: int | None,
+    settings: dict[str, Any],
 ) -> tuple[Program, list[Program]]:
     task = source.task
 
     def build(name: str | None, given: dict[str, Any], calls: int | None) -> Program | None:
-        program = frozen(_program(source, access, name, given))
+        program = frozen(_program(source, model_options, name, given))
         return program if calls is None else program.within(calls)
 
     rivals = []
@@ -44,14 +48,14 @@ def contestants(
     return program, rivals
 
 
-def _program(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
+def _program(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Program:
     if source.program:
-        return own_program(source, access, method, settings)
+        return own_program(source, model_options, method, settings)
     if not (source.start and source.start.variant):
-        return Opened(source.task, None).program(access, method, **settings)
+        return Opened(source.task, None).program(model_options, method, **settings)
     # The variant's prompts, under settings that leave the whole search open.
     method = method or (source.start.variant.method if "critique" in source.start.variant.steps else "self-refine")
     fresh = Opened(source.task, None).program(
-        access.models(source.task, source.start.variant)["draft"], method, **settings
+        model_options.models(source.task, source.start.variant)["draft"], method, **settings
     )
-    return source.start.program(access, method, **vars(fresh.settings)).with_settings(**vars(fresh.settings))
+    return source.start.program(model_options, method, **vars(fresh.settings)).with_settings(**vars(fresh.settings))

@@ -17,22 +17,22 @@ from redraft.evaluation.runner import Grader, run_rows
 from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import try_scoring
 from redraft.jobs.sources import Source, own_program, source_of
-from redraft.jobs.targets import Opened, Target, fetch_weights, given_again, open_target
+from redraft.jobs.targets import Opened, Target, as_task, fetch_weights, open_target
 from redraft.models.connect import Model, metering_default_lm
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Scoring, Task
 from redraft.variants import library, results
-from redraft.variants.access import Access
 from redraft.variants.looks import count_look
+from redraft.variants.model_options import ModelOptions
 
 logger = logging.getLogger(__name__)
 
 
 def evaluate(
     target: Target | dspy.Module,
-    model: Model | Access | None = None,
+    model: Model | ModelOptions | None = None,
     *,
     method: str | None = None,
     data: Rows | None = None,
@@ -54,11 +54,11 @@ def evaluate(
     require_limits(budget, threads)
     data = list(data) if isinstance(data, Iterator) else data  # It is read twice.
     if isinstance(target, dspy.Module):
-        source = _source_of_module(target, given_again(task, None), metric, has_rows=data is not None)
+        source = _source_of_module(target, as_task(task, None), metric, has_rows=data is not None)
         opened = Opened(source.task, None)
     else:
         source, opened = None, open_target(target, trust_code=trust_code)
-    task = given_again(task, opened.variant) or opened.task
+    task = as_task(task, opened.variant) or opened.task
     task = task if metric is None else task.with_metric(metric)
     if data is not None and opened.variant is None:
         task = task.with_data(data, columns)
@@ -66,7 +66,7 @@ def evaluate(
     rows = task.splits.test if data is None else task.read(data, columns)
     chosen = first_rows(rows, limit)
     if source and source.program:
-        program = frozen(_on_model(source, Access.of(model), method, settings))
+        program = frozen(_on_model(source, ModelOptions.of(model), method, settings))
     else:
         program = frozen(opened.program(model, method or ("draft" if source else None), **settings))
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.spec.checks))
@@ -152,9 +152,11 @@ def _source_of_module(module: dspy.Module, task: Task | None, metric: Scoring | 
     return source_of(module, metric=metric)
 
 
-def _on_model(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
-    program = own_program(source, access, method, settings)
-    if access.model and access.other(access.model).name not in [model.name for model in program.models]:
+def _on_model(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Program:
+    program = own_program(source, model_options, method, settings)
+    if model_options.model and model_options.other(model_options.model).name not in [
+        model.name for model in program.models
+    ]:
         raise InputError(f"the program has a model of its own, {program.lm.name}. To score another, use set_lm first.")
     return program
 

@@ -11,7 +11,7 @@ from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
 from redraft.programs.program import Program
 from redraft.tasks.scorer import Scorer
 from redraft.tasks.task import Rows, Scoring, Task
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 
 
 class Source(NamedTuple):
@@ -49,13 +49,13 @@ def source_of(
     return Source(task, program, start and start.with_task(task))
 
 
-def own_program(source: Source, access: Access, method: str | None, settings: dict[str, Any]) -> Program:
-    """A copy of the user's program under these settings. The model of `access` serves the steps that have none."""
+def own_program(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Program:
+    """A copy of the user's program under these settings. Steps with no model get that of `model_options`."""
     assert source.program is not None
     if method not in (None, source.program.name):
         raise InputError(f"the program is a {source.program.name}. For another method, pass its task.")
     program = source.program.with_settings(**{name: value for name, value in settings.items() if value is not None})
-    program.default_to(access.models(source.task)["draft"] if access.model else program.lm)
+    program.default_to(model_options.models(source.task)["draft"] if model_options.model else program.lm)
     return program
 
 

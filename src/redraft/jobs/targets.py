@@ -21,7 +21,7 @@ from redraft.tasks.task import Task, built_in_tasks
 from redraft.tracking.bundle import require_complete
 from redraft.tracking.datasets import with_datasets
 from redraft.tracking.lookup import find, is_reference, results_of_task, task_names
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import require_harmless
 from redraft.variants.results import Result, stored
 from redraft.variants.state import capture, restore, step_states, task_of
@@ -40,12 +40,12 @@ class Opened:
     trust_code: bool = False
     bundle: Path | None = None
 
-    def program(self, model: Model | Access | None, method: str | None = None, **settings: Any) -> Program:
+    def program(self, model: Model | ModelOptions | None, method: str | None = None, **settings: Any) -> Program:
         """Settings that are `None` are left as the target has them. `reply_tokens` takes the place of the task's."""
         given = {name: value for name, value in settings.items() if value is not None}
         task = self.task.with_reply_tokens(given.pop("reply_tokens", None))
         self._adopt_trained_weights()
-        models = Access.of(model).models(task, self.variant)
+        models = ModelOptions.of(model).models(task, self.variant)
         if self.variant is None:
             return method_named(method or "self-refine")(task, models, **given)
         if not self.trust_code:
@@ -130,7 +130,7 @@ def is_from_dspy(given: Any) -> bool:
     return isinstance(given, dspy.Module | type)
 
 
-def given_again(task: Source | None, variant: Variant | None) -> Task | None:
+def as_task(task: Source | None, variant: Variant | None) -> Task | None:
     """The task of whatever was compiled to make the variant."""
     if task is None or isinstance(task, Task):
         return task
@@ -142,7 +142,7 @@ def given_again(task: Source | None, variant: Variant | None) -> Task | None:
 
 def load(
     target: Target | type[dspy.Signature] | dspy.Module,
-    model: Model | Access | None = None,
+    model: Model | ModelOptions | None = None,
     *,
     method: str | None = None,
     task: Source | None = None,
@@ -157,11 +157,11 @@ def load(
     if is_from_dspy(target):
         target = Task.from_signature(target, checks=settings.pop("checks", ()), rubric=settings.pop("rubric", None))
     opened = open_target(cast(Target, target), trust_code=trust_code)
-    program = opened.with_task(given_again(task, opened.variant)).program(model, method, **settings)
+    program = opened.with_task(as_task(task, opened.variant)).program(model, method, **settings)
     return cast(Program, program.standalone()) if isinstance(program, Pipeline) and is_from_dspy(task) else program
 
 
-def predict_fn(target: Target, model: Model | Access | None = None, **options: Any) -> Callable[..., Any]:
+def predict_fn(target: Target, model: Model | ModelOptions | None = None, **options: Any) -> Callable[..., Any]:
     """The target as the `predict_fn` of `mlflow.genai.evaluate`: its scorers get the output, and not every attempt.
 
     A pipeline's output is the fields of its prediction. `options` are those of `load`.

@@ -29,7 +29,7 @@ from redraft.tasks.task import Rows, Task
 from redraft.tracking.store import VARIANT_FILE
 from redraft.tracking.trainings import log_training
 from redraft.variants import results
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture
 from redraft.variants.variant import Variant
@@ -77,7 +77,7 @@ class Trained:
 def train(
     kind: str,
     target: Target,
-    model: Model | Access | None = None,
+    model: Model | ModelOptions | None = None,
     *,
     out: str | os.PathLike[str] = "trained",
     teacher: Model | None = None,
@@ -99,12 +99,12 @@ def train(
     options = _take_options(kind, settings, columns)
     opened = _open(target, task, data, columns if data is not None else None, trust_code)
     opened = opened.with_task(opened.task.with_reply_tokens(settings.pop("reply_tokens", None)))
-    access, folder = Access.of(model), Path(out)
+    model_options, folder = ModelOptions.of(model), Path(out)
     _require_folder(opened, folder)
-    if teacher and not (access.model or opened.variant):
-        access = dataclasses.replace(access, model=DEFAULT_MODEL)  # --api-base is then the teacher's.
-    program = frozen(opened.program(access, method, **settings))
-    taught = frozen(opened.program(access.other(teacher), method, **settings)) if teacher else None
+    if teacher and not (model_options.model or opened.variant):
+        model_options = dataclasses.replace(model_options, model=DEFAULT_MODEL)  # --api-base is then the teacher's.
+    program = frozen(opened.program(model_options, method, **settings))
+    taught = frozen(opened.program(model_options.other(teacher), method, **settings)) if teacher else None
     programs = [program, *filter(None, [taught])]
     scoring = [*(use.model_dump() for use in opened.task.definition.metrics), *opened.task.scoring_code]
     recipe = [kind, [opened.as_run(one).but(files={}).id for one in programs], scoring]
