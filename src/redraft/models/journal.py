@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ class Reply(NamedTuple):
     # Whether the model was seen to think, and why the reply can't be used. Neither is stored.
     thought: bool = False
     fault: str = ""
+    # When the reply was journaled, if it was read from there. It is 0 if the journal has no date for it.
+    journaled_at: float | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -54,6 +57,7 @@ class Journal:
                     ) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS logprobs (key TEXT PRIMARY KEY, tokens TEXT) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS messages (key TEXT PRIMARY KEY, parts TEXT) WITHOUT ROWID;
+                    CREATE TABLE IF NOT EXISTS dates (key TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
                     PRAGMA user_version = {FORMAT};
                 """)
         except (sqlite3.Error, OSError) as error:
@@ -61,14 +65,15 @@ class Journal:
 
     def look_up(self, key: str) -> tuple[Reply | None, int]:
         """The reply, if there is one, and how many tries at it died with their process."""
-        columns = "lost, text, cut_off, input_tokens, output_tokens, tokens, parts"
-        tables = "calls LEFT JOIN logprobs USING (key) LEFT JOIN messages USING (key)"
+        columns = "lost, text, cut_off, input_tokens, output_tokens, coalesce(time, 0), tokens, parts"
+        tables = "calls LEFT JOIN logprobs USING (key) LEFT JOIN messages USING (key) LEFT JOIN dates USING (key)"
         rows = self._run(f"SELECT {columns} FROM {tables} WHERE key = ?", key)
         if not rows or key in self._running:
             return None, 0
-        lost, text, cut_off, input_tokens, output_tokens, *extras = rows[0]
+        lost, text, cut_off, tokens_in, tokens_out, date, *extras = rows[0]
         logprobs, parts = (json.loads(extra) if extra else () for extra in extras)
-        reply = None if text is None else Reply(text, bool(cut_off), input_tokens, output_tokens, logprobs, parts)
+        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, journaled_at=date)
+        reply = None if text is None else stored
         self._note(key, reply, lost)
         return reply, lost
 
@@ -83,6 +88,7 @@ class Journal:
             self._run("REPLACE INTO messages VALUES (?, ?)", key, json.dumps(reply.parts))
         if reply and reply.logprobs:
             self._run("REPLACE INTO logprobs VALUES (?, ?)", key, json.dumps(reply.logprobs))
+        self._run("REPLACE INTO dates VALUES (?, ?)", key, time.time())
         self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply[:4] if reply else [None] * 4))
         self._running.discard(key)
 
@@ -96,7 +102,7 @@ class Journal:
         self._unsettled.clear()
 
     def forget(self, key: str) -> None:
-        for table in ("calls", "logprobs", "messages"):
+        for table in ("calls", "logprobs", "messages", "dates"):
             self._run(f"DELETE FROM {table} WHERE key = ?", key)
 
     def _note(self, key: str, reply: Reply | None, lost: int) -> None:

@@ -6,6 +6,7 @@ the model or the journal answers them, so a resumed job takes the same decisions
 """
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -69,6 +70,8 @@ class Meter:
         self.needed: dict[str, Amount] = defaultdict(Amount)
         self.spent = Amount()
         self.paid = Amount()
+        # When the oldest reply that was used came from its model. Only a replay makes that earlier than the start.
+        self.oldest_reply = time.time()
         self.on_spend: Callable[[Amount], None] | None = None
         self.closed = False
         # Why no call could be made at all, if that is so.
@@ -126,7 +129,7 @@ class Meter:
             self._awaiting_room.append(Future())
             return self._awaiting_room[-1]
 
-    def settle(self, reserved: Amount, actual: Amount, *, paid: bool) -> None:
+    def settle(self, reserved: Amount, actual: Amount, *, paid: bool, journaled_at: float | None = None) -> None:
         with self._lock:
             for meter in self.chain:
                 rest = meter._in_flight.plus(reserved, -1)
@@ -134,6 +137,8 @@ class Meter:
                 meter.spent = meter.spent.plus(actual)
                 if paid:
                     meter.paid = meter.paid.plus(actual)
+                if journaled_at is not None:
+                    meter.oldest_reply = min(meter.oldest_reply, journaled_at)
                 if meter.on_spend:
                     meter.on_spend(meter.spent)
             for settled in self._awaiting_room:

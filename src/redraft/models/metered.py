@@ -193,7 +193,7 @@ class MeteredLM(WrappingLM):
         if reply is not None:
             most = self._worst_case(request, limit)
             meter.reserve(most, lost)
-            meter.settle(most, self._amount(reply), paid=False)
+            meter.settle(most, self._amount(reply), paid=False, journaled_at=reply.journaled_at)
             breaker.replayed()
             return reply, False
         try:
