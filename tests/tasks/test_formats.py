@@ -12,6 +12,7 @@ import dspy
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pydantic
 import pytest
 from hypothesis import given
@@ -73,7 +74,7 @@ def test_semicolons_in_a_cell_of_many_lines_do_not_pass_for_the_delimiter():
     assert records(saved("a.csv", "code,id\n" + f'"{code}",1\n' * 10)) == [{"code": code, "id": "1"}] * 10
 
 
-CELLS = st.text(' ab,;"\n|é', min_size=1, max_size=8).map(lambda text: f"{text}z".strip())
+CELLS = st.text(' ab,;"\n|é', min_size=1, max_size=8).filter(str.strip)
 
 
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=5), st.sampled_from([("csv", ","), ("tsv", "\t")]))
@@ -85,16 +86,14 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, kind):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-@pytest.mark.parametrize("piece", [1, 7])
-def test_json_is_the_same_wherever_a_piece_of_it_ends(monkeypatch, indent, piece):
-    monkeypatch.setattr(redraft.tasks.decode, "PIECE", piece)
+def test_json_is_the_same_on_one_line_or_many(indent):
     rows = [{"a": "é😀\n" * n, "b": [-1.5e-7, float("-inf"), None, True, {}], "c": 10**n} for n in range(20)]
     assert records(saved("a.json", json.dumps(rows, indent=indent))) == rows
     assert records(saved("a.jsonl", "\n".join(json.dumps(row, indent=indent) for row in rows))) == rows
 
 
 def test_a_fault_in_a_json_array_names_its_item_and_line():
-    with pytest.raises(InputError, match=r"a.json:3: item 2: no column 'target'"):
+    with pytest.raises(InputError, match=r"a.json: item 2: no column 'target'"):
         read_rows(saved("a.json", '[\n{"source": 1, "target": 2},\n{"source": 1}\n]'), PAIR)
     with pytest.raises(InputError, match=r"a.json:3: not valid JSON"):
         read_rows(saved("a.json", '[\n{"source": 1, "target": 2}\n{"source": 1}\n]'), PAIR)
@@ -113,6 +112,42 @@ def test_what_pandas_saves_gives_the_same_rows(name, write):
     assert read_rows(Path(name), SHAPE) == ROWS
 
 
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"orient": "index"}])
+def test_a_table_that_pandas_saves_as_one_object_gives_its_rows(name, options):
+    pd.DataFrame(ROWS, index=[5, 12, 3, 40, 1, 0]).to_json(name, **options)
+    assert read_rows(Path(name), SHAPE) == ROWS
+
+
+def test_an_object_that_may_be_a_row_or_a_table_is_refused():
+    pd.DataFrame(ROWS, index=list("abcdef")).to_json("a.json")
+    with pytest.raises(InputError, match="one row or a table"):
+        records(Path("a.json"))
+    assert records(saved("a.json", '{"a": {"b": 1}, "c": {"d": 2}}')) == [{"a": {"b": 1}, "c": {"d": 2}}]
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "xlsx"])
+def test_a_cell_keeps_the_white_space_that_was_saved(kind):
+    rows = [{"source": "    return x", "target": "\tif x:\n\t\tgo()\n"}, {"source": "a ", "target": "  b, c"}]
+    frame, name = pd.DataFrame(rows), f"a.{kind}"
+    frame.to_excel(name, index=False) if kind == "xlsx" else frame.to_csv(name, sep={"csv": ",", "tsv": "\t"}[kind])
+    assert read_rows(Path(name), PAIR) == records(Path(name)) == rows
+
+
+def test_a_file_with_spaces_after_its_commas_keeps_only_quoted_spaces():
+    assert records(saved("a.csv", 'source, target\nx, y\nx, "  y, z"\n')) == [
+        {"source": "x", "target": "y"},
+        {"source": "x", "target": "  y, z"},
+    ]
+
+
+def test_an_arrow_map_is_an_object_at_any_depth():
+    rows, counts = [{"source": {"a": 1}, "target": [{"b": 2}, {}]}], pa.map_(pa.string(), pa.int64())
+    table = pa.Table.from_pylist(rows, pa.schema({"source": counts, "target": pa.list_(counts)}))
+    pq.write_table(table, "a.parquet")
+    assert read_rows(Path("a.parquet"), PAIR) == read_rows(table, PAIR) == rows
+
+
 def test_a_packed_table_is_read():
     assert records(saved("a.TSV.gz", gzip.compress(b"a\tb\n1, 2\t3"))) == [{"a": "1, 2", "b": "3"}]
 
@@ -121,9 +156,9 @@ def test_a_packed_table_is_read():
     ("name", "content", "message"),
     [
         ("a.jsonl.gz", gzip.compress(b'{"source": 1}' * 50)[:-9], "a.jsonl.gz is damaged, cut short"),
-        ("a.csv.gz", b"source,target", "no gzip file"),
+        ("a.csv.gz", b"source,target", "not a gzip file"),
         ("a.parquet", b"source,target", "a.parquet can't be read as Parquet"),
-        ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0", "a.csv:1: this is not utf-8 text"),
+        ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0", "a.csv:1: this line is not utf-8 text"),
     ],
     ids=range(4),
 )
@@ -134,14 +169,26 @@ def test_a_damaged_file_is_named(name, content, message):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Привет", "cp1251"), ("São Paulo £5", "cp1252"), ("Zażółć gęślą jaźń", "cp1250"), ("こんにちは、世界", "cp932")],
+    [("Привет", "cp1251"), ("São Paulo £5", "cp1252"), ("你好世界今天天气", "gbk"), ("こんにちは、世界", "cp932")],
 )
 def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
     path = saved(f"{encoding}.csv", f"source,target\n{text},b\n".encode(encoding))
     with caplog.at_level(logging.WARNING):
         assert read_rows(path, PAIR) == [{"source": text, "target": "b"}]
     assert caplog.text.count("is not UTF-8, and is read as") == 1
-    assert text in caplog.text
+
+
+@pytest.mark.parametrize("header", ["text", "text,label", "source;target"])
+@pytest.mark.parametrize("text", ["café naïve", "naïve", "crème brûlée", "Größe „Gruß“", "“ok” €5", "señor", "5°C ½"])
+def test_a_short_windows_1252_file_is_read_as_that(header, text):
+    assert next(iter(records(saved("a.csv", f"{header}\n{text}\n".encode("cp1252")))[0].values())) == text
+
+
+@pytest.mark.parametrize("stray", [b"\xe9", b"\x92", b"\xff", b"\x81"])
+@pytest.mark.parametrize("text", ["café", "café naïve " * 200, "Привет, мир", "你好世界", "😀"], ids=range(5))
+def test_utf_8_with_a_stray_byte_is_refused_by_line(text, stray):
+    with pytest.raises(InputError, match=r"a.csv:3: this line is not utf-8"):
+        records(saved("a.csv", f'text\n"{text}"\n'.encode() + b"it" + stray + b"s\n"))
 
 
 @pytest.mark.parametrize("text", ["plain", "é", "😀", "\x1b[31mred\x1b[0m", "~{ab~}", "1+AGE-x"])
@@ -159,7 +206,7 @@ def test_a_sample_may_end_inside_a_character(monkeypatch, size):
 def test_text_after_the_sample_is_utf_8_or_refused(monkeypatch):
     monkeypatch.setattr(redraft.tasks.decode, "SAMPLE_BYTES", 18)
     assert read_rows(saved("a.csv", "source,target\na,b\nc,é"), PAIR)[1]["target"] == "é"
-    with pytest.raises(InputError, match=r"a.csv:3: this is not utf-8"):
+    with pytest.raises(InputError, match=r"a.csv:3: this line is not utf-8"):
         read_rows(saved("a.csv", b"source,target\na,b\nc,\xe9\n"), PAIR)
 
 

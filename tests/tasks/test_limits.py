@@ -77,11 +77,10 @@ def test_a_list_in_a_cell_and_a_row_in_python_have_the_same_limits():
     ("name", "start", "piece", "line"),
     [
         ("a.jsonl", '{"q": 1}\n{"q": "', "x", 2),
-        ("a.json", '[{"q": 1},\n{"q": "', "x", 2),
         ("a.csv", "q\n1\n", "x", 3),
         ("a.csv", 'q\n1\n"', "x" * 999 + "\n", 3),
     ],
-    ids=["jsonl", "json", "csv", "quoted"],
+    ids=["jsonl", "csv", "quoted"],
 )
 def test_a_huge_field_is_refused_without_being_read_whole(name, start, piece, line):
     size = 80_000_000

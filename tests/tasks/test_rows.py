@@ -56,8 +56,8 @@ def test_files_as_people_save_them_give_the_same_rows(name, content):
         ("a.csv", "change,ticket_id,Change\na,b,c", "is there twice"),
         ("a.jsonl", LINES + '{"change": "x"}', "a.jsonl:3: no column 'ticket_id'"),
         ("a.jsonl", LINES + "{oops}", "a.jsonl:3: not valid JSON"),
-        ("a.jsonl", LINES + "\0", "a.jsonl:3: this holds a null character"),
-        ("a.json", "[1]", "a.json:1: item 1: a row must be an object"),
+        ("a.jsonl", LINES + "\0", "a.jsonl:3: this line is not utf-8 text"),
+        ("a.json", "[1]", "a.json: item 1: a row must be an object"),
         ("a.pdf", "x", "can't read .pdf files"),
     ],
 )
@@ -118,7 +118,17 @@ def test_a_list_may_be_typed_in_any_usual_way(cell):
 
 @pytest.mark.parametrize(
     ("value", "style", "text"),
-    [(0.15, "0%", "15%"), (1234, r"00000\-0000", "00000-1234"), (1234, "00", "1234"), (19.9, "$0.00", "19.9")],
+    [
+        (15, r"0\%", "15%"),
+        (15, '0.0" %"', "15%"),
+        (-0.15, "0.0%;[Red]-0.0%", "-15%"),
+        (0.15, "0%_)", "15%"),
+        (15, "0_%", "15"),
+        (0.15, "0%", "15%"),
+        (1234, r"00000\-0000", "00000-1234"),
+        (1234, "00", "1234"),
+        (19.9, "$0.00", "19.9"),
+    ],
 )
 def test_a_number_in_a_workbook_keeps_its_meaning(value, style, text):
     book = workbook([["code"], [value]])

@@ -1,10 +1,10 @@
-"""Columns: matching their names, and finding a table's header."""
+"""Matches the names of columns, and finds a table's header."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from statistics import median_low
+from statistics import median_high
 from typing import Any, NamedTuple
 
 from redraft.core.errors import InputError
@@ -30,13 +30,14 @@ class Header(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """The position of the last cell that is not empty."""
         return max(position for position, name in enumerate(self.names) if name)
 
     def record(self, place: str, cells: Sequence[str]) -> Iterator[Placed]:
-        """The cells by name. An empty row or a repeated header gives nothing."""
-        values = [cell.strip() for cell in cells[: len(self.names)]]
-        if any(values) and values != self.names:
-            yield place, {name: cell for name, cell in itertools.zip_longest(self.names, values, fillvalue="") if name}
+        """Yield the cells by name, exactly as they were saved. An empty row or a repeated header yields nothing."""
+        cells = cells[: len(self.names)]
+        if "".join(cells).strip() and [cell.strip() for cell in cells] != self.names:
+            yield place, {name: cell for name, cell in itertools.zip_longest(self.names, cells, fillvalue="") if name}
 
 
 def plain(name: Any) -> str:
@@ -57,15 +58,18 @@ def is_results(names: Iterable[str]) -> bool:
     return {"output", "status", "stop_reason", "error"} <= set(names)
 
 
-def find_header(place: str, readings: Sequence[Header], wanted: Sequence[str]) -> Header:
-    """The first line that names the `wanted` columns, or with none, the first full line. Titles come before it."""
-    readings = [reading for reading in readings if any(reading.names)]
-    if not readings:
+def find_header(place: str, tables: Sequence[Sequence[Header]], wanted: Sequence[str]) -> Header:
+    """Return the first line that names the `wanted` columns. With none wanted, return the first line after any title.
+
+    `tables` holds the file's first lines, once for each delimiter that it may have.
+    """
+    tables = [filled for table in tables if (filled := [row for row in table if row.filled])]
+    if not tables:
         raise InputError(f"{place} is empty. It needs a header with {', '.join(wanted) or 'the columns'}, then rows.")
-    if wanted:
-        header = max(readings, key=lambda reading: len(set(map(plain, wanted)) & set(map(plain, reading.names))))
-    else:
-        header = _first_full(readings)
+    guess = _after_title(max(tables, key=_regular_rows))
+    header = max(
+        [guess, *itertools.chain(*tables)], key=lambda row: len(set(map(plain, wanted)) & set(map(plain, row.names)))
+    )
     alike, same = Counter(map(plain, header.names)), Counter(header.names)
     if missing := [column for column in wanted if plain(column) not in alike]:
         raise InputError(no_column(f"{place}:{header.line}", missing[0], header.names))
@@ -76,16 +80,14 @@ def find_header(place: str, readings: Sequence[Header], wanted: Sequence[str]) -
     return header
 
 
-def agreement(reading: Header, readings: Sequence[Header]) -> float:
-    """The share of the lines from this one on that have as many cells."""
-    below = [other for other in readings if other.line >= reading.line]
-    return sum(len(other.names) == len(reading.names) for other in below) / len(below)
+def _after_title(rows: Sequence[Header]) -> Header:
+    """Return the first row that is as wide as a typical one. A title is narrower, or has only one cell."""
+    reach = median_high(row.reach for row in rows)
+    filled = min(2, median_high(row.filled for row in rows))
+    return next((row for row in rows if row.reach >= reach and row.filled >= filled), rows[0])
 
 
-def _first_full(readings: Sequence[Header]) -> Header:
-    """A header may be above the fullest line: an index column has no name, and neither has a note beside a row."""
-    fullest = max(readings, key=lambda reading: reading.filled if agreement(reading, readings) >= 0.5 else 0)
-    rows = [reading for reading in readings if reading.line >= fullest.line]
-    filled, reach = median_low(row.filled for row in rows), median_low(row.reach for row in rows)
-    full = (r for r in readings if r.line < fullest.line and r.filled >= max(2, filled - 1) and r.reach >= reach)
-    return next(full, fullest)
+def _regular_rows(rows: Sequence[Header]) -> int:
+    """Count the rows under the header that have as many cells as it has, if that is more than one."""
+    header = _after_title(rows)
+    return sum(row.line > header.line and len(row.names) == len(header.names) > 1 for row in rows)

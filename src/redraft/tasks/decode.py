@@ -1,11 +1,11 @@
-"""A user's file as text. chardet names its encoding, and a `.gz` file is unpacked on the way."""
+"""Reads a user's file as text. chardet names its encoding, and a `.gz` file is decompressed on the way."""
 
 import functools
 import gzip
 import logging
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -16,7 +16,9 @@ from redraft.core.errors import InputError
 from redraft.tasks.limits import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, file_too_large, row_too_long
 
 SAMPLE_BYTES = 16 * 2**20
-PIECE = 2**16
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# One code page for each script, because a short file can't tell two of the same script apart.
+CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5hkscs")
 # A null, or a byte that the encoding has no character for.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 logger = logging.getLogger(__name__)
@@ -27,84 +29,68 @@ def is_packed(path: Path) -> bool:
 
 
 def kind_of(path: Path) -> str:
-    """The suffix that says what the file holds: `.jsonl` for `rows.JSONL.gz`."""
+    """Return the suffix that says what the file holds: `.jsonl` for `rows.JSONL.gz`."""
     return (path.with_suffix("") if is_packed(path) else path).suffix.lower()
 
 
 def require_small(path: Path, limit: int = MAX_FILE_BYTES) -> None:
-    """A packed file is measured unpacked."""
-    with _opened(path, "rb") as stream:
+    """Refuse a file that is over the limit. A compressed file is measured decompressed."""
+    with opened(path, "rb") as stream:
         stream.seek(limit)
         if stream.read(1):
             raise file_too_large(f"{path}, unpacked," if is_packed(path) else path, limit)
 
 
-def read_bytes(path: Path) -> bytes:
-    require_small(path)
-    with _opened(path, "rb") as stream:
-        return bytes(stream.read())
-
-
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     require_small(path, limit)
-    return "".join(read_pieces(path))
+    return "".join(read_lines(path, limit))
 
 
-def read_pieces(path: Path) -> Iterator[str]:
-    """The text in pieces of a fixed size, with every line ending as a newline."""
-    return _read(path, lambda stream: stream.read(PIECE))
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines, each with its newline."""
-    for number, line in enumerate(_read(path, lambda stream: stream.readline(MAX_ROW_CHARACTERS + 1)), 1):
-        if len(line) > MAX_ROW_CHARACTERS:
-            raise row_too_long(f"{path}:{number}")
-        yield line
-
-
-def _read(path: Path, take: Callable[[IO[str]], str]) -> Iterator[str]:
-    encoding, line = _encoding(path), 1
+def read_lines(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
+    """Yield the lines, with every line ending as a newline. A line that is not valid text is refused."""
+    encoding, number = _encoding(path), 1
     try:
-        with _opened(path, "rt", encoding=encoding, errors="surrogateescape") as stream:
-            while text := take(stream):
-                if fault := _NOT_TEXT.search(text):
-                    line += text.count("\n", 0, fault.start())
-                    if fault[0] == "\0":
-                        raise InputError(f"{path}:{line}: this holds a null character. Save the file as UTF-8 text.")
+        with opened(path, "rt", encoding=encoding, errors="surrogateescape") as stream:
+            while line := stream.readline(longest + 1):
+                if len(line) > longest:
+                    raise row_too_long(f"{path}:{number}")
+                if _NOT_TEXT.search(line):
                     raise UnicodeError
-                line += text.count("\n")
-                yield text
+                yield line
+                number += 1
     except UnicodeError:
-        raise InputError(f"{path}:{line}: this is not {encoding} text. Save the file as UTF-8.") from None
+        fault = f"this line is not {encoding} text, or holds a null character"
+        raise InputError(f"{path}:{number}: {fault}. Save the file as UTF-8.") from None
 
 
 def _encoding(path: Path) -> str:
-    with _opened(path, "rb") as stream:
+    with opened(path, "rb") as stream:
         sample = stream.read(SAMPLE_BYTES)
-    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=SAMPLE_BYTES)["encoding"]
-    # ASCII may go on as UTF-8 after the sample, and chardet has no name for text that is rich in control codes.
-    encoding = "utf-8" if found in ("ascii", None) else str(found).lower()
+    # chardet rules out UTF-8 for one stray byte, and a code page would then garble every other accent.
+    text = sample.decode(errors="replace")
+    mostly_utf8 = 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
+    allowed = UNICODE if mostly_utf8 else UNICODE + CODE_PAGES
+    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=allowed, no_match_encoding="utf-8")
+    encoding = (found["encoding"] or "utf-8").lower()
     if not encoding.startswith("utf"):
-        example = re.search(r".{0,20}[^\0-\x7f].{0,20}", sample[:PIECE].decode(encoding, errors="replace"))
-        _warn_once(path, encoding + (f" ({example[0].strip()!r})" if example else ""))
+        _warn_once(path, encoding)
     return encoding
 
 
 @functools.lru_cache(maxsize=64)
-def _warn_once(path: Path, reading: str) -> None:
-    logger.warning("%s is not UTF-8, and is read as %s. If its letters look wrong, save it as UTF-8.", path, reading)
+def _warn_once(path: Path, encoding: str) -> None:
+    logger.warning("%s is not UTF-8, and is read as %s. If its letters look wrong, save it as UTF-8.", path, encoding)
 
 
 @contextmanager
-def _opened(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
+def opened(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
     if "\0" in str(path):
-        raise InputError(f"{str(path)!r} is no file's name. Check the path.")
+        raise InputError(f"{str(path)!r} is not a file name. Check the path.")
     opener: Any = gzip.open if is_packed(path) else open
     try:
         with opener(path, mode, **options) as stream:
             yield stream
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{path} is damaged, cut short, or no gzip file. Pack it again.") from None
+        raise InputError(f"{path} is damaged, cut short, or not a gzip file. Compress it again.") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}. Check the path.") from None

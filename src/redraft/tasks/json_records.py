@@ -1,5 +1,6 @@
-"""The records of a JSON or JSON Lines file, read a piece at a time."""
+"""Reads the records of a JSON or JSON Lines file."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -8,90 +9,50 @@ from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.tasks.columns import Placed
-from redraft.tasks.decode import read_pieces
-from redraft.tasks.limits import MAX_ROW_CHARACTERS, parser_limits, row_too_long
+from redraft.tasks.decode import kind_of, read_lines, read_text
+from redraft.tasks.limits import parser_limits
 
 _NOT_SPACE = re.compile(r"\S")
-_DECODER = json.JSONDecoder()
-# A fault this near the end of what has been read may only be a cut `-Infinity` or escape.
-_LONGEST_TOKEN = 12
-_LONG_ROW = 2**18
 
 
 def json_records(path: Path) -> Iterator[Placed]:
-    """The file's values, on one line each or on many. An array stands for its items."""
-    text = _Text(path)
-    while text.peek():
-        if not text.take("["):
-            yield text.place, text.value()
-            continue
-        number = 0
-        while not text.take("]"):
-            if number and not text.take(","):
-                raise text.invalid("Expecting ',' or ']'")
-            number += 1
-            text.peek()
-            yield f"{path}:{text.line}: item {number}", text.value()
+    """Yield each value in the file, or each item of an array. A file with one object to a line is streamed."""
+    streamed = kind_of(path) != ".json" and next(filter(str.strip, read_lines(path)), "").rstrip().endswith("}")
+    texts = enumerate(read_lines(path) if streamed else [read_text(path)], 1)
+    values = (value for line, text in texts for value in _values(path, text, line))
+    first = list(itertools.islice(values, 2))
+    for place, value in itertools.chain(first, values):
+        if len(first) == 1 and isinstance(value, dict):
+            value = _pandas_rows(place, value) or value
+        if isinstance(value, list):
+            yield from ((f"{path}: item {number}", item) for number, item in enumerate(value, 1))
+        else:
+            yield place, value
 
 
-class _Text:
-    """A position in the file, with only the text ahead of it in memory."""
+def _values(path: Path, text: str, line: int) -> Iterator[Placed]:
+    """Yield the JSON values in a text that starts at this line of the file."""
+    first_line, start, end, text = line, 0, 0, text.rstrip()
+    while found := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            with parser_limits(f"{path}:{line}"):
+                value, end = json.JSONDecoder().raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            place, reason = f"{path}:{first_line + error.lineno - 1}", error.msg.removesuffix(" at")
+            raise InputError(f"{place}: not valid JSON ({reason}). Fix that line.") from None
+        yield f"{path}:{line}", value
 
-    def __init__(self, path: Path) -> None:
-        self.line = 1
-        self._path, self._pieces = path, read_pieces(path)
-        self._text, self._at = "", 0
 
-    @property
-    def place(self) -> str:
-        return f"{self._path}:{self.line}"
-
-    def peek(self) -> str:
-        """Move past white space, and return the next character, or "" at the end."""
-        while not (found := _NOT_SPACE.search(self._text, self._at)):
-            self._move_to(len(self._text))
-            if not self._read_more():
-                return ""
-        self._move_to(found.start())
-        return found[0]
-
-    def take(self, character: str) -> bool:
-        found = self.peek() == character
-        self._at += found
-        return found
-
-    def value(self) -> Any:
-        while True:
-            try:
-                with parser_limits(self.place):
-                    value, end = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
-                if cut and self._read_more():
-                    continue
-                self._move_to(error.pos)
-                raise self.invalid(error.msg.removesuffix(" at")) from None
-            self._move_to(end)
-            return value
-
-    def invalid(self, reason: str) -> InputError:
-        return InputError(f"{self.place}: not valid JSON ({reason}). Mend that line.")
-
-    def _move_to(self, position: int) -> None:
-        self.line += self._text.count("\n", self._at, position)
-        self._at = position
-
-    def _read_more(self) -> bool:
-        """Each time, the row is parsed from its start. So the text ahead doubles, and soon goes right to the limit."""
-        ahead = self._text[self._at :]
-        if len(ahead) > MAX_ROW_CHARACTERS:
-            raise row_too_long(self.place, "If it holds the rows under a key, save that list alone as the file.")
-        pieces, size = [ahead], len(ahead)
-        enough = 2 * size if size < _LONG_ROW else MAX_ROW_CHARACTERS
-        for piece in self._pieces:
-            pieces.append(piece)
-            size += len(piece)
-            if size > enough:
-                break
-        self._text, self._at = "".join(pieces), 0
-        return size > len(ahead)
+def _pandas_rows(place: str, table: dict[str, Any]) -> list[Any] | None:
+    """Return the rows of an object that pandas' `to_json` wrote by column or by index, or None for any other."""
+    parts = list(table.values())
+    if not parts or not all(isinstance(part, dict) and part and part.keys() == parts[0].keys() for part in parts):
+        return None
+    if all(map(str.isdigit, parts[0])):
+        return [{column: cells[index] for column, cells in table.items()} for index in parts[0]]
+    if all(map(str.isdigit, table)):
+        return parts
+    if len(parts) > 1:
+        raise InputError(f'{place}: this may be one row or a table. Save it as a list, or with orient="records".')
+    return None

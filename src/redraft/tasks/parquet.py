@@ -1,4 +1,4 @@
-"""The records of a Parquet file."""
+"""Reads the records of a Parquet file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,12 +26,12 @@ def parquet_records(path: Path, *, limited: bool) -> Iterator[Placed]:
                     raise file_too_large(f"{path}, unpacked,")
                 if batch.nbytes > MAX_ROW_CHARACTERS:
                     _require_short_rows(path, batch, number)
-                for record in batch.to_pylist():
+                for record in batch.to_pylist(maps_as_pydicts="strict"):
                     number += 1
                     yield f"{path}: row {number}", record
     except FileNotFoundError as error:
         raise InputError(f"{path}: No such file or directory. Check the path.") from error
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+    except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
         reason = str(error).partition("\n")[0].rstrip(". ")
         raise InputError(f"{path} can't be read as Parquet ({reason}). Save it again.") from None
 

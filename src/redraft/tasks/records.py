@@ -48,7 +48,7 @@ def records_of(rows: Any) -> list[Any]:
     if hasattr(rows, "to_df"):  # MLflow's other datasets
         rows = rows.to_df()
     if hasattr(rows, "to_pylist"):  # Arrow
-        return list(rows.to_pylist())
+        return list(rows.to_pylist(maps_as_pydicts="strict"))
     if hasattr(rows, "to_dicts"):  # Polars
         return list(rows.to_dicts())
     if hasattr(rows, "itertuples"):  # pandas

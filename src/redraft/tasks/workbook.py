@@ -1,4 +1,4 @@
-"""The records of an Excel workbook. Its cells become text, much as in a CSV file saved from it."""
+"""Reads the records of an Excel workbook. Its cells become text, much as in a CSV file saved from it."""
 
 import datetime
 import io
@@ -13,7 +13,7 @@ from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.tasks.columns import HEADER_WITHIN_LINES, Header, Placed, find_header, plain
-from redraft.tasks.decode import PIECE, read_bytes
+from redraft.tasks.decode import opened
 from redraft.tasks.limits import MAX_FIELD_CHARACTERS, MAX_FILE_BYTES, MAX_ROW_CHARACTERS
 
 # What zipfile and openpyxl raise for a damaged file.
@@ -45,7 +45,7 @@ def workbook_records(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
             # A sheet's row ends at its last filled cell.
             width = max(map(len, top), default=0)
             readings = [Header(n, [*map(str.strip, row), *[""] * (width - len(row))]) for n, row in enumerate(top, 1)]
-            header = find_header(f"{path} [{name}]", readings, wanted)
+            header = find_header(f"{path} [{name}]", [readings], wanted)
             fitting.append((name, header, itertools.chain(top[header.line :], rows)))
         except InputError as error:
             faults.append(error)
@@ -69,7 +69,8 @@ def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
     """Each visible sheet's name and rows."""
     import openpyxl
 
-    content = read_bytes(path)
+    with opened(path, "rb") as stream:
+        content = stream.read(MAX_FILE_BYTES)
     try:
         _require_small_parts(path, zipfile.ZipFile(io.BytesIO(content)))
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no data.
@@ -91,7 +92,7 @@ def _require_small_parts(path: Path, archive: zipfile.ZipFile) -> None:
         if part.filename.endswith(".xml") and part.file_size > MAX_ROW_CHARACTERS:
             with archive.open(part) as stream:
                 since_tag = 0
-                while piece := stream.read(PIECE):
+                while piece := stream.read(2**16):
                     since_tag = 0 if b"<" in piece else since_tag + len(piece)
                     if since_tag > MAX_ROW_CHARACTERS:
                         raise InputError(f"{path}: a cell is over the limit of {MAX_FIELD_CHARACTERS:,} characters.")
@@ -117,19 +118,22 @@ def _text(place: str, cell: Any, formula: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return _number(value, (cell.number_format or "").replace("\\", ""))
+        return _number(value, cell.number_format or "")
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return "" if value is None else re.sub("(_x000D_|\r)\n?", "\n", str(value))
 
 
 def _number(value: float, style: str) -> str:
-    """Only a style that changes what the number means is applied: 0.15 as 15%, and 7 as 007 or 00-07."""
-    if style.endswith("%"):
-        return f"{100 * value:.15g}%"
+    """Apply a number format only where it changes the meaning: 0.15 as 15%, and 7 as 007 or 00-07."""
+    style = re.sub(r"[_*].|\[.*?]", "", style).partition(";")[0]  # Padding, colours, and the formats for other signs.
+    if "%" in style:
+        # A percent sign that is escaped or quoted is only text, and does not scale the number.
+        scale = 100 if "%" in re.sub(r'\\.|".*?"', "", style) else 1
+        return f"{scale * value:.15g}%"
     if value % 1:
         return f"{value:.15g}"
-    digits = str(int(value))
+    digits, style = str(int(value)), re.sub(r'[\\"]', "", style)
     if value < 0 or not re.fullmatch("0[0 -]*", style) or len(digits) > style.count("0"):
         return digits
     return style.replace("0", "{}").format(*digits.zfill(style.count("0")))
