@@ -1,5 +1,6 @@
 """A file's rows against kill -9 and a dead server, and jobs against a full disk."""
 
+import csv
 import json
 import re
 import resource
@@ -15,8 +16,11 @@ from support.writer import concepts_task, rows, writer
 
 import redraft
 from redraft import Budget
+from redraft.evaluation.report import RowResult
 from redraft.jobs import refine
+from redraft.jobs.row_files import writing_rows
 from redraft.models.meter import OUTAGE_REQUESTS, current_meter
+from redraft.tasks.rows import Shape, read_rows
 from redraft.variants import results
 
 
@@ -141,3 +145,18 @@ def test_a_full_disk_leaves_the_old_output_and_the_journal_whole(cli, server):
     result = cli(*command, "--json").json
     assert (result["n"], result["errors"]) == (100, 0)
     assert 0 < result["usage"]["paid"]["calls"] < 200
+
+
+@pytest.mark.parametrize(
+    ("cell", "written"),
+    [
+        *((number, number) for number in ["-5", "+5", "-0.25", "-.5", "-1,234.50", "-4,5", "-1e-3", "-15%", "-$5"]),
+        *((formula, f"'{formula}") for formula in ["=1", "-5+A1", "-2-3", "+SUM(A1)", "@x", "\t=1", "- one", "'-5"]),
+    ],
+)
+def test_only_a_formula_gets_an_apostrophe_and_either_is_read_back(cell, written):
+    with writing_rows(Path("out.csv"), ["text"], scored=False) as file:
+        file.write(RowResult(key="k", inputs={"text": cell}, output=cell, status="ok"))
+    with Path("out.csv").open(encoding="utf-8-sig", newline="") as stream:
+        assert list(csv.reader(stream))[1][:2] == [written, written]
+    assert read_rows(Path("out.csv"), Shape(["text"]))[0]["text"] == cell

@@ -1,22 +1,26 @@
-"""Results for each row, as JSON Lines or CSV, in a file that never takes the place of a better one."""
+"""Writes the result of each row to a JSON Lines or CSV file."""
 
 import csv
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from redraft.core.errors import InputError, ModelError
-from redraft.core.files import put_in_place, scratch_for
+from redraft.core.files import publish, scratch_for
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
 from redraft.jobs.outputs import partial
+from redraft.tasks.columns import RESULT_COLUMNS
 
-CSV_COLUMNS = ("output", "score", "status", "stop_reason", "error")
 # A run may fail on, or leave unfinished, this much more of its rows than the file that it replaces.
 MORE_FAILURES = 0.1
+# Text that already starts with an apostrophe gets another, so that reading the file again can remove exactly one.
+_FORMULA = re.compile(r"'*\s*[=+@-]")
+_NUMBER = re.compile(r"\s*[+-][$€£]?[.,]?[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
 
 
 class RowFile:
@@ -28,7 +32,7 @@ class RowFile:
         self.first_error: str | None = None
         self.first_bad_reply: str | None = None
         self._stream, self._columns = stream, columns
-        self._added = [name for name in CSV_COLUMNS if scored or name != "score"]
+        self._added = [name for name in RESULT_COLUMNS if scored or name != "score"]
         self._csv = csv.writer(stream) if _is_csv(out) else None
         if self._csv:
             self._csv.writerow(map(csv_cell, [*map(self._heading, columns), *self._added]))
@@ -81,13 +85,11 @@ def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator
         file.failed = bool(file.lost) or worse
         if (file.failed or file.skipped) and out.exists():
             file.path = partial(out)
-        put_in_place(scratch, file.path)
-    if not (file.failed or file.skipped):
-        partial(out).unlink(missing_ok=True)
+        publish(scratch, file.path)
 
 
 def _failed_share(path: Path) -> float:
-    """Of the rows in an earlier run's file. Any other file is taken to be good."""
+    """Return the share of failed rows in an earlier run's file, or 0 for any other file."""
     rows = failed = 0
     with suppress(ValueError, csv.Error, AttributeError), path.open(encoding="utf-8-sig", newline="") as stream:
         for row in csv.DictReader(stream) if _is_csv(path) else map(json.loads, stream):
@@ -102,6 +104,6 @@ def _is_csv(path: Path) -> bool:
 
 
 def csv_cell(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    text = "" if value is None else as_text(value).replace("\0", "\ufffd")  # With a null, it is no text file.
-    return f"'{text}" if isinstance(value, str | list) and text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """Return a value as a cell's text, with an apostrophe first if a spreadsheet would run it as a formula."""
+    text = "" if value is None else as_text(value).replace("\0", "\ufffd")  # A null would make the file binary.
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
