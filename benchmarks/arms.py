@@ -13,10 +13,10 @@ from redraft.core.threads import in_order
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_rows
 from redraft.jobs.compile import Compiled
-from redraft.jobs.held_out import with_generic_feedback
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
+from redraft.optimizers import baselines
 from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.policy import tune_policy
 from redraft.optimizers.trials import Contender, Trials
@@ -63,7 +63,7 @@ def our_compile(task: Task, model: MeteredLM, on_progress: Any) -> Compiled:
 def generic_feedback(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     """The quickest of the `baselines` arm's three, alone."""
     tuned = our_compile(task, model, on_progress).program
-    program = with_generic_feedback(task, tuned)
+    program = baselines.generic_feedback(tuned, tuned.rounds).program
     report = run_rows(program, task.splits.test, task.metric, threads=THREADS, name="generic feedback")
     return {"reports": [report.model_dump(mode="json")]}
 

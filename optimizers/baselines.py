@@ -41,7 +41,6 @@ def sampling(program: Program, samples: int) -> Contender:
     vote = SelfConsistency(
         voters.task or voters.spec, voters.step_models, drafter=voters.drafter, samples=samples, feedback="self"
     )
-    vote.configure(vote.settings, program.spec.prompt_format)
     return Contender(f"vote of {samples}", vote)
 
 
@@ -58,6 +57,5 @@ def _loop(program: Program, **settings: object) -> Program:
     own = program.deepcopy()
     recorded = {name: 1.0 for name in own.settings.to_record() if getattr(own.settings, name)}
     loop = SelfRefine(own.task or own.spec, own.step_models, ask_critic=False, pick="last", **recorded, **settings)  # type: ignore[arg-type]
-    loop.configure(loop.settings, program.spec.prompt_format)
     loop.drafter, loop.refiner = own.drafter, own.refiner or loop.refiner
     return loop

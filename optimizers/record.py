@@ -8,7 +8,6 @@ from pydantic_core import to_jsonable_python
 from redraft.core.usage import Spend, Usage
 from redraft.core.value import Value
 from redraft.core.viewable import Viewable
-from redraft.signatures import released
 from redraft.tasks.schema import StepName
 
 Outcome = Literal["chosen", "dropped early", "out of calls", "scored lower", "no better", "not allowed"]
@@ -34,7 +33,7 @@ class Example(Value):
 
 
 def example_of(demo: Mapping[str, Any]) -> Example:
-    fields = released.current_demo(demo)
+    fields = dict(demo)
     provenance = fields.pop("provenance", {"origin": "the task"})
     return Example(fields=to_jsonable_python(fields, fallback=str), **provenance)
 

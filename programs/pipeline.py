@@ -53,7 +53,7 @@ class Pipeline(Program):
         tree.add(self.draft(tree), note=END_RESULT)
         return "round_limit"
 
-    def configure(self, settings: Settings, prompt_format: int | None = None) -> None:
+    def configure(self, settings: Settings) -> None:
         self.settings = settings
         for refiner in self.refiners.values() if not settings.rounds else ():
             refiner.configure(refiner.settings.but(rounds=0))

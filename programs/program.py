@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self, TypeAlias
 import dspy
 import greenback
 
-from redraft.aliases import OldAttributes
 from redraft.core.errors import BadReplyError, BudgetSpentError, InputError, unknown_name
 from redraft.core.trajectory import StopReason, Trajectory
 from redraft.core.value import Row
@@ -31,7 +30,7 @@ from redraft.tasks.task import Scoring, Task
 Source: TypeAlias = Task | TaskSpec | type[dspy.Signature] | dspy.Module | str
 
 
-class Program(dspy.Module, OldAttributes):
+class Program(dspy.Module):
     """A method, built for a task. `settings` are the fields of its `settings_type`.
 
     It keeps the task without its rows, and so can reach no label. `checks` and `rubric` are for a task that is given
@@ -171,18 +170,17 @@ class Program(dspy.Module, OldAttributes):
         for role in _roles(self):
             role.model = role.model or connect(model)
 
-    def configure(self, settings: Settings, prompt_format: int | None = None) -> None:
+    def configure(self, settings: Settings) -> None:
         """Change this program. A step that must be built again keeps its prompt if it can."""
         changed = {name for name, value in vars(settings).items() if value != getattr(self.settings, name)}
-        self.settings, spec = settings, self.spec
+        self.settings = settings
         if "feedback" in changed:
             if not self.task and settings.feedback == "checks":
                 raise InputError('feedback "checks" needs a program that was built from a task with checks.')
             checks = self.task.spec(with_checks=True).checks if self.task and settings.feedback == "checks" else ()
-            spec = dataclasses.replace(spec, checks=checks)
-        self.spec = dataclasses.replace(spec, prompt_format=prompt_format) if prompt_format else spec
+            self.spec = dataclasses.replace(self.spec, checks=checks)
         for role in _roles(self):
-            role.use_spec(self.spec)
+            role.spec = self.spec
         if changed & {"feedback", *settings.shaping}:
             self._build_again(outdated={settings.shaping.get(name) for name in changed})
         self._tell_steps()

@@ -1,11 +1,12 @@
 """What DSPy's `save` keeps of a program beside its prompts."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from redraft.core.errors import InputError
 from redraft.core.value import Row
 from redraft.models.dspy_internals import Parameter
-from redraft.signatures import released
+from redraft.programs import migrations
 
 if TYPE_CHECKING:
     from redraft.programs.program import Program
@@ -20,19 +21,17 @@ class SavedSettings(Parameter):
     def dump_state(self, json_mode: bool = True) -> Row:
         program = self.program
         nearest = {name: step.nearest for name, step in program.prompts.items() if step.nearest}
-        return program.settings.model_dump(mode="json") | {
-            "prompt_format": program.spec.prompt_format,
-            "nearest": nearest,
-        }
+        return program.settings.model_dump(mode="json") | {migrations.FORMAT_KEY: migrations.FORMAT, "nearest": nearest}
 
     def load_state(self, state: Row, **_: Any) -> None:
-        program, settings = self.program, dict(state)
-        prompt_format, nearest = settings.pop("prompt_format", released.FORMAT), settings.pop("nearest", {})
+        program, nearest = self.program, state.get("nearest", {})
+        settings = {name: value for name, value in state.items() if name not in (migrations.FORMAT_KEY, "nearest")}
         if settings["feedback"] != program.settings.feedback:
             raise InputError(f"this state was saved with feedback={state['feedback']!r}. Build the program with that.")
-        program.configure(program.settings_type.checked(**settings), prompt_format)
+        program.configure(program.settings_type.checked(**settings))
         for name, step in program.prompts.items():
             step.nearest = nearest.get(name, 0)
+            step.predict.convert_demo = partial(migrations.current_demo, migrations.saved_format(state), step)
 
     def reset(self) -> None:
         """DSPy's optimizers reset what they are about to tune, which is never this."""

@@ -6,7 +6,6 @@ import dspy
 import pydantic
 
 from redraft.core.critique import TOP_MARK
-from redraft.signatures import released
 from redraft.signatures.derive import Signature, derive, requirements
 from redraft.tasks.spec import TaskSpec
 
@@ -26,14 +25,15 @@ class Review(dspy.Signature):
     feedback: str = dspy.OutputField(default="", desc="where the fault is and what would be right; empty if none")
 
 
+def review_brief(spec: TaskSpec) -> str:
+    return f"You review a draft written for this task: {requirements(spec)}"
+
+
 def critique_signature(spec: TaskSpec, guidance: str = "") -> Signature:
     """`guidance` takes the place of the task's own critique instructions."""
     prompt = spec.prompts["critique"]
-    brief = f"You review a draft written for this task: {requirements(spec)}"
-    signature = derive(Review, spec, prompt.role, brief, guidance or prompt.instructions or GUIDANCE)
-    if spec.prompt_format == released.FORMAT:
-        signature = released.in_prose(signature, spec)
-    elif spec.rubric:
+    signature = derive(Review, spec, prompt.role, review_brief(spec), guidance or prompt.instructions or GUIDANCE)
+    if spec.rubric:
         scale: Any = Literal[tuple(range(1, TOP_MARK + 1))]
         marks: dict[str, Any] = {f"c{n}": (scale, pydantic.Field(alias=name)) for n, name in enumerate(spec.rubric)}
         scores = dspy.OutputField(desc=f"from 1 to {TOP_MARK}, for each of: {', '.join(spec.rubric)}")

@@ -13,7 +13,6 @@ import dspy
 
 from redraft.core.text import label
 from redraft.core.value import Row
-from redraft.signatures import released
 from redraft.tasks.spec import TaskSpec
 
 Signature = type[dspy.Signature]
@@ -52,8 +51,6 @@ def lines(*parts: str) -> str:
 
 def input_values(spec: TaskSpec, inputs: Mapping[str, Any]) -> Row:
     """The task's inputs, under the names that a derived signature has for them."""
-    if spec.prompt_format == released.FORMAT:
-        return released.input_values(spec, inputs)
     return dict(zip(_names(spec, spec.inputs, "input"), spec.inputs_of(inputs).values(), strict=True))
 
 
@@ -65,12 +62,12 @@ def output_values(spec: TaskSpec, text: str) -> Row:
 
 
 def output_names(spec: TaskSpec) -> list[str]:
-    return [released.OUTPUT] if spec.prompt_format == released.FORMAT else _names(spec, spec.outputs, "output")
+    return _names(spec, spec.outputs, "output")
 
 
 def is_written_whole(spec: TaskSpec) -> bool:
     """Whether a step writes the output as one text, and not as typed fields."""
-    return spec.prompt_format == released.FORMAT or not (spec.output_type and spec.output_type.model)
+    return not (spec.output_type and spec.output_type.model)
 
 
 def _names(spec: TaskSpec, names: Iterable[str], kind: str) -> list[str]:
@@ -84,8 +81,6 @@ def _names(spec: TaskSpec, names: Iterable[str], kind: str) -> list[str]:
 
 
 def _inputs(spec: TaskSpec, *, writes: bool) -> Row:
-    if spec.prompt_format == released.FORMAT:
-        return released.input_fields()
     fields = {}
     for name, field_name in zip(spec.inputs, _names(spec, spec.inputs, "input"), strict=True):
         annotation, field = _own(spec, name) or (Any, dspy.InputField(default=spec.defaults.get(name, ...)))
@@ -97,7 +92,7 @@ def _inputs(spec: TaskSpec, *, writes: bool) -> Row:
 
 def _outputs(spec: TaskSpec) -> Row:
     if is_written_whole(spec) or not spec.output_type:
-        own = None if spec.prompt_format == released.FORMAT or spec.output_type else _own(spec, spec.outputs[0])
+        own = None if spec.output_type else _own(spec, spec.outputs[0])
         return {output_names(spec)[0]: own or (str, dspy.OutputField())}
     model, fields = spec.output_type.model, {}
     for name, field_name in zip(spec.outputs, output_names(spec), strict=True):

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 import dspy
 from pydantic import BeforeValidator
 
-from redraft.signatures import released
-from redraft.signatures.critique import critique_signature
+from redraft.signatures.critique import review_brief
 from redraft.signatures.derive import Signature, derive
 from redraft.tasks.spec import TaskSpec
 
@@ -21,6 +20,14 @@ PLAN_AND_ANSWER = f"{PLAN} Put each one's true answer on the line after it."
 PLAN_CUE = "What would you ask to check the draft? List up to {most} questions, each ending in a question mark."
 # Told that a tool's input is JSON, a model may well leave off the quotes around it.
 ToolInput = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
+
+
+class PlanQuestions(dspy.Signature):
+    draft: str = dspy.InputField()
+    task_inputs = dspy.InputField()
+    cue: str = dspy.InputField(default="")
+    known_fault: str = dspy.InputField(default="")
+    to_answer: str = dspy.OutputField()
 
 
 class Answer(dspy.Signature):
@@ -49,10 +56,9 @@ class ChooseTool(dspy.Signature):
 
 
 def plan_signature(spec: TaskSpec, *, joint: bool = False) -> Signature:
-    """A review whose reply is questions in plain text, and so neither a verdict nor scores."""
-    review = released.in_prose(critique_signature(spec, PLAN_AND_ANSWER if joint else PLAN), spec)
-    signature: Signature = review.with_updated_fields("critique", desc="", rubric=[])
-    return signature
+    """Return the signature that asks for questions about a draft. With `joint`, it asks for their answers too."""
+    role = spec.prompts["critique"].role
+    return derive(PlanQuestions, spec, role, review_brief(spec), PLAN_AND_ANSWER if joint else PLAN)
 
 
 def tool_signature(spec: TaskSpec, tools: Mapping[str, str]) -> Signature:

@@ -81,6 +81,12 @@ class Verifier(Critic):
         plan = critique.evidence if self.form == "joint" else "\n".join(_QUESTION.findall(critique.evidence))
         return super().example(inputs, draft, critique.but(feedback=plan or critique.feedback, scores={}))
 
+    def critique_in(self, fields: Any) -> Critique:
+        return Critique.read(fields["to_answer"])
+
+    def fields_for(self, critique: Critique) -> Row:
+        return {"to_answer": str(critique)}
+
     def context(self, inputs: Row, draft: str, evidence: str = "") -> Row:
         answer = " Answer each on the line after it." * (self.form == "joint")
         return {"cue": PLAN_CUE.format(most=self.most) + answer}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-import dspy
 from pydantic_core import to_jsonable_python
 
 from redraft.core.critique import Critique, approval_probability
@@ -15,7 +14,7 @@ from redraft.core.threads import off_loop
 from redraft.core.value import Row
 from redraft.models.adapter import LeanAdapter, critique_fields, reply_text
 from redraft.programs.steps.step import Models, Step
-from redraft.signatures import critique_signature, released
+from redraft.signatures import critique_signature
 from redraft.tasks.scorer import run_checks
 from redraft.tasks.spec import TaskSpec
 
@@ -41,7 +40,7 @@ class Critic(Step):
     def context(self, inputs: Row, draft: str, evidence: str = "") -> Row:
         """What it is shown beside the inputs and the draft: the checks' messages, where they cost no model call."""
         checks = [check for check in self.spec.checks if not check.model_calls]
-        if not checks or self.spec.prompt_format == released.FORMAT or self.spec.parse(draft)[1]:
+        if not checks or self.spec.parse(draft)[1]:
             return {}
         score = off_loop(run_checks, checks, self.spec.inputs_of(inputs), draft)
         return {} if score.passed else {"check_results": score.feedback}
@@ -59,39 +58,29 @@ class Critic(Step):
 
     def critique_in(self, fields: Any) -> Critique:
         """The critique in a prediction or in an example."""
-        if "critique" in fields:
-            return Critique.model_validate(fields["critique"])
         typed = {name: fields[name] for name in self.predict.signature.output_fields if name in fields}
         return Critique.read(json.dumps(to_jsonable_python(typed)), self.spec.rubric)
 
+    def fields_for(self, critique: Critique) -> Row:
+        """Return a critique as this step's output fields."""
+        return critique_fields(self.predict.signature, critique)
+
     def example(self, inputs: Row, draft: str, critique: Critique) -> Row:
         """The demo that would teach it this critique."""
-        said = critique_fields(self.predict.signature, critique)
+        said = self.fields_for(critique)
         return self.demo(inputs, draft=draft, **self.context(inputs, draft, critique.evidence), **said)
 
     def reply_for(self, critique: Critique) -> str:
         """What it would have to write for this critique."""
-        signature = self.predict.signature
-        return reply_text(signature, critique_fields(signature, critique))
+        return reply_text(self.predict.signature, self.fields_for(critique))
 
     def template(self, inputs: Row, blank: Callable[[str], str], **fields: Any) -> list[Row]:
-        if self.spec.checks and self.spec.prompt_format != released.FORMAT and not fields:
+        if self.spec.checks and not fields:
             fields = {"check_results": blank("check_results")}
         return super().template(inputs, blank, **fields)
 
     def given_examples(self) -> list[Row]:
         rows = self.spec.examples["critique"] if self.name == "critique" and self.writes_feedback else []
         said = [Critique.read(as_text(row["critique"]), self.spec.rubric) for row in rows]
-        fields = [critique_fields(self.predict.signature, critique) for critique in said]
+        fields = [self.fields_for(critique) for critique in said]
         return [self.demo(row, draft=as_text(row["draft"]), **own) for row, own in zip(rows, fields, strict=True)]
-
-
-class FixedCritic(dspy.Module):
-    """The same feedback for every text: the control that shows whether a critic's words matter."""
-
-    def __init__(self, feedback: str = "Improve it.") -> None:
-        super().__init__()
-        self.feedback = feedback
-
-    def forward(self, inputs: Row, draft: str) -> Critique:
-        return Critique(verdict="revise", feedback=self.feedback)

@@ -43,7 +43,6 @@ class OwnDrafter(Role):
 
     def forward(self, inputs: Row, sample: int = 0, hint: str = "", model: MeteredLM | None = None) -> str:
         module, given = self.module, dict(inputs)
-        hint = hint if self.spec.prompt_format > 1 else ""
         as_input = self.predict and "hint" not in self.predict.signature.fields
         if (
             sample

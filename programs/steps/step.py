@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import dspy
 from pydantic_core import to_jsonable_python
 
-from redraft.aliases import OldAttributes
 from redraft.core.errors import BadReplyError, ContextOverflowError
 from redraft.core.text import as_text
 from redraft.core.value import Row
@@ -16,7 +15,6 @@ from redraft.models.context import using
 from redraft.models.dspy_internals import prompt_to_openai_messages
 from redraft.models.metered import MeteredLM
 from redraft.programs.steps.retrieval import nearest_demos
-from redraft.signatures import released
 from redraft.signatures.derive import Signature, derive, input_values, schema_line
 from redraft.tasks.schema import StepName
 from redraft.tasks.spec import TaskSpec
@@ -26,7 +24,7 @@ FEWEST_REPLY_TOKENS = 96
 Models: TypeAlias = Model | Mapping[str, Model | None] | None
 
 
-class Role(dspy.Module, OldAttributes):
+class Role(dspy.Module):
     """A part that has a model: its own, else the one that the task names for its `kin`, else DSPy's, else the default.
 
     `kin` is the one of the three main steps that it is most like. `calls` is the most model calls of one use.
@@ -49,9 +47,6 @@ class Role(dspy.Module, OldAttributes):
     def lm(self) -> MeteredLM:
         return connect(self.model)
 
-    def use_spec(self, spec: TaskSpec) -> None:
-        self.spec = spec
-
     def demo(self, inputs: Row, **fields: Any) -> Row:
         """An example as plain data, so that it is sent alike before and after it is stored."""
         given = self.input_values(inputs)
@@ -61,6 +56,18 @@ class Role(dspy.Module, OldAttributes):
 
     def input_values(self, inputs: Row) -> Row:
         return self.spec.inputs_of(inputs)
+
+
+class StepPredict(dspy.Predict):
+    """A step's predictor. A saved state supplies its instructions and examples, and its fields stay as they are."""
+
+    # Converts the examples of the state that is about to be loaded.
+    convert_demo: Callable[[Row], Row] = dict
+
+    def load_state(self, state: Row, **options: Any) -> Any:
+        signature = self.signature.with_instructions(state["signature"]["instructions"]).dump_state()
+        demos, self.convert_demo = list(map(self.convert_demo, state["demos"])), dict
+        return super().load_state(state | {"signature": signature, "demos": demos}, **options)
 
 
 class Step(Role):
@@ -76,8 +83,7 @@ class Step(Role):
 
     def __init__(self, spec: TaskSpec, signature: Signature | Callable[[TaskSpec], Signature], model: Models) -> None:
         super().__init__(spec, model)
-        self.derivation = signature
-        self.predict = dspy.Predict(self._derived())
+        self.predict = StepPredict(derive(signature, spec) if isinstance(signature, type) else signature(spec))
         self.predict.demos = self.given_examples()
 
     @property
@@ -86,14 +92,12 @@ class Step(Role):
 
     @property
     def demos(self) -> list[Row]:
-        is_released = self.spec.prompt_format == released.FORMAT
-        return list(map(released.current_demo if is_released else dict, self.predict.demos))
+        return [dict(demo) for demo in self.predict.demos]
 
     @property
     def reply_tokens(self) -> int | None:
         """The task's limit is for its output, which may be one word. A step that writes something else needs room."""
-        limit, is_released = self.spec.reply_tokens, self.spec.prompt_format == released.FORMAT
-        return limit if is_released or not limit else max(limit, FEWEST_REPLY_TOKENS)
+        return self.spec.reply_tokens and max(self.spec.reply_tokens, FEWEST_REPLY_TOKENS)
 
     def given_examples(self) -> list[Row]:
         """The task's own examples for this step."""
@@ -105,12 +109,6 @@ class Step(Role):
     def has_example_of(self, inputs: Row) -> bool:
         given = self.demo(inputs)
         return any(all(demo.get(name) == value for name, value in given.items()) for demo in self.demos)
-
-    def use_spec(self, spec: TaskSpec) -> None:
-        """In another prompt format, the step starts untuned."""
-        reformatted, self.spec = spec.prompt_format != self.spec.prompt_format, spec
-        if reformatted:
-            self.predict.signature, self.predict.demos = self._derived(), self.given_examples()
 
     def ask(
         self,
@@ -146,7 +144,7 @@ class Step(Role):
             demos = nearest_demos(demos, given, self.nearest)
         if not isinstance(self.active_adapter, LeanAdapter):
             signature, demos = self._for_dspys_adapters(demos)
-        return {"signature": signature, "demos": demos, **released.trimmed(self.name, given | fields)}
+        return {"signature": signature, "demos": demos, **given, **fields}
 
     def messages(self, inputs: Row | None = None, **fields: Any) -> list[Row]:
         """The chat messages that `ask` would send."""
@@ -169,10 +167,7 @@ class Step(Role):
     @property
     def active_adapter(self) -> dspy.Adapter:
         """DSPy's configured adapter, else the one that the step was tuned under."""
-        return self.adapter if self.spec.prompt_format == released.FORMAT else dspy.settings.adapter or self.adapter
-
-    def _derived(self) -> Signature:
-        return derive(self.derivation, self.spec) if isinstance(self.derivation, type) else self.derivation(self.spec)
+        return dspy.settings.adapter or self.adapter
 
     def _for_dspys_adapters(self, demos: list[Any]) -> tuple[Signature, list[Row]]:
         """They describe the output fields themselves, and call an example partial if it lacks an optional field."""

@@ -12,7 +12,7 @@ from redraft.core.value import Row
 from redraft.models.adapter import LeanAdapter
 from redraft.models.metered import MeteredLM
 from redraft.programs.steps.step import Models, Step
-from redraft.signatures import draft_signature, refine_signature, released
+from redraft.signatures import draft_signature, refine_signature
 from redraft.signatures.derive import is_written_whole, output_names, output_values
 from redraft.tasks.spec import TaskSpec
 
@@ -46,7 +46,7 @@ class Writer(Step):
         typed, limit = spec.output_type, spec.reply_tokens
         # The task's limit yields only to a draft that it can't hold at all, and the model's usual one sooner.
         if room > (ROOM_TO_GROW * limit if limit else lm.kwargs.get("max_tokens") or math.inf):
-            limit = limit if spec.prompt_format == released.FORMAT else room
+            limit = room
         schema = typed.schema if typed and isinstance(self.active_adapter, LeanAdapter) else None
         options = lm.options(sample, limit, schema=schema, logprobs=self.rates_itself)
         try:

@@ -4,10 +4,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from redraft import aliases
-
-aliases.install()
-
 # DSPy and MLflow call home unless told not to. A value that the user has set stands.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")

@@ -47,19 +47,3 @@ def test_a_released_run_opens_compares_with_a_new_result_and_gives_its_ratings(c
     assert output == SAMPLE["trace"]["outputs"]["output"]
     mlflow.log_feedback(trace_id=trace_id, name="good", value=True)
     assert [(row["output"], row["rating"]) for row in redraft.feedback("sample")] == [(output, True)]
-
-
-def test_the_released_functions_of_tracking_are_where_they_were(client, monkeypatch):
-    from redraft.tracking.logged_model import RESULT_FILE, download, fetch, model_of
-    from redraft.tracking.store import experiment_id
-    from redraft.tracking.traces import log_traces
-
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    run_id, _ = restore(client)
-    variant = fetch(run_id)
-    model = model_of(client, variant)
-    assert download(client, model.model_id) == variant
-    report = redraft.Report(**json.loads(SAMPLE["model"]["files"][RESULT_FILE])["report"])
-    experiment = experiment_id(client, "sample")
-    log_traces(client, experiment, run_id, model.model_id, variant, report)
-    assert len(client.search_traces(locations=[experiment], run_id=run_id)) == report.n

@@ -4,6 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+from support.raters import write_support_task
+
+import redraft
 from redraft.tracking.running import Note
 from redraft.variants import library
 
@@ -25,3 +28,23 @@ def test_a_name_and_the_note_of_a_running_compile_open(home):
     shutil.copy(HERE / "v1/name.json", home / "names")
     assert [given.name for given in library.names("concepts")] == ["short"]
     assert Note.model_validate_json((HERE / "v1/running.json").read_bytes()).run_id == "c" * 32
+
+
+def test_what_a_released_compile_left_behind_opens(cli, home, client):
+    compiled = HERE / "v2/compile"
+    variant_id = json.loads((compiled / "variant.json").read_text())["id"]
+    for folder, name in {"pending": "pending", "names": "name", "results": "result"}.items():
+        (home / folder).mkdir()
+        shutil.copy(compiled / f"{name}.json", home / folder / f"{variant_id}-sample.json")
+    assert redraft.Variant.load(compiled / "variant.json").id == variant_id
+    assert [(given.name, given.variant) for given in library.names("concepts")] == [("released", variant_id)]
+    assert [entry.variant for ranking in redraft.compare() for entry in ranking.entries] == [variant_id]
+    (run_id,) = cli("upload", "--json").json["run_ids"]
+    assert client.get_run(run_id).data.params["variant"] == variant_id
+    assert Note.model_validate_json((compiled / "running.json").read_bytes()).run_id == "c" * 32
+
+
+def test_a_released_judge_is_read_in_beside_its_task():
+    path = write_support_task()
+    shutil.copy(HERE / "v2/compile/support.judge.json", ".")
+    assert "Reward an apology." in redraft.Task.load(path).definition.model_dump_json()

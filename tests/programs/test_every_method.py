@@ -95,7 +95,7 @@ def test_the_optimizer_gives_coves_planner_the_plans_that_helped():
         )
 
     result = redraft.compile(concepts_task(), Scripted(needs_teaching).lm, method="cove", track=False, baselines=False)
-    plans = [example.fields["critique"]["feedback"] for example in result.variant.steps["critique"].examples]
+    plans = [example.fields["to_answer"] for example in result.variant.steps["critique"].examples]
     assert plans
     assert all(re.fullmatch(r"Where is the (?!cat)\w+\?", plan) for plan in plans)
     assert result.held_out.gain.mean > 0

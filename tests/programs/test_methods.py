@@ -15,7 +15,8 @@ import redraft
 from redraft import Task
 from redraft.models.journal import Journal
 from redraft.models.metered import MeteredLM
-from redraft.programs import cove, magicore, mctsr, tools, votes
+from redraft.programs.methods import cove, magicore, mctsr
+from redraft.programs.steps import tools, votes
 from redraft.programs.steps.step_scores import StepScorer, split_steps
 from redraft.signatures.verify import FAILED_CODE_CUE
 

@@ -138,7 +138,7 @@ def _chosen(variant: Variant, search: Search) -> None:
 
 def _critique(number: int, example: Example, variant: Variant) -> None:
     fields = example.fields
-    given = describe(fields, [name for name in variant.task.inputs if name in fields]) or fields.get("task_input", "")
+    given = describe(fields, [name for name in variant.task.inputs if name in fields])
     said = Critique(**fields["critique"]) if "critique" in fields else fields.get("feedback") or APPROVAL
     say(f"{number}. {_short(given)}\nDraft: {_short(fields.get('draft', ''))}".replace("\n", "\n   "))
     say(f"   Critique: {said}".replace("\n", "\n   "), "cyan")

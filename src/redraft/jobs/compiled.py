@@ -92,9 +92,7 @@ def _simplest(program: Program) -> Program:
     """A loop of no rounds is stored as a draft, so that every compile of a task has the same one to compare with."""
     if program.rounds or isinstance(program, Pipeline) or program.task is None:
         return program
-    draft = Draft(program.task, program.step_models, drafter=program.drafter.deepcopy())
-    draft.configure(draft.settings, program.spec.prompt_format)
-    return draft
+    return Draft(program.task, program.step_models, drafter=program.drafter.deepcopy())
 
 
 def _unusual(method: str) -> str:

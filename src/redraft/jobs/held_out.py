@@ -28,11 +28,6 @@ SELF_JUDGED = (
 )
 
 
-def with_generic_feedback(task: Task, tuned: Program) -> Program:
-    """The tuned drafter and refiner, with the same feedback for every text."""
-    return generic_feedback(tuned, tuned.rounds).program
-
-
 @dataclass
 class HeldOutEvaluation:
     """`untuned` is the program before any tuning, and `candidates` are the baselines that the search had on dev.

@@ -24,7 +24,7 @@ from redraft.tracking.lookup import find, is_reference, results_of_task, task_na
 from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import require_harmless
 from redraft.variants.results import Result, stored
-from redraft.variants.state import capture, restore, step_states, task_of
+from redraft.variants.state import capture, recapture, restore, task_of
 from redraft.variants.variant import Variant
 
 Target = str | os.PathLike[str] | Task | Variant
@@ -77,14 +77,9 @@ class Opened:
 
     def as_run(self, program: Program) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""
-        limit = program.spec.reply_tokens
         if self.variant is None:
-            return capture(self.task.with_reply_tokens(limit), program)
-        # How a model is reached is no part of what is measured.
-        known = self.variant.steps
-        steps = {name: state.but(served=known.get(name, state).served) for name, state in step_states(program).items()}
-        task = self.variant.task.but(reply_tokens=limit)
-        return self.variant.but(task=task, method=program.name, settings=program.settings, steps=steps)
+            return capture(self.task.with_reply_tokens(program.spec.reply_tokens), program)
+        return recapture(self.variant, program)
 
 
 def open_target(target: Target, *, trust_code: bool = False) -> Opened:

@@ -89,8 +89,6 @@ ADAPTER = LeanAdapter()
 
 def critique_fields(signature: Signature, critique: Critique) -> Row:
     """A critique as the outputs of a critic's signature."""
-    if "critique" in signature.output_fields:
-        return {"critique": critique.model_dump(include={"verdict", "feedback", "scores"})}
     marks = {name: round(TOP_MARK * score, 2) for name, score in critique.scores.items()}
     marks = {name: int(mark) if mark == int(mark) else mark for name, mark in marks.items()}
     fields = {"verdict": critique.verdict, "feedback": critique.feedback, "scores": marks}
@@ -105,7 +103,7 @@ def usable_demos(signature: Signature, demos: list[Any]) -> list[Row]:
 
 def _plain_output(signature: Signature) -> str | None:
     (name, field), *others = signature.output_fields.items()
-    return name if not others and field.annotation in (str, Critique) and not _has_keys(signature) else None
+    return name if not others and field.annotation is str and not _has_keys(signature) else None
 
 
 def _has_keys(signature: Signature) -> bool:
@@ -207,6 +205,4 @@ def reply_text(signature: Signature, demo: Mapping[str, Any]) -> str:
         return ""
     if not (name := _plain_output(signature)):
         return json.dumps(to_jsonable_python(given.get("", given), fallback=str), ensure_ascii=False)
-    if signature.output_fields[name].annotation is Critique and isinstance(demo[name], dict):
-        return str(Critique(**demo[name]))
     return as_text(demo[name])

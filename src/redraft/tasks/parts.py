@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from redraft.aliases import OldAttributes
 from redraft.core.errors import InputError
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
@@ -31,7 +30,7 @@ from redraft.tasks.toml import Key, place_of
 # A path, or rows in Python: dicts, `dspy.Example`s, a DataFrame or a Hugging Face dataset.
 
 
-class TaskParts(OldAttributes):
+class TaskParts:
     """`_find` gives the path of a file that the definition names, and `_functions` has what was given in Python."""
 
     definition: TaskFile

@@ -15,9 +15,6 @@ from redraft.tasks.output import InvalidOutputError, OutputType
 from redraft.tasks.schema import StepName, StepPrompt
 from redraft.tasks.scorer import Scorer, run_checks
 
-# Raised whenever the steps' prompts change. A variant keeps the format that it was tuned under.
-PROMPT_FORMAT = 2
-
 
 @dataclass(frozen=True)
 class TaskSpec:
@@ -41,7 +38,6 @@ class TaskSpec:
     outputs: tuple[str, ...] = ("output",)
     defaults: Row = field(default_factory=dict)
     signature: Any = None
-    prompt_format: int = PROMPT_FORMAT
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

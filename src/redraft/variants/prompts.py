@@ -16,7 +16,6 @@ from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings
-from redraft.signatures import released
 from redraft.tasks.output import OutputType
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
@@ -60,9 +59,7 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
 
 
 def as_format_strings(source: Task | Variant) -> dict[str, Any]:
-    """For `str.format`: braces that are no placeholder are doubled. Format 1 was exported with them as they are."""
-    if isinstance(source, Variant) and source.format == released.FORMAT:
-        return describe(source)
+    """For `str.format`: braces that are no placeholder are doubled."""
     prompts = describe(source, "\0%s\1")
     for message in (message for step in prompts["steps"].values() for message in step["messages"]):
         message["content"] = message["content"].translate(str.maketrans({"{": "{{", "}": "}}", "\0": "{", "\1": "}"}))

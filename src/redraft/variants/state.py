@@ -7,8 +7,10 @@ import dspy
 
 from redraft.core.errors import InputError
 from redraft.core.files import file_digest, home
+from redraft.core.value import Row
 from redraft.models.adapter import ADAPTER
 from redraft.optimizers.record import example_of
+from redraft.programs.migrations import FORMAT, current_demo
 from redraft.programs.pipeline import Pipeline, put
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
@@ -29,7 +31,7 @@ def require_storable(program: Program) -> None:
         )
 
 
-def step_states(program: Program) -> dict[str, StepState]:
+def _step_states(program: Program) -> dict[str, StepState]:
     steps = {"draft": program.drafter} if isinstance(program, Pipeline) else program.steps
     return {name: _state(step) for name, step in steps.items()}
 
@@ -62,15 +64,31 @@ def capture(task: Task, program: Program) -> Variant:
         files = {short.get(name, name): file for name, file in files.items()}
     used = next((type(step.active_adapter) for step in program.prompts.values()), type(ADAPTER))
     return Variant.checked(
-        format=program.spec.prompt_format,
+        format=FORMAT,
         task=definition,
         method=program.name,
         adapter=next((name for name, adapter in ADAPTERS.items() if type(adapter) is used), used.__name__),
         settings=program.settings,
-        steps=step_states(program),
+        steps=_step_states(program),
         files=files,
         refiners={path: _nested(refiner) for path, refiner in getattr(program, "refiners", {}).items()},
     )
+
+
+def recapture(variant: Variant, program: Program) -> Variant:
+    """Return the variant with the models and settings of a program that was built from it.
+
+    Examples keep their stored form, so a variant that runs unchanged keeps its id.
+    """
+    steps = _step_states(program)
+    for name in steps.keys() & variant.steps.keys():
+        stored, examples = variant.steps[name], steps[name].examples
+        if examples == tuple(map(example_of, _current_demos(variant, stored, program.steps[name]))):
+            examples = stored.examples
+        # How a model is reached is no part of what is measured.
+        steps[name] = steps[name].but(examples=examples, served=stored.served)
+    task = variant.task.but(reply_tokens=program.spec.reply_tokens)
+    return variant.but(task=task, method=program.name, settings=program.settings, steps=steps)
 
 
 def _nested(refiner: Program) -> Variant:
@@ -118,7 +136,6 @@ def apply_prompts(variant: Variant, program: Program, outdated: set[str]) -> Non
     if isinstance(program, Pipeline):
         _apply_to_refiners(variant, program)
         return
-    program.configure(program.settings, variant.format)
     for name, step in program.steps.items():
         state = None if name in outdated else variant.steps.get(name)
         if isinstance(step, Step):
@@ -127,7 +144,11 @@ def apply_prompts(variant: Variant, program: Program, outdated: set[str]) -> Non
                 step.predict.signature = step.predict.signature.with_instructions(state.instructions)
                 step.nearest = state.nearest
         if state and (isinstance(step, Step) or state.examples) and step.predict:
-            step.predict.demos = [example.as_demo() for example in state.examples]
+            step.predict.demos = _current_demos(variant, state, step)
+
+
+def _current_demos(variant: Variant, state: StepState, step: Any) -> list[Row]:
+    return [current_demo(variant.format, step, example.as_demo()) for example in state.examples]
 
 
 def _apply_to_refiners(variant: Variant, pipeline: Pipeline) -> None:

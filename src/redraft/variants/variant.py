@@ -11,17 +11,15 @@ from redraft.core.errors import InputError
 from redraft.core.files import digest, write_text
 from redraft.core.value import Value, explain
 from redraft.optimizers.record import Example
+from redraft.programs.migrations import FORMAT
 from redraft.programs.pipeline import Pipeline
 from redraft.programs.registry import METHODS, method_named
 from redraft.programs.settings import Settings
 from redraft.tasks.decode import read_text
 from redraft.tasks.limits import MAX_VARIANT_BYTES, parse_json
 from redraft.tasks.schema import TaskFile
-from redraft.tasks.spec import PROMPT_FORMAT
 from redraft.tasks.task import built_in_folder
 
-# A variant's format is also that of its prompts.
-FORMAT = PROMPT_FORMAT
 BUILT_IN = "built-in:"
 
 
