@@ -126,7 +126,7 @@ def test_an_outage_writes_nothing_and_the_run_resumes(cli, server):
     assert result["test"]["aligned judge"]["agreement"] == 1
     assert result["usage"]["paid"]["calls"] == 18, "the guidelines on dev, and both judges on test"
     refused = cli(*command, "--out", "ratings.jsonl")
-    assert (refused.status, "Name another --out" in refused.err) == (2, True)
+    assert (refused.status, "this command reads" in refused.err) == (2, True)
 
 
 def test_a_compile_warns_of_a_judge_that_is_no_better_than_chance():

@@ -253,8 +253,8 @@ def test_rows_are_collected_once_and_exported_in_both_formats_without_torch(cli,
         "non_preferred_output": dpo["trl"]["rejected"],
     }
     assert "--format trl" in cli("export", "star").err
-    outs = ("star/round-1.rows.json", "task/rows.jsonl", "new.jsonl", "new.jsonl")
-    assert [cli("export", "dpo", "--format", "openai", "--out", out).status for out in outs] == [2, 2, 0, 0]
+    outs = (next(Path("dpo").glob("*.rows.json")), "new.jsonl", "new.jsonl")
+    assert [cli("export", "dpo", "--format", "openai", "--out", out).status for out in outs] == [2, 0, 0]
 
 
 def test_edited_rows_are_used_and_are_kept_aside_when_a_setting_changes():

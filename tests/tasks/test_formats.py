@@ -169,7 +169,13 @@ def test_a_damaged_file_is_named(name, content, message):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Привет", "cp1251"), ("São Paulo £5", "cp1252"), ("你好世界今天天气", "gbk"), ("こんにちは、世界", "cp932")],
+    [
+        ("Привет", "cp1251"),
+        ("São Paulo £5", "cp1252"),
+        ("你好世界今天天气", "gbk"),
+        ("Zażółć gęślą jaźń", "cp1250"),
+        ("こんにちは、世界", "cp932"),
+    ],
 )
 def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
     path = saved(f"{encoding}.csv", f"source,target\n{text},b\n".encode(encoding))
@@ -179,7 +185,9 @@ def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
 
 
 @pytest.mark.parametrize("header", ["text", "text,label", "source;target"])
-@pytest.mark.parametrize("text", ["café naïve", "naïve", "crème brûlée", "Größe „Gruß“", "“ok” €5", "señor", "5°C ½"])
+@pytest.mark.parametrize(
+    "text", ["café naïve", "naïve", "crème brûlée", "Größe „Gruß“", "“ok” €5", "señor", "naïve " * 99, "5°C ½"]
+)
 def test_a_short_windows_1252_file_is_read_as_that(header, text):
     assert next(iter(records(saved("a.csv", f"{header}\n{text}\n".encode("cp1252")))[0].values())) == text
 

@@ -117,7 +117,8 @@ def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
     assert [row["rating"] for row in redraft.feedback("concepts", "stars.csv", question="stars")] == [4]
     assert "'=tide" in Path("stars.csv").read_text()
     Path("mine.csv").write_text("concepts\nmoon\n")
-    assert cli("feedback", "concepts", "--out", "mine.csv").status == 2
+    assert cli("feedback", "concepts", "--out", "mine.csv").status == 0
+    assert [path.read_text() for path in Path().glob("mine.*.csv")] == ["concepts\nmoon\n"]
 
 
 @pytest.mark.parametrize("output", ['{"queue":"billing", "output":1}', "1.50"])

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 from redraft.cli import options
 from redraft.cli.terminal import complain, json_output, progress, say
 from redraft.core.errors import InputError, ModelError
-from redraft.core.files import require_writable, write_text
+from redraft.core.files import require_writable, write_output
 
 
 def evaluate(
@@ -104,7 +104,7 @@ def compare(
         rankings = compare(*targets or ())
         if html and rankings:
             require_writable(html)
-            write_text(html, page(rankings))
+            write_output(html, page(rankings))
         if as_json:
             emit({"rankings": [ranking.summary() for ranking in rankings]})
         else:

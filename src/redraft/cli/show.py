@@ -10,7 +10,7 @@ from typer import Argument, Option
 from redraft.cli import options
 from redraft.cli.terminal import say
 from redraft.core.errors import InputError
-from redraft.core.files import require_writable, write_text
+from redraft.core.files import require_writable, write_output
 
 
 def show(target: options.Target, as_json: options.AsJson = False) -> None:
@@ -36,7 +36,7 @@ def export(
 ) -> None:
     """Write each step's messages as JSON with {placeholders}, or training rows as JSON lines."""
     from redraft.jobs.targets import open_target
-    from redraft.optimizers.training.rows import SUFFIX, Collected, is_export
+    from redraft.optimizers.training.rows import SUFFIX, Collected
     from redraft.variants.prompts import as_format_strings
 
     if not format and (target.endswith(SUFFIX) or any(Path(target).glob(f"*{SUFFIX}"))):
@@ -49,12 +49,11 @@ def export(
     if out is None:
         print(text, end="")
         return
-    if not format:
-        open_target(target).require_free(out)
-    elif out.is_file() and out.stat().st_size and not is_export(out):
-        raise InputError(f"{out} exists, and is no earlier export. Name another file.")
-    require_writable(out)
-    write_text(out, text)
+    if format:
+        require_writable(out, target, *Path(target).glob(f"*{SUFFIX}"))
+    else:
+        opened.require_free(out)
+    write_output(out, text)
 
 
 def _prompts(target: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from redraft.alignment.cautions import chance_warning
 from redraft.alignment.ratings import Kind, Ratings, read_ratings
 from redraft.alignment.search import Candidate, JudgeSearch, most_candidates
 from redraft.core.errors import InputError, ModelError
-from redraft.core.files import require_writable, write_text
+from redraft.core.files import require_writable, write_output
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget, Usage
@@ -23,7 +23,6 @@ from redraft.metrics.aligned import DEFAULT_RUBRIC, Agreement, AlignedJudge, Jud
 from redraft.models.connect import Model, connect
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
-from redraft.tasks.judge_file import read_judge
 from redraft.tasks.task import Task
 from redraft.variants.access import Access
 
@@ -90,7 +89,7 @@ def align(
     task = task if isinstance(task, Task) else Task.load(task, aligned=False)
     require_limits(budget, threads)
     if out:
-        _require_replaceable(Path(out))
+        require_writable(Path(out), task.source, ratings)
     rated, lm = read_ratings(task.definition, ratings, columns), _judge_model(task, Access.of(model))
     untuned, texts = _untuned(task), {name: sum(map(len, getattr(rated, name))) for name in ("train", "dev", "test")}
     expected = texts["train"] + most_candidates(rated.kind) * texts["dev"] + 2 * texts["test"] + 1
@@ -107,7 +106,7 @@ def align(
         scores = {UNTUNED: search.read(untuned, rated.test), ALIGNED: _calibrated_scores(search, search.best)}
     result = _result(task, search, scores, meter.usage)
     if out:
-        write_text(Path(out), result.judge.model_dump_json(indent=2) + "\n")
+        write_output(Path(out), result.judge.model_dump_json(indent=2) + "\n")
     return result
 
 
@@ -181,15 +180,6 @@ def _search_budget(budget: Budget, dev_calls: int, test_calls: int, expected: in
         )
     calls = None if budget.max_calls is None else budget.max_calls - test_calls
     return budget.share(1 - 2 * test_calls / (expected + test_calls)).but(max_calls=calls)
-
-
-def _require_replaceable(out: Path) -> None:
-    require_writable(out)
-    if out.exists():
-        try:
-            read_judge(out)
-        except InputError as error:
-            raise InputError(f"{error} Name another --out, or remove the file.") from None
 
 
 def _reporter(meter: Meter, expected: int, on_progress: OnProgress | None) -> Callable[[str], None]:

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from redraft.core.errors import InputError, unknown_name
-from redraft.core.files import require_writable, write_text
+from redraft.core.files import require_writable, write_output
 from redraft.core.text import counted
 from redraft.core.value import Row
 from redraft.jobs.row_files import csv_cell, require_row_file
@@ -26,23 +26,15 @@ def feedback(task: Target, out: str | os.PathLike[str] | None = None, *, questio
     `question` is the name of the assessment to read. By default, it is the one that people used most.
     """
     if out:
-        _require_replaceable(Path(out))
+        require_row_file(Path(out))
+        require_writable(Path(out), task)
     name = task_name_of(task)
     with reaching() as mlflow:
         ratings = ratings_of(mlflow, name)
     rows = [_row(rating) for rating in _answers(ratings, name, question)]
     if out:
-        write_text(Path(out), _as_csv(rows) if Path(out).suffix.lower() == ".csv" else _as_lines(rows))
+        write_output(Path(out), _as_csv(rows) if Path(out).suffix.lower() == ".csv" else _as_lines(rows))
     return rows
-
-
-def _require_replaceable(out: Path) -> None:
-    require_row_file(out)
-    require_writable(out)
-    if out.exists():
-        with out.open("rb") as stream:
-            if (first := stream.readline()) and b"trace_id" not in first:
-                raise InputError(f"{out} holds rows that `feedback` did not write. Name another file.")
 
 
 def _answers(ratings: list[Rating], task: str, question: str | None) -> list[Rating]:

@@ -17,8 +17,9 @@ from redraft.tasks.limits import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, file_too_la
 
 SAMPLE_BYTES = 16 * 2**20
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# One code page for each script, because a short file can't tell two of the same script apart.
 CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5hkscs")
+# A few letters can't tell these from the code pages above: "naïve" in Windows-1252 is "naďve" in Windows-1250.
+LOOKALIKES, MIN_DISTINCT_LETTERS = ("cp1250", "cp1254", "cp874"), 7
 # A null, or a byte that the encoding has no character for.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 logger = logging.getLogger(__name__)
@@ -68,8 +69,9 @@ def _encoding(path: Path) -> str:
         sample = stream.read(SAMPLE_BYTES)
     # chardet rules out UTF-8 for one stray byte, and a code page would then garble every other accent.
     text = sample.decode(errors="replace")
-    mostly_utf8 = 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
-    allowed = UNICODE if mostly_utf8 else UNICODE + CODE_PAGES
+    allowed: tuple[str, ...] = UNICODE
+    if 2 * text.count("\ufffd") > len(text) - len(text.encode("ascii", "ignore")):
+        allowed += CODE_PAGES + LOOKALIKES * (sum(byte > 127 for byte in set(sample)) >= MIN_DISTINCT_LETTERS)
     found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=allowed, no_match_encoding="utf-8")
     encoding = (found["encoding"] or "utf-8").lower()
     if not encoding.startswith("utf"):

@@ -38,7 +38,7 @@ def require_usable(task: str, name: str) -> None:
 
 def keep(variant: Variant, name: str | None = None) -> None:
     try:
-        variant.save(home("variants") / f"{variant.id}.json")
+        write_text(home("variants") / f"{variant.id}.json", variant.to_text(home("variants")))
         if name:
             given = Name(task=variant.task.name, name=name, variant=variant.id, time=time.time())
             write_text(home("names") / f"{digest([given.task, name])[:16]}.json", given.model_dump_json())
