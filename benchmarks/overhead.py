@@ -1,13 +1,16 @@
 """What the framework itself costs, on a scripted model. This is no evidence of quality.
 
-python benchmarks/overhead.py [--no-compiles]
+python benchmarks/overhead.py [--no-compiles | --long-texts]
 """
 
 import os
+import random
+import re
 import resource
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +21,7 @@ import redraft
 from redraft.models.journal import Journal
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
+from redraft.page.page import word_changes
 
 LATENCY, THREADS = 0.2, 32
 
@@ -28,25 +32,51 @@ class Engine:
     def __init__(self, seconds: float = 0.0) -> None:
         self.seconds = seconds
 
+    def reply(self, request: lm15.Request) -> str:
+        prompt = request.messages[-1].parts[0].text
+        if prompt.startswith("Draft:"):
+            return "End in 1." if len(request.messages) > 1 and " 0\n" in prompt else "No changes needed"
+        if "<answer>" in str(request.system):
+            return "<answer>Answer 0</answer>"
+        return "Answer 1" if "Feedback:" in prompt else "Answer 0"
+
     def complete(self, request: lm15.Request) -> lm15.Response:
         if self.seconds:
             time.sleep(self.seconds)
-        prompt = request.messages[-1].parts[0].text
-        if prompt.startswith("Draft:"):
-            reply = "End in 1." if len(request.messages) > 1 and " 0\n" in prompt else "No changes needed"
-        elif "<answer>" in str(request.system):
-            reply = "<answer>Answer 0</answer>"
-        else:
-            reply = "Answer 1" if "Feedback:" in prompt else "Answer 0"
-        message = lm15.Message.assistant([lm15.TextPart(reply)])
+        message = lm15.Message.assistant([lm15.TextPart(self.reply(request))])
         usage = lm15.Usage(input_tokens=20, output_tokens=2)
         return lm15.Response(id=None, model=request.model, message=message, finish_reason="stop", usage=usage)
 
 
-def model(seconds: float = 0.0) -> MeteredLM:
+@cache
+def essay(topic: str, words: int, mistakes: bool) -> str:
+    """Return a text whose words follow Zipf's law. With `mistakes`, one word in a hundred is wrong."""
+    ranks = random.Random(topic).choices(range(2000), [1 / rank for rank in range(1, 2001)], k=words)
+    return " ".join(
+        ("wrong" if mistakes and n % 100 == 50 else f"word{rank}") + "." * (n % 15 == 14)
+        for n, rank in enumerate(ranks)
+    )
+
+
+class Essayist(Engine):
+    """Drafts a long text with mistakes, always objects to it, and rewrites it without them."""
+
+    def __init__(self, words: int) -> None:
+        super().__init__()
+        self.words = words
+
+    def reply(self, request: lm15.Request) -> str:
+        prompt = request.messages[-1].parts[0].text
+        if prompt.startswith("Draft:"):
+            return "Correct the wrong words."
+        topic = re.search(r"Q\d+", prompt)
+        return essay(topic[0] if topic else "", self.words, mistakes="Feedback:" not in prompt)
+
+
+def model(engine: Engine | None = None) -> MeteredLM:
     """With a journal on disk, as a real model has."""
     journal = Journal(Path(tempfile.mkdtemp(dir=os.environ["REDRAFT_HOME"])) / "journal.db")
-    lm = dspy.LM("scripted", engine=Engine(seconds), cache=False)
+    lm = dspy.LM("scripted", engine=engine or Engine(), cache=False)
     return MeteredLM(lm, name="scripted", source=lambda: "scripted", journal=journal)
 
 
@@ -72,7 +102,7 @@ def milliseconds_per_call(calls: int = 2000) -> tuple[float, float]:
 
 def share_of_ideal_throughput(rows: int = 320) -> float:
     started = time.perf_counter()
-    report = redraft.evaluate(task(3 * rows), model(LATENCY), threads=THREADS)
+    report = redraft.evaluate(task(3 * rows), model(Engine(LATENCY)), threads=THREADS)
     return report.usage.calls * LATENCY / THREADS / (time.perf_counter() - started)
 
 
@@ -84,6 +114,27 @@ def compile_seconds(rows: int) -> float:
     return time.perf_counter() - started
 
 
+def long_label_seconds(words: int) -> float:
+    rows = [{"topic": f"Q{n}", "essay": essay(f"Q{n}", words, mistakes=False)} for n in range(30)]
+    essays = redraft.Task("essays", "Write.", ["topic"], label="essay", metric="token_f1", data=rows)
+    started = time.process_time()
+    redraft.compile(essays, model(Essayist(words)), search_calls=120, track=False)
+    return time.process_time() - started
+
+
+def page_diff_seconds(words: int) -> float:
+    before, after = essay("Q", words, mistakes=True), essay("Q", words, mistakes=False)
+    started = time.process_time()
+    word_changes(before, after)
+    return time.process_time() - started
+
+
+def long_texts() -> None:
+    for words in (600, 6000):
+        compiles, diffs = ([measure(words) for _ in range(3)] for measure in (long_label_seconds, page_diff_seconds))
+        print(f"Texts of {words:,} words, CPU s: a compile {spread(compiles, '.2f')}; a diff {spread(diffs, '.3f')}")
+
+
 def spread(values: list[float], form: str) -> str:
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
@@ -91,6 +142,9 @@ def spread(values: list[float], form: str) -> str:
 def main() -> None:
     redraft.compile(task(30), model(), track=False)  # Imports and caches warm up.
     print("Median (least to most) of three runs")
+    if "--long-texts" in sys.argv:
+        long_texts()
+        return
     if "--no-compiles" not in sys.argv:
         small, large = [compile_seconds(200) for _ in range(3)], [compile_seconds(2000) for _ in range(3)]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
