@@ -17,7 +17,8 @@ import redraft
 from redraft.core.errors import BadReplyError
 from redraft.core.threads import DEFAULT_THREADS, in_order
 from redraft.evaluation.stats import mean_interval
-from redraft.metrics.answers import last_number, numeric_match
+from redraft.metrics.answers import numeric_match
+from redraft.metrics.numbers import last_number
 from redraft.models.judge import judging, wins
 from redraft.models.metered import MeteredLM
 from redraft.programs.steps.step_scores import MOST_STEPS, StepScorer, StepScores

@@ -50,6 +50,11 @@ def matches(metric, label, output):
         ("7 200", "3 200"),
         ("1.234,5", "9.234,5"),
         ("2 million", "2 billion"),
+        *(("5", f"5{scale}") for scale in (" million", " millions", "k", "M", "B", " bn", " hundred", " crore", "万")),
+        ("5 million", "5"),
+        ("5", "a $5m deal"),
+        ("5", "a 5-million deal"),
+        ("5", "minus 5"),
         ("10000000000000001", "10000000000000002"),
         ("2024-01-15", "2023-02-15"),
         ("(3, 5)", "(7, 5)"),
@@ -113,7 +118,13 @@ def test_different_numbers_do_not_match(label, output):
         ("2.5", r"2\frac{1}{2}"),
         ("0.866", r"\frac{\sqrt{3}}{2}"),
         ("1500000", "$1.5 million"),
-        ("2", "2 million"),
+        ("5 million", "5M"),
+        ("5000000000", "$5b"),
+        ("500000", "5 hundred thousand"),
+        ("500000", "5 lakh"),
+        ("3000000", "3百万"),
+        ("5", "It is 5m long"),
+        ("-5", "It is minus 5"),
         ("30000", "答案是3万。"),
         ("-5", "答案是-5"),
         ("42", "\N{FULLWIDTH DIGIT FOUR}\N{FULLWIDTH DIGIT TWO}"),
@@ -272,3 +283,50 @@ def test_the_table_of_numbers_in_the_docs_is_true():
     for line in table.splitlines()[1:]:
         (label,), right, wrong = (re.findall("`(.*?)`", cell) for cell in line.strip("|").split("|"))
         assert [output for output in right + wrong if matches(numeric_match, label, output)] == right
+
+
+@pytest.mark.parametrize(
+    ("label", "output"),
+    [
+        *[("5", "-5"), ("5", "\N{MINUS SIGN}5"), ("3.5", "35"), ("3,5", "35"), ("1/2", "12"), ("5", ".5")],
+        *[("C#", "C++"), ("C", "C#"), ("C", "C++."), ("O-", "O+"), ("A-", "A"), ("!", "?")],
+        *[("$5", "€5"), ("50%", "50"), ("x < 3", "x > 3"), ("$5", "-$5"), ("2 + 2", "2 - 2"), ("5", "5 million")],
+    ],
+)
+def test_token_f1_counts_signs_and_symbols(label, output):
+    assert not matches(token_f1, label, output)
+    assert not matches(token_f1, output, label)
+
+
+@pytest.mark.parametrize(
+    ("label", "output"),
+    [
+        *[("1000", "1,000"), ("5", "+5"), ("5", "5.0"), ("-5", "(\N{MINUS SIGN}5)"), ("50%", "50 %")],
+        *[("C#", "**c#**."), ("US", "U.S."), ("Paris", "- Paris"), ("10-20", "10\N{EN DASH}20"), ("Paris", "# Paris")],
+    ],
+)
+def test_token_f1_ignores_mere_punctuation(label, output):
+    assert matches(token_f1, label, output)
+
+
+@pytest.mark.parametrize(
+    ("label", "output", "right"),
+    [
+        ([], "[]", True),
+        ({}, "{}", True),
+        ("[]", "[ ]", True),
+        (["a", "b"], '["a", "b"]', True),
+        ([[1, 2], [3]], "[[1,2],[3.0]]", True),
+        ('{"a": 1, "b": [2]}', '```json\n{"b":[2],"a":1}\n```', True),
+        (2.5, "Answer: 2.50", True),
+        (1000, "1000.0", True),
+        ([], '["a"]', False),
+        ([], "{}", False),
+        ([], "No idea", False),
+        ('{"a": 1}', '{"a": -1}', False),
+        ("3.1", "3.10", False),
+        (True, "1", False),
+    ],
+)
+def test_exact_match_finds_equal_values_equal(label, output, right):
+    assert matches(exact_match, label, output) == right

@@ -42,7 +42,7 @@ def test_label_metrics_never_give_the_label_away():
 
 @pytest.mark.parametrize("use", ["numeric_match", "field_match"])
 def test_a_bad_label_is_blamed_on_its_row(use):
-    with pytest.raises(InputError, match=r"the label 'n/a' .* Mend 'a' in the row where q is '\?'"):
+    with pytest.raises(InputError, match=r"the label 'n/a' .* Fix 'a' in the row where q is '\?'"):
         score(use, "7", "n/a")
 
 

@@ -1,5 +1,7 @@
 """Test suites in the forms that data sets publish them in, and replies with more than one code block."""
 
+from textwrap import indent
+
 import pytest
 
 from redraft.core.code_blocks import python_in
@@ -143,3 +145,49 @@ def test_a_program_that_raises_in_any_thread_has_failed(code):
 def test_a_program_may_read_and_print_in_any_usual_way(code):
     run = run_python(code, stdin="7")
     assert (run.stdout.strip(), run.fault) == ("7", None)
+
+
+DOCUMENTED = 'def double(n):\n    """\n    ```python\n    double(2)\n    ```\n    """\n    return 2 * n'
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"````python\n{RIGHT}\n````",
+        f"~~~python\n{RIGHT}\n~~~",
+        f"Here is the fix: ```python\n{RIGHT}\n```\nThat is all.",
+        f"Fixed: ```\n{RIGHT}\n```\nThe original: ```\n{WRONG}\n```",
+        f"```python\n{RIGHT}```\nThat is all.",
+        f"```python\n{RIGHT}",
+        f"```Python title='a.py'\r\n{RIGHT}\r\n```",
+        f"<answer>{fence(RIGHT)}</answer>",
+        f"1. Replace it:{indent(fence(RIGHT), '   ')}2. Run it.",
+        f"1. Replace it:\n   ```python\n{RIGHT}\n   ```\n2. Run it.",
+        f"Steps:\n- Replace it:{indent(fence(RIGHT), ' ' * 8)}- Run it.",
+        f"Like so:{indent(fence(RIGHT), '> ')}",
+        f"{fence('pip install nothing', 'bash')}{fence(RIGHT)}",
+    ],
+)
+def test_code_is_found_in_any_fence(reply):
+    assert python_in(reply).strip() == RIGHT
+
+
+@pytest.mark.parametrize("reply", [DOCUMENTED, fence(DOCUMENTED), f"````\n{DOCUMENTED}\n````"])
+def test_a_fence_in_a_docstring_is_part_of_the_code(reply):
+    assert python_in(reply).strip() == DOCUMENTED
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        ["import operator", "def double(n):\n    return operator.mul(2, n)"],
+        ["from operator import *", "def double(n):\n    return mul(2, n)"],
+        ["import math", "TWO = math.isqrt(4)", "def double(n):\n    return TWO * n"],
+        ["def double(n):\n    return mul(2, n)", "from operator import mul"],
+        ["from operator import mul\ndef double(n):\n    return mul(3, n)", "def double(n):\n    return mul(2, n)"],
+        ["import no_such_module", RIGHT, "n = double(input())"],
+        ["import functools", "double = functools.partial(int.__mul__, 2)\nprint(double(1))"],
+    ],
+)
+def test_a_program_gets_the_imports_and_constants_that_it_needs_from_other_blocks(blocks):
+    assert score("assert double(3) == 6", "Then:".join(map(fence, blocks))).feedback == ""

@@ -79,7 +79,9 @@ def test_a_sound_query_passes(database, query):
         ('SELECT max("title") FROM people', "It is in teams."),
         ("SELECT id FROM teams WHERE title = 'red'", "It is stored as 'Red'."),
         ('SELECT count(*) FROM people p WHERE p.sex = "female"', "Its values are: 'F', 'M'."),
-        ("SELECT id FROM people WHERE name != 'Blue'", "That value is in teams.title."),
+        ("SELECT id FROM teams WHERE title != 'red'", "It is stored as 'Red'."),
+        ("SELECT id FROM teams WHERE title = 'Green'; -- or so", "Its values are: 'Blue', 'Red'."),
+        ("SELECT id FROM people WHERE name = 'Blue'", "That value is in teams.title."),
         ("SELECT name FROM people WHERE pay > 1", "finds no rows"),
         ("SELECT max(pay) FROM people WHERE pay > 1", "finds no rows"),
         ("SELECT 3", "reads no table"),
@@ -171,3 +173,95 @@ def test_a_saved_variant_finds_its_databases():
         redraft.load("sql.json", model)
     program = redraft.load("sql.json", model, trust_code=True)
     assert program.spec.check({"db_id": "shop", "schema": "", "question": ""}, "SELECT city FROM customers").passed
+
+
+@pytest.mark.parametrize("ending", ["; -- note", " -- note", ";\n/* note */", " /* note", " LIMIT 9; -- note\n", ";"])
+def test_a_labels_order_counts_whatever_follows_it(database, ending):
+    row = {"gold": f"-- by pay\nSELECT name FROM people ORDER BY pay{ending}"}
+    queries = (f"SELECT name FROM people ORDER BY id {direction}" for direction in ("ASC", "DESC"))
+    assert [sql_match(row, query, label="gold", databases=database).value for query in queries] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "label", ["SELECT name FROM people ORDER BY team", "SELECT name FROM people ORDER BY (team + 0) LIMIT 3"]
+)
+def test_rows_that_tie_under_the_labels_order_may_come_in_any_order(database, label):
+    queries = (f"SELECT name FROM people ORDER BY {keys}" for keys in ("team, name", "team, name DESC", "name DESC"))
+    assert [sql_match({"gold": label}, q, label="gold", databases=database).value for q in queries] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "name != 'Zed'",
+        "name <> 'Blue'",
+        "name NOT IN ('Zed', 'Bo')",
+        "name NOT LIKE 'Z%'",
+        "NOT (name = 'Zed' OR name LIKE 'Y%')",
+        "team NOT IN (SELECT id FROM teams WHERE title = 'Green')",
+        "1 EXCEPT SELECT id FROM people WHERE name = 'Zed'",
+    ],
+)
+def test_an_excluded_value_need_not_be_stored(database, condition):
+    assert sql_runs({}, f"SELECT id FROM people WHERE {condition}", databases=database).passed
+
+
+FEATURES = """
+CREATE VIRTUAL TABLE notes USING fts5(body);
+INSERT INTO notes VALUES ('a red kite');
+CREATE VIRTUAL TABLE boxes USING rtree(id, low, high);
+INSERT INTO boxes VALUES (1, 0, 2);
+CREATE TABLE items (tags TEXT, price REAL, doubled AS (2 * price));
+INSERT INTO items VALUES ('["a", "b"]', 2);
+CREATE TABLE gone (x);
+CREATE VIEW stale AS SELECT x FROM gone;
+DROP TABLE gone;
+"""
+
+
+@pytest.fixture(params=["file", "script"])
+def featured(request, database):
+    if request.param == "script":
+        database.with_suffix(".sql").write_text(FEATURES)
+        return database.with_suffix(".sql")
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(FEATURES)
+    return database
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT body FROM notes WHERE notes MATCH 'kite' ORDER BY rank",
+        "SELECT count(*) FROM notes('kite')",
+        "SELECT id FROM boxes WHERE low < 1",
+        "SELECT value FROM items, json_each(items.tags) WHERE value = 'a'",
+        'SELECT "value" FROM items, json_tree(tags)',
+        'SELECT "doubled" FROM items',
+    ],
+)
+def test_whatever_sqlite_can_select_is_scored(featured, query):
+    assert sql_runs({}, query, databases=featured).feedback == ""
+    assert sql_match({"gold": query}, query, label="gold", databases=featured).passed
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DELETE FROM notes RETURNING 1",
+        "UPDATE boxes SET low = 1 RETURNING 1",
+        "SELECT * FROM stale",
+        "SELECT y FROM items",
+    ],
+)
+def test_a_write_to_a_virtual_table_or_a_stale_view_fails_only_that_query(featured, query):
+    assert sql_runs({}, query, databases=featured).value == 0
+    assert sql_runs({}, "SELECT body FROM notes", databases=featured).passed
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["Here: ```sql\n{}\n```", "````sql\n{}\n````", "```sql {}```", "Use ```{}```.", "```sql\n{}\n```\n```\nAnn\n```"],
+)
+def test_a_query_is_found_in_any_fence(database, reply):
+    assert sql_runs({}, reply.format("SELECT name FROM people"), databases=database).passed

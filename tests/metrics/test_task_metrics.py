@@ -87,7 +87,7 @@ def test_readability(output, parts):
 
 def test_small_metrics_explain_their_failures():
     assert token_f1({"a": ["The Eiffel tower", "x"]}, "eiffel bridge", label="a").value == 0.5
-    assert field_match({"a": '{"n": 2, "who": "Al"}'}, '{"n": 2.0, "who": "Bo"}', label="a").parts == {"n": 1, "who": 0}
+    assert field_match({"a": '{"n": 2, "who": "Al"}'}, '{"n": 2.0, "who": "Bo"}', label="a").value == 0.5
     schema = {"properties": {"n": {"type": "integer"}}, "required": ["n"]}
     assert json_schema({}, '```json\n{"n": 1}\n```', schema=schema).passed
     assert json_schema({}, '{"n": "1"}', schema=schema).feedback == "n: '1' is not of type 'integer'."

@@ -105,7 +105,7 @@ def test_parsed_values_are_compared(metric, label):
 
 def test_a_label_may_hold_only_some_fields():
     score = ticket_task().metric({"text": "?", "gold": {"dueAt": "2026-01-05T13:00:00+01:00", "seats": 2}}, REPLY)
-    assert score.parts == {"dueAt": 1, "seats": 0}
+    assert score.parts == {"dueAt": 1, "seats": 0, "all fields right": 0}
 
 
 def test_some_other_object_is_not_one_whose_fields_are_all_left_out():

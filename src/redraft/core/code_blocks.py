@@ -1,18 +1,21 @@
-"""Which of a reply's code blocks is its program."""
+"""Chooses the Python program among a reply's code blocks."""
 
 import ast
+import builtins
 import difflib
 import re
+import symtable
 import textwrap
 import warnings
 from typing import NamedTuple
 
-from redraft.core.text import FENCED
+from redraft.core.fences import code_blocks
 
-_LANGUAGES = ("", "python", "python3", "py")
+_LANGUAGES = ("python", "python3", "py")
 _OLD = re.compile(r"\b(?:bug|buggy|original|before|old|previous|wrong|incorrect|broken|instead of|your code)\b", re.I)
 _NEW = re.compile(r"\b(?:fix|fixed|corrected|correct|revised|improved|updated|new|after|final|faster|better)\b", re.I)
 _DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.M)
+_SETUP = ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign
 # Two scripts with this share of their text in common are versions of one program.
 ALIKE = 0.6
 # Reading a model's code must not print Python's warnings about it.
@@ -39,22 +42,25 @@ class _Block(NamedTuple):
 
 
 def python_in(reply: str) -> str:
-    """The latest version of the first code block that defines something, or of the first. With no block, all of it."""
-    blocks, end = [], 0
-    for fence in FENCED.finditer(reply):
-        if fence[1].lower() in _LANGUAGES:
-            lead_in = reply[end : fence.start()].strip().rpartition("\n")[2]
-            blocks.append(_Block(textwrap.dedent(fence[2]), lead_in[-200:]))
-        end = fence.end()
-    if not blocks:
+    """Return the latest version of the reply's program, with the imports and constants that it needs from other blocks.
+
+    The program is the first block that defines something, or else the first that does something.
+    A reply that has no block, or that is Python as it stands, is returned whole.
+    """
+    blocks = [_Block(block.code, block.lead_in[-200:]) for block in code_blocks(reply, _LANGUAGES)]
+    if not blocks or _compiles(reply):
         return reply
-    chosen = next((block for block in blocks if block.defines), blocks[0])
+    chosen = min(blocks, key=lambda block: (not block.defines, _is_setup(block.code)))
     for block in blocks[blocks.index(chosen) + 1 :]:
         if _replaces(block, chosen):
             chosen = block
         elif _completes(block, chosen):
             chosen = chosen._replace(code=f"{chosen.code}\n{block.code}")
-    return chosen.code
+    code = chosen.code
+    for statement in reversed([statement for block in blocks for statement in _statements(block.code)]):
+        if isinstance(statement, _SETUP) and _supplies(statement, code):
+            code = f"{ast.unparse(statement)}\n{code}"
+    return code
 
 
 def continuing(prompt: str, code: str, function: str) -> str:
@@ -90,6 +96,34 @@ def _completes(later: _Block, earlier: _Block) -> bool:
 
 def _uses(block: _Block, other: _Block) -> bool:
     return bool((other.defines - block.defines) & set(re.findall(r"\w+", block.code)))
+
+
+def _is_setup(code: str) -> bool:
+    statements = _statements(code)
+    return bool(statements) and all(isinstance(statement, _SETUP) for statement in statements)
+
+
+def _supplies(statement: ast.stmt, code: str) -> bool:
+    """Whether an import or an assignment gives `code` a global name that it reads and does not define."""
+    if not _compiles(code):
+        return False
+    setup = ast.unparse(statement)
+    tables = [top := symtable.symtable(code, "<program>", "exec")]
+    for table in tables:
+        tables += table.get_children()
+    read = {symbol.get_name() for table in tables for symbol in table.get_symbols() if symbol.is_global()}
+    missing = read - _bound(top)
+    if setup.endswith("import *"):
+        return setup not in code and bool(missing - set(dir(builtins)))
+    # An example such as `total = add(1, 2)` uses the program, so it can't run before it.
+    own = symtable.symtable(setup, "<program>", "exec")
+    return bool(missing & _bound(own)) and not (set(own.get_identifiers()) - _bound(own)) & set(
+        _DEFINITION.findall(code)
+    )
+
+
+def _bound(table: symtable.SymbolTable) -> set[str]:
+    return {symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
 
 
 def _is_program(code: str) -> bool:

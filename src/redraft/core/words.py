@@ -12,6 +12,14 @@ _UNSPACED_LETTER = regex.compile(rf"(?=\w)[{UNSPACED}]")
 _JOINS_BEFORE, _JOINS_AFTER = rf"[^\W_{UNSPACED}]_*", rf"_*[^\W_{UNSPACED}\p{{Hangul}}]"
 # Typeset hyphens, and characters that can't be seen.
 _AS_TYPED = str.maketrans("\u2010\u2011", "--", "\u00ad\u200b\u2060\ufeff")
+_MINUS_SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
+_MEANINGFUL = (
+    r"(?<=\d)(?:[-/:]|\.(?!0+\b(?!\.\d))|,(?!\d{3}\b))(?=\d)"  # Within a number, but for 1,000 and 5.0.
+    r"|(?<![\w)%-])(?:-(?=\p{Sc}?\.?\d)|(?<!\.)\.(?=\d))"  # Before a number.
+    r"|(?<=\w)[-#](?![\w-])|%"
+)
+_PUNCTUATION = regex.compile(rf"(?:{_MEANINGFUL})(*SKIP)(*FAIL)|(?<=\d)\.0+\b|(?<!\S)\+(?=\d)|[\p{{P}}`|~]")
+_TOKEN = regex.compile(rf"(?=[{UNSPACED}])\X|[^\s{UNSPACED}\p{{Sc}}%<=>]+|\S")
 
 
 def words(text: str) -> list[str]:
@@ -35,9 +43,12 @@ def as_whole_words(phrase: str) -> str:
 
 
 def tokens(text: str) -> list[str]:
-    """Words without case or punctuation. In a script without spaces, each character is one."""
-    bare = regex.sub(r"[\p{P}$+<=>^`|~]", "", _folded(text))
-    return [str(token) for token in regex.findall(rf"(?=[{UNSPACED}])\X|[^\s{UNSPACED}]+", bare)]
+    """Return the words and symbols without case or punctuation. In a script without spaces, each character is one.
+
+    Marks that change a meaning stay, as in -5, 3.5, 1/2, C#, C++ and O-.
+    """
+    bare = _PUNCTUATION.sub("", _folded(text).translate(_MINUS_SIGNS))
+    return [str(token) for token in _TOKEN.findall(bare)]
 
 
 def as_typed(text: str) -> str:

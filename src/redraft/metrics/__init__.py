@@ -4,14 +4,16 @@ One that has a parameter `label` reads the label, so it can be a task's metric a
 One that has a parameter `subject` is told what the task asks for.
 """
 
+import inspect
 from collections.abc import Callable
 
 from redraft.core.score import Score
 from redraft.metrics.acronym import acronym
 from redraft.metrics.aligned import aligned_judge
-from redraft.metrics.answers import exact_match, field_match, numeric_match, program_answer, token_f1
+from redraft.metrics.answers import exact_match, numeric_match, program_answer, token_f1
 from redraft.metrics.code import code_speed, python_runs, python_tests
 from redraft.metrics.coverage import concept_coverage
+from redraft.metrics.fields import field_match
 from redraft.metrics.form import forbidden_words, json_schema, max_words, min_words, regex, required_words
 from redraft.metrics.judged import judge, pairwise_judge
 from redraft.metrics.readability import readability
@@ -33,4 +35,5 @@ BUILT_IN: dict[str, Callable[..., Score]] = {
 # The option of each that names a database, which is looked for beside the task's rows and beside its file.
 DATABASE_OPTIONS = {function.__name__: "databases" for function in _SQL}
 MODEL_CALLS = {"judge": 1, "pairwise_judge": 2, "aligned_judge": 1}
+READ_LABEL = frozenset(name for name, function in BUILT_IN.items() if "label" in inspect.signature(function).parameters)
 RUN_CODE = frozenset(function.__name__ for function in (*_CODE, program_answer))

@@ -4,7 +4,9 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from redraft.core.code_blocks import python_in
@@ -14,9 +16,7 @@ from redraft.core.text import as_text, plain
 from redraft.core.value import Row
 from redraft.core.words import as_typed, tokens
 from redraft.metrics.form import json_in
-from redraft.metrics.numbers import SECOND_THOUGHTS, expected_numbers, final_numbers, same_number
-from redraft.metrics.numbers import last_number as last_number
-from redraft.metrics.numbers import numbers_in as numbers_in
+from redraft.metrics.numbers import SECOND_THOUGHTS, expected_numbers, final_numbers, last_number, same_number
 from redraft.sandbox.run import run_python
 
 _WRONG = "The answer is not right. Think again, and give the answer alone."
@@ -35,11 +35,13 @@ _STOPS, _QUOTES = ".!。।\u06d4 ", "\"'`*«»„「」『』¡ "
 
 
 def exact_match(row: Row, output: str, *, label: str) -> Score:
-    """Equal but for case, spacing, quotes, a closing stop and a leading "Answer:". Of a list of labels, any will do."""
+    """Score 1 if the output's answer is the label, or any of a list of accepted answers.
+
+    Case, spacing, quotes, a final full stop and a leading "Answer:" are ignored, and JSON is compared by its value.
+    """
     answers = [row[label], *(row[label] if isinstance(row[label], list) else ())]
-    answers += [int(answer) for answer in answers if isinstance(answer, float) and answer.is_integer()]
-    given = {normal_text(output), normal_text(_marked(output, label)), normal_answer(output, label)} - {""}
-    if any(normal_text(as_text(answer)) in given or _is_same_json(answer, output) for answer in answers):
+    given = {normal_text(output), normal_text(_marked(output, label)), normal_answer(output, label)}
+    if any(normal_text(as_text(answer)) in given or _is_same_value(answer, output, given) for answer in answers):
         return Score(1)
     return Score(0, _WRONG)
 
@@ -48,7 +50,7 @@ def numeric_match(row: Row, output: str, *, label: str) -> Score:
     """The output's final number against the label's."""
     expected, given = expected_numbers(as_text(row[label])), final_numbers(output)
     if not expected:
-        raise _bad_label(row, label, "holds no number")
+        raise bad_label(row, label, "holds no number")
     if not given:
         return Score(0, "There is no final number. End with the answer as a number.")
     given = given[-len(expected) :]
@@ -67,7 +69,7 @@ def program_answer(row: Row, output: str, *, label: str) -> Score:
 
 
 def token_f1(row: Row, output: str, *, label: str) -> Score:
-    """SQuAD's measure, which ignores case, punctuation and articles. A list of labels scores by the nearest."""
+    """Score the F1 of the words, as SQuAD does, but with signs and symbols. Of a list of answers, the best counts."""
 
     def against(answer: Any, given: Counter[str]) -> Score:
         expected = _tokens(as_text(answer))
@@ -83,20 +85,6 @@ def token_f1(row: Row, output: str, *, label: str) -> Score:
     answers = (row[label] or [""]) if isinstance(row[label], list) else [row[label]]
     readings = [_tokens(output), _tokens(normal_answer(output, label))]
     return max((against(answer, given) for answer in answers for given in readings), key=lambda score: score.value)
-
-
-def field_match(row: Row, output: str, *, label: str) -> Score:
-    """The share of a JSON label's fields that the output has right. Only `slot_f1` charges for further fields."""
-    expected = _json_or_none(row[label]) if isinstance(row[label], str) else plain(row[label])
-    if not isinstance(expected, dict) or not expected:
-        raise _bad_label(row, label, "is no JSON object")
-    given = _json_or_none(output, {"properties": expected})
-    if not isinstance(given, dict):
-        return Score(0, "Reply with a JSON object.")
-    parts = {name: float(name in given and _normal(given[name]) == _normal(expected[name])) for name in expected}
-    wrong = [name for name, right in parts.items() if not right]
-    feedback = f"Wrong: {', '.join(wrong)}. Read the input again." if wrong else ""
-    return Score(1 - len(wrong) / len(parts), feedback, parts)
 
 
 def normal_text(text: str) -> str:
@@ -146,20 +134,35 @@ def normal_json(output: str) -> str | None:
         return None
 
 
-def _bad_label(row: Row, label: str, fault: str) -> InputError:
+def bad_label(row: Row, label: str, fault: str) -> InputError:
     known_by = next((f" where {name} is {as_text(value)[:60]!r}" for name, value in row.items() if name != label), "")
-    return InputError(f"the label {as_text(row[label])[:60]!r} {fault}. Mend {label!r} in the row{known_by}.")
+    return InputError(f"the label {as_text(row[label])[:60]!r} {fault}. Fix {label!r} in the row{known_by}.")
 
 
-def _json_or_none(text: str, schema: dict[str, Any] | None = None) -> Any:
+def json_or_none(text: str, schema: dict[str, Any] | None = None) -> Any:
     try:
         return json_in(text, schema)
     except ValueError:
         return None
 
 
-def _is_same_json(label: Any, output: str) -> bool:
-    return isinstance(label, dict) and _normal(plain(label)) == _normal(_json_or_none(output))
+def _is_same_value(label: Any, output: str, answers: Iterable[str]) -> bool:
+    """Whether the label is a number, a list or a record, perhaps held as JSON text, and the output is its equal."""
+    expected = plain(label)
+    if isinstance(expected, str) and expected.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            expected = json.loads(expected)
+    if isinstance(expected, dict | list):
+        return bool(_normal(expected) == _normal(json_or_none(output)))
+    return type(expected) in (int, float) and as_number(expected) in map(as_number, answers)
+
+
+def as_number(value: Any) -> Decimal | None:
+    """Return a number, or text that is nothing but a number, as an exact decimal. Anything else gives `None`."""
+    with suppress(ArithmeticError):
+        if (number := Decimal(str(value))).is_finite():
+            return number
+    return None
 
 
 def _normal(value: Any) -> Any:
@@ -173,7 +176,7 @@ def _normal(value: Any) -> Any:
 
 
 def _tokens(text: str) -> Counter[str]:
-    words = tokens(text)
+    words = tokens(text) or text.split()
     return Counter([word for word in words if word not in ("a", "an", "the")] or words)
 
 

@@ -16,7 +16,6 @@ MOST_BYTES_IN_A_VALUE = 1_000_000
 # What Python needs to hold a value, beside its text.
 VALUE_OVERHEAD = 50
 STEPS_BETWEEN_CLOCK_READS = 1000
-_READING = frozenset([sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE])
 
 
 class QueryError(Exception):
@@ -33,16 +32,17 @@ class Database:
         self._connection, self._seconds = connection, seconds
 
     def run(self, query: str, parameters: Sequence[Any] = ()) -> Result:
-        """The query's rows, and the tables that it read."""
+        """Return the query's rows, and the tables that it read."""
         tables: set[str] = set()
-        refused: list[int] = []
+        actions: list[int] = []
 
         def authorize(action: int, table: str | None, *_: str | None) -> int:
+            # The first action is the statement's own. Later ones may be a virtual table's, which prepares pragmas and
+            # writes when it opens. The connection is `query_only`, so no write can run.
+            actions.append(action)
             if action == sqlite3.SQLITE_READ and table:
                 tables.add(table.lower())
-            if action not in _READING:
-                refused.append(action)
-            return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
+            return sqlite3.SQLITE_OK if actions[0] == sqlite3.SQLITE_SELECT else sqlite3.SQLITE_DENY
 
         # This thread's CPU time, so that a busy machine fails no query.
         deadline = time.thread_time() + self._seconds
@@ -54,7 +54,7 @@ class Database:
                     raise QueryError("there is no query")
                 rows = _fetch(cursor)
         except (sqlite3.Error, ValueError) as error:
-            if refused:
+            if actions and actions[0] != sqlite3.SQLITE_SELECT:
                 raise QueryError("only a SELECT may run") from None
             if time.thread_time() > deadline:
                 raise QueryError(f"it ran for over {self._seconds:g} s") from None
@@ -66,11 +66,17 @@ class Database:
 
     @cached_property
     def columns(self) -> dict[str, list[str]]:
-        """Each table's and view's columns."""
+        """The columns of each table and view that can be read."""
         listed = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-        described = "SELECT name FROM pragma_table_info(?)"
-        execute = self._connection.execute
-        return {table: [name for (name,) in execute(described, [table])] for (table,) in execute(listed).fetchall()}
+        tables = self._connection.execute(listed).fetchall()
+        return {table: columns for (table,) in tables if (columns := self.columns_of(table))}
+
+    def columns_of(self, table: str) -> list[str]:
+        """Return the columns of a table, a view or a function such as `json_each`, generated ones included."""
+        try:
+            return [name for (name,) in self._connection.execute("SELECT name FROM pragma_table_xinfo(?)", [table])]
+        except sqlite3.OperationalError:  # A view of a dropped table, or a virtual table whose module is missing.
+            return []
 
     def holders(self, column: str) -> list[str]:
         """The tables that have a column of this name."""
@@ -98,6 +104,7 @@ def open_database(path: Path, seconds: float) -> Iterator[Database]:
             if is_script:
                 connection.executescript(path.read_text("utf-8-sig"))
             connection.execute("SELECT count(*) FROM sqlite_master")
+            connection.execute("PRAGMA query_only = ON")
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MOST_BYTES_IN_A_VALUE)
             yield Database(connection, seconds)
     except (sqlite3.Error, OSError, UnicodeDecodeError) as error:

@@ -24,8 +24,10 @@ def plain_numbers(text: str) -> str:
     text = unicodedata.normalize("NFKC", text.replace("\N{FULLWIDTH COMMA}", ", ")).translate(_SIGNS)
     text = re.sub(r"\{,\}|,\\!", ",", text)
     text = re.sub(r"\\[,;: ]", " ", text).replace("\\$", "$").replace("\\%", "%")
-    text = re.sub(r"(?i)\bnegative (?=\d)", "-", text)
-    text = re.sub(r"(?<![\d.])(\$[\d.,]{1,12})M\b", r"\1 million", text)
+    text = re.sub(r"(?i)(?:\bnegative|(?:^|(?<=\bis )|(?<=[:=] ))minus) (?=[$€£¥]?\d)", "-", text)
+    # After a currency sign, "m" is no metre.
+    text = re.sub(r"([$€£¥][\d.,]{1,12}) ?([mbt])\b", _spelled_out, text, flags=re.I)
+    text = re.sub(r"(?<![\w.])(\d[\d.,]{0,11})([MB])\b", _spelled_out, text)
     text = re.sub(r"\\(?:text|mathrm|mathbf|textbf|mbox)\{([^{}]*)\}", r"\1", text)
     text = re.sub(
         r"(?<![\w.,/:])[1-9]\d{0,2}(?:[ _'\u2019]\d{3})++(?![\d/:])", lambda run: re.sub(r"\D", "", run[0]), text
@@ -39,6 +41,10 @@ def plain_numbers(text: str) -> str:
             break
     # What is left of a power belongs to a unit, as in m^2.
     return re.sub(rf"(?<=[^\W\d]){_EXPONENT}|(?<=\d)( ?[ckm]?m)[23]\b", lambda unit: unit[3] or "", text)
+
+
+def _spelled_out(match: re.Match[str]) -> str:
+    return match[1] + {"m": " million", "b": " billion", "t": " trillion"}[match[2].lower()]
 
 
 def _ungrouped(run: str) -> str:

@@ -10,20 +10,21 @@ from typing import NamedTuple
 from redraft.metrics.notation import DECIMAL, plain_numbers
 
 SCALES = {
-    **{"thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12},
-    **{"千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8, "%": -2, "percent": -2},
+    **{"hundred": 2, "thousand": 3, "k": 3, "lakh": 5, "million": 6, "mn": 6, "crore": 7, "billion": 9, "bn": 9},
+    **{"trillion": 12, "百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8, "%": -2, "percent": -2},
 }
 # 0.333 stands for a third, and 0.3 does not.
 LEAST_PLACES, LEAST_DIGITS = 3, 2
 FLOAT_NOISE = Decimal("1e-7")
 
+_SCALE = "|".join(SCALES)
 _SIGN = r"(?:(?<![A-Za-z0-9)%])-[$€£¥]?)?"
 _PLAIN = r"(?:\d+(?:\.\d+)?|(?<![A-Za-z0-9.])\.\d+)"
 _NUMBER = re.compile(
     r"(?<![\d:])(?P<clock>\d{1,4}(?::\d{1,4})++)(?!\.?\d)(?: ?(?P<half>[ap])\.?m\b)?"
     rf"|(?P<sign>{_SIGN})(?:(?<![\d./)])(?:(?P<whole>\d{{1,9}}) )?(?P<above>{DECIMAL})/(?P<below>{DECIMAL})(?![\d/])"
     rf"|(?P<decimal>{_PLAIN}))"
-    rf"(?: ?(?P<scale>{'|'.join(SCALES)})(?![a-z])(?<! k))?",
+    rf"(?P<scales>(?:[ -]?(?:{_SCALE})s?(?![a-z])(?<! k)){{0,3}})",
     re.I,
 )
 _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+)\}")
@@ -110,8 +111,8 @@ def same_number(one: Number, other: Number) -> bool:
         # 3:00 is 3, and 2:30 is neither 2 nor 30.
         time, number = (one, other) if one.clock else (other, one)
         return not any(time.clock[1:]) and time.clock[0] == number.value
-    if bool(one.scale) != bool(other.scale) and one.value == other.value:
-        return True  # The question asked for the answer in millions, or in percent.
+    if {one.scale, other.scale} == {0, SCALES["%"]} and one.value == other.value:
+        return True  # A percent sign is a unit, which a label may leave out. "Million" is part of the number.
     return _close(one.scaled, other.scaled) or _rounds_to(one, other) or _rounds_to(other, one)
 
 
@@ -152,7 +153,7 @@ def _number(match: re.Match[str]) -> Number:
     value, places = Decimal(digits), len(digits.partition(".")[2])
     if match["above"] and value:
         value, places = Decimal(match["whole"] or 0) + Decimal(match["above"][:2000]) / value, 0
-    scale = SCALES.get((match["scale"] or "").lower(), 0)
+    scale = sum(SCALES.get(name.lower(), 0) for name in re.findall(_SCALE, match["scales"], re.I))
     return Number(value.copy_negate() if match["sign"] else value, text, places, scale)
 
 

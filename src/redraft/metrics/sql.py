@@ -11,8 +11,9 @@ from typing import Any
 from pydantic import PositiveFloat
 
 from redraft.core.errors import InputError
+from redraft.core.fences import code_blocks
 from redraft.core.score import Score
-from redraft.core.text import as_text, counted, fenced
+from redraft.core.text import as_text, counted
 from redraft.core.value import Row
 from redraft.metrics.database import QueryError, database_in, open_database
 
@@ -52,7 +53,7 @@ def sql_runs(
 def sql_match(
     row: Row, output: str, *, label: str, databases: Path, column: str = "db_id", seconds: PositiveFloat = 2
 ) -> Score:
-    """The same rows as the label's query, in the same order if it has an ORDER BY. Columns may come in any order."""
+    """Score 1 for the label's rows, in an order that its ORDER BY allows. Columns may come in any order."""
     from redraft.metrics.sql_faults import Query
 
     with open_database(_path(row, databases, column), seconds) as database:
@@ -74,13 +75,21 @@ def sql_match(
             return Score(0, query.explain(str(error)))
         if expected.tables and not given.tables:
             return Score(0, "The query reads no table.")
-        fault = _difference(_rounded(expected.rows), _rounded(given.rows), ordered=reference.is_ordered)
+        columns = range(1, len(expected.rows[0]) + 1)
+        tie_breakers = (", ".join(f"{n} {direction}" for n in columns) for direction in ("ASC", "DESC"))
+        try:
+            orders = [database.run(text).rows for keys in tie_breakers if (text := reference.with_sort_keys(keys))]
+            ranks = _ranks(*orders) if orders else [0] * len(expected.rows)
+        except QueryError:  # The longer sort ran out of time.
+            ranks = list(range(len(expected.rows)))
+        fault = _difference(_rounded(expected.rows), _rounded(given.rows), ranks)
         return Score(0, fault) if fault else Score(1)
 
 
 def sql_in(reply: str) -> str:
-    """A reply's last code block, or else all of it."""
-    return (fenced(reply, ("sql", "sqlite")) or [reply])[-1].strip()
+    """Return the reply's last block of SQL, or else its last unmarked block, or else all of it."""
+    blocks = sorted(code_blocks(reply, ("sql", "sqlite")), key=lambda block: bool(block.language))
+    return (blocks[-1].code if blocks else reply).strip()
 
 
 def _path(row: Row, databases: Path, column: str) -> Path:
@@ -104,7 +113,20 @@ def _rounded(rows: Rows) -> Rows:
     return [tuple(map(rounded, row)) for row in rows]
 
 
-def _difference(expected: Rows, given: Rows, *, ordered: bool) -> str:
+def _ranks(ascending: Rows, descending: Rows) -> list[int]:
+    """Number the positions of a sorted result so that tied rows share a number, from its ties broken both ways."""
+    ranks, rank, unmatched = [], 0, Counter[tuple[Any, ...]]()
+    for one, other in zip(ascending, descending, strict=False):
+        ranks.append(rank)
+        for row, change in ((one, 1), (other, -1)):
+            unmatched[row] += change
+            if not unmatched[row]:
+                del unmatched[row]
+        rank += not unmatched
+    return ranks
+
+
+def _difference(expected: Rows, given: Rows, ranks: Sequence[int]) -> str:
     if not given:
         return "The query finds no rows."
     if len(given[0]) != len(expected[0]):
@@ -113,11 +135,12 @@ def _difference(expected: Rows, given: Rows, *, ordered: bool) -> str:
         return f"It returns too {'many' if len(given) > len(expected) else 'few'} rows."
     if not _same(expected, given, Counter):
         return "It returns the wrong values."
-    return "The rows are right, but in the wrong order." if ordered and not _same(expected, given, list) else ""
+    in_order = _same(expected, given, lambda rows: Counter(zip(ranks, rows, strict=False)))
+    return "" if in_order else "The rows are right, but in the wrong order."
 
 
 def _same(expected: Rows, given: Rows, collect: Callable[[Any], object]) -> bool:
-    """Whether some order of the given columns makes the rows equal, as lists or as multisets."""
+    """Whether some order of the given columns makes the rows equal, once `collect` has gathered them."""
     wanted = list(zip(*expected, strict=True))
 
     def extends(chosen: list[tuple[Any, ...]], left: Counter[tuple[Any, ...]]) -> bool:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
+from sqlglot.dialects.sqlite import SQLite
 
 from redraft.metrics.database import Database, QueryError, quoted
 from redraft.metrics.sql_names import Names
@@ -20,12 +21,13 @@ SHOWN_CHARACTERS = 60
 
 
 class Literal(NamedTuple):
-    """A string that a query looks for in a column."""
+    """A string that a query compares with a column. It is `excluded` if the query wants the rows without it."""
 
     table: str
     column: str
     text: str
     operator: str
+    excluded: bool
 
 
 class Query:
@@ -39,13 +41,21 @@ class Query:
         # Of any other statement, sqlglot logs a warning.
         if re.match(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+(?:select|with)\b", self.text, re.I | re.S):
             with suppress(sqlglot.errors.SqlglotError, RecursionError):
-                return sqlglot.parse_one(self.text, read="sqlite")
+                return sqlglot.parse(self.text, read="sqlite")[0] or exp.Select()
         return exp.Select()
 
-    @property
-    def is_ordered(self) -> bool:
-        """Whether the result itself has an ORDER BY, and not only a subquery or a window."""
-        return bool(self.tree.args.get("order"))
+    def with_sort_keys(self, keys: str) -> str | None:
+        """Return the query with `keys` at the end of its outermost ORDER BY, or `None` if it has no such clause."""
+        depth, is_ordered, end = 0, False, 0
+        with suppress(sqlglot.errors.TokenError):  # SQLite accepts a comment that is never closed.
+            (tokenizer := SQLite().tokenizer()).tokenize(self.text)
+        for token in tokenizer.tokens:
+            depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+            if not depth and token.token_type in (TokenType.LIMIT, TokenType.SEMICOLON):
+                break
+            is_ordered |= not depth and token.token_type == TokenType.ORDER_BY
+            end = token.end + 1
+        return f"{self.text[:end]}, {keys} {self.text[end:]}" if is_ordered else None
 
     @cached_property
     def names(self) -> Names:
@@ -96,7 +106,8 @@ class Query:
             return False
         aliases = [alias.alias for alias in self.tree.find_all(exp.Alias)]
         aliases += [column.name for alias in self.tree.find_all(exp.TableAlias) for column in alias.columns]
-        columns = [column for table in self.tables for column in self.database.columns[table]]
+        sources = [*self.tables, *(function.name for function in self.tree.find_all(exp.Anonymous))]
+        columns = [column for source in sources for column in self.database.columns_of(source)]
         return node.name.lower() not in map(str.lower, [*aliases, *columns, "rowid"])
 
     def _stands_for_a_column(self, node: exp.Expr) -> bool:
@@ -118,7 +129,8 @@ class Query:
             source = self.names.source_of(column)
             if source and source.table and not isinstance(test.parent, exp.Escape):
                 operator = "LIKE" if isinstance(test, exp.Like) else "="
-                yield from (Literal(source.table, column.name, string.name, operator) for string in strings)
+                excluded = _excludes(test)
+                yield from (Literal(source.table, column.name, string.name, operator, excluded) for string in strings)
 
     def _is_stored(self, literal: Literal) -> bool:
         search = f"SELECT 1 FROM {quoted(literal.table)} WHERE {quoted(literal.column)} {literal.operator} ? LIMIT 1"
@@ -134,6 +146,8 @@ class Query:
         values = {str(value).strip().lower(): value for (value,) in self.database.run(listing, [wanted]).rows}
         if wanted in values:
             return f"It is stored as {_shown(values[wanted])}."
+        if literal.excluded:
+            return ""
         for table in dict.fromkeys([literal.table, *self.database.columns]):
             for other in self.database.columns[table]:
                 if not wanted.isdigit() and self._is_stored(literal._replace(table=table, column=other)):
@@ -145,6 +159,17 @@ class Query:
         near = [value for value in values if wanted in value][:3] or difflib.get_close_matches(wanted, values)
         shown = ", ".join(_shown(values[value]) for value in near or list(values)[:3])
         return f"The nearest stored: {shown}." if near else f"Its values look like: {shown}."
+
+
+def _excludes(test: exp.Expr) -> bool:
+    """Whether a comparison is negated, by its own operator or by a NOT or an EXCEPT around it."""
+    node: exp.Expr | None = test
+    while node:
+        is_subtracted = isinstance(node.parent, exp.Except) and node is node.parent.expression
+        if is_subtracted or isinstance(node, exp.NEQ | exp.Not) or node.args.get("negate"):
+            return True
+        node = node.parent
+    return False
 
 
 def _shown(value: object) -> str:

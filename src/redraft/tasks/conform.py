@@ -1,4 +1,4 @@
-"""Mends the slips in a model's JSON that have only one reading, by its schema."""
+"""Uses a JSON schema to fix the slips in a model's JSON that have only one reading."""
 
 from typing import Any
 
@@ -7,8 +7,26 @@ DEEPEST = 50
 
 
 def conformed(data: Any, schema: Schema) -> Any:
-    """A choice in the wrong case or type (`"3"` for `3`) becomes that choice, and a left-out nullable field null."""
+    """Fix a choice in the wrong case or type (`"3"` for `3`), and fill in a left-out nullable field with null.
+
+    An array whose items have fixed positions is returned as a tuple.
+    """
     return _conformed(data, [schema], schema, 0)
+
+
+def has_field(schema: Schema, path: str) -> bool:
+    """Whether a path such as "items.price" can name a field. Any name can be a key of an object with no properties."""
+    schemas: list[Any] = [schema]
+    for name in path.split("."):
+        options = [option for part in schemas for option in _options(part, schema)]
+        for option in options:
+            options += [item for item in _options(option.get("items"), schema) if item not in options]
+        tables = [option["properties"] for option in options if "properties" in option]
+        if not tables:
+            return not any(option.get("type") in ("string", "number", "integer", "boolean") for option in options)
+        if not (schemas := [table[name] for table in tables if name in table]):
+            return False
+    return True
 
 
 def _conformed(data: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
@@ -18,10 +36,11 @@ def _conformed(data: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
     if isinstance(data, dict):
         return _conformed_object(data, options, root, depth)
     if isinstance(data, list):
-        return [
+        items = [
             _conformed(item, [_item_schema(option, index) for option in options], root, depth + 1)
             for index, item in enumerate(data)
         ]
+        return tuple(items) if any("prefixItems" in option for option in options) else items
     choices = [choice for option in options for choice in _choices(option)]
     free_text = isinstance(data, str) and any(
         option.get("type") == "string" and not _choices(option) for option in options

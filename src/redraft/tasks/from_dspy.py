@@ -113,7 +113,8 @@ def _name(signature: Signature) -> str:
 
 def _output_type(outputs: Row) -> type[pydantic.BaseModel] | None:
     first, *others = (field.annotation for field in outputs.values())
-    if not others and first is str:
+    # Constraints such as `max_length` are in a field's metadata, and need a type to enforce them.
+    if not others and first is str and not any(field.metadata for field in outputs.values()):
         return None
     if (
         not others

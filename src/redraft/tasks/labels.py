@@ -27,7 +27,8 @@ def label_texts(spec: TaskSpec, labels: Row, row: Row) -> list[str]:
     named = {name: row[name] for name in spec.outputs if name in row and name not in spec.inputs}
     values: list[Any] = [named if spec.has_output_fields else named[spec.outputs[0]]] if named else []
     for value in labels.values() if len(labels) == 1 else ():
-        values += [*value[:1], value] if isinstance(value, list) else [value]
+        first = value[:1] if isinstance(value, list) else []
+        values += [value, *first] if typed else [*first, value]
     if typed:
         keys = [name for name in typed.schema.get("properties", ()) if name in row and name not in spec.inputs]
         values += [{name: row[name] for name in keys}] if keys else []

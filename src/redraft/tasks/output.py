@@ -45,11 +45,15 @@ class OutputType:
         return self
 
     @property
+    def holds_outputs(self) -> bool:
+        """Whether redraft made this model to hold a signature's output fields."""
+        return bool(self.model and self.model.__module__.startswith("redraft."))
+
+    @property
     def sole_field(self) -> str | None:
         """The name of a signature's only output, where redraft made this model just to hold it."""
-        if self.model and self.model.__module__.startswith("redraft.") and len(self.model.model_fields) == 1:
-            return next(iter(self.model.model_fields))
-        return None
+        names = list(self.model.model_fields) if self.model and self.holds_outputs else []
+        return names[0] if len(names) == 1 else None
 
     @property
     def outline(self) -> str:
@@ -108,18 +112,31 @@ class OutputType:
 
     @property
     def _may_be_bare(self) -> bool:
-        """Whether the output is one value, which a model may well write with no JSON around it."""
-        choices = self.schema.get("enum", ())
-        return bool(self.sole_field) or self.schema.get("type") == "string" or any(isinstance(c, str) for c in choices)
+        """Whether the output is one value or a list of choices, which a model may write with no JSON around it."""
+        is_choice = any(isinstance(choice, str) for choice in self.schema.get("enum", ()))
+        return bool(self.sole_field) or self.schema.get("type") == "string" or is_choice or self._is_list_of_choices
 
-    def _bare_values(self, text: str) -> list[str]:
-        """As it stands, and without a label, quotes or a full stop. Broken JSON is no bare value."""
+    @property
+    def _is_list_of_choices(self) -> bool:
+        items = self.schema.get("items")
+        return isinstance(items, dict) and "enum" in items
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the output is a signature's sole text field, typed only for constraints such as a length."""
+        return bool(self.model and self.sole_field and self.model.model_fields[self.sole_field].annotation is str)
+
+    def _bare_values(self, text: str) -> list[Any]:
+        """Return the text as it stands, and without a label, quotes or a full stop. Broken JSON is no bare value."""
         text = text.strip()
-        if not text or text.startswith(("{", "[", "```")):
+        if not text or text.startswith('{"' if self.is_text else ("{", "[", "```")):
             return []
+        if self._is_list_of_choices:
+            return [[normal_answer(item) for item in text.split(",")]]
         name, colon, rest = text.partition(":")
         named = colon and normal_answer(name).replace(" ", "_") == (self.sole_field or "").casefold()
-        return [rest.strip() if named else text, normal_answer(rest if named else text)]
+        text = rest.strip() if named else text
+        return [text] if self.is_text else [text, normal_answer(text)]
 
     def _validated(self, data: Any) -> tuple[Any, Any]:
         if (name := self.sole_field) and not (isinstance(data, dict) and name in data):
@@ -131,7 +148,7 @@ class OutputType:
         try:
             return data, self._checked(data)
         except InvalidOutputError:
-            data = conformed(data, self.schema)
+            data = plain(conformed(data, self.schema))
             return data, self._checked(data)
 
     def _checked(self, data: Any) -> Any:

@@ -98,7 +98,7 @@ class Scorer:
 
     def _call_built_in(self, row: Row, output: str) -> Any:
         if self.output_type:
-            row, output = typed_arguments(self.name, self.output_type, row, self.options.get("label"), output)
+            row, output = typed_arguments(self.name, self.output_type, row, self.options, output)
         return self.function(dict(row), output, **self.options)
 
     def _call(self, row: Row, output: str, parsed: Any) -> Any:
@@ -199,9 +199,11 @@ def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -
     if "label" in takes:
         if is_check:
             raise InputError(f"{name} reads the label, so it can't steer a program. Make it the [metric].")
-        if task.label is None:
+        # Each output of a signature may have its label in a column of its own name.
+        label = task.label or (task.outputs[0] if name == "field_match" and task.output and task.outputs else None)
+        if label is None:
             raise InputError(f'{name} needs a label. Add label = "<column>" at the top of the task.')
-        options["label"] = task.label
+        options["label"] = label
     if "subject" in takes:
         options["subject"] = Subject(task.brief, task.inputs, task.rubric)
     options = _checked_options(name, BUILT_IN[name], options, typed=True)
