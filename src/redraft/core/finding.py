@@ -1,0 +1,45 @@
+"""A reviewer's opinion of one attempt."""
+
+from pydantic import NonNegativeFloat
+
+from redraft.core.score import Unit
+from redraft.core.value import Value
+
+# The sources that redraft's own reviewers use. A check's or a user's reviewer's source is its name.
+TYPE = "type"
+CRITIC = "critic"
+LIKELIHOOD = "likelihood"
+AGREEMENT = "agreement"
+PREFERENCE = "preference"
+RATING = "rating"
+
+
+class Finding(Value):
+    """What one reviewer found in one attempt.
+
+    Attributes:
+        source: The reviewer's name.
+        value: From 0 to 1, where 1 means that the reviewer found no fault.
+        message: Where the fault is, and what would be right. The refiner is shown this.
+        fix: The whole corrected output, if the reviewer knows one. The loop tries it as an attempt.
+        weight: A check's weight among the checks. It is 0 for every other reviewer.
+        parts: Named scores behind the value, such as the critic's mark for each criterion.
+        evidence: What the finding is based on, such as a tool's output.
+    """
+
+    source: str = ""
+    value: Unit
+    message: str = ""
+    fix: str | None = None
+    weight: NonNegativeFloat = 0
+    parts: dict[str, Unit] = {}
+    evidence: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.value == 1
+
+    @property
+    def objects(self) -> bool:
+        """Whether the finding asks for a repair. A value with no message only helps to rank the attempts."""
+        return not self.passed and bool(self.message)
