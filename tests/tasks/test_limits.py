@@ -99,15 +99,16 @@ def test_a_small_file_that_unpacks_to_too_much_is_refused():
     Path("a.jsonl.gz").write_bytes(gzip.compress(b" " * 2**20) * 201)
     with pytest.raises(InputError, match="unpacked, is over the limit of 200 MB"):
         read_rows(Path("a.jsonl.gz"), SHAPE)
-    pd.DataFrame({"q": ["x", "y"], "other": ["x", "x" * 11_000_000]}).to_parquet("a.parquet")
-    with pytest.raises(InputError, match=r"a.parquet: row 2: this row is over the limit"):
+    pd.DataFrame({"q": ["x"], "other": ["x" * 11_000_000]}).to_parquet("a.parquet")
+    with pytest.raises(InputError, match=r"a.parquet: one of rows 1 to 1: this row is over the limit"):
         read_rows(Path("a.parquet"), SHAPE)
 
 
-def test_a_workbook_with_a_huge_cell_is_refused_before_it_is_parsed():
-    with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings.xml", "<t>" + "x" * 11_000_000)
-    with pytest.raises(InputError, match=r"a.xlsx: a cell is over the limit"):
+def test_a_workbook_that_unpacks_to_too_much_is_refused_before_it_is_parsed():
+    with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for number in range(21):
+            archive.writestr(f"xl/worksheets/sheet{number}.xml", "x" * 10 * 2**20)
+    with pytest.raises(InputError, match=r"a.xlsx, unpacked, is over the limit"):
         read_rows(Path("a.xlsx"), SHAPE)
 
 

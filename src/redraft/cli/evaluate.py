@@ -76,8 +76,8 @@ def evaluate(
             with writing_rows(out, list(report.rows[0].inputs), scored=True) as file:
                 for row in report.rows:
                     file.write(row)
-            if file.path != out:
-                complain(f"{out} is left as it was, since this run is less complete. Its rows are in {file.path}.")
+            if file.out != out:
+                complain(f"{out} is left as it was, since this run is less complete. Its rows are in {file.out}.")
         if as_json:
             emit(report.to_json())
         else:

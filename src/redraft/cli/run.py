@@ -1,5 +1,6 @@
 """`run`: refine one input and show each round, or refine a file."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,8 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import counted
 
 if TYPE_CHECKING:
-    from redraft.jobs.refine import Batch
+    from redraft.core.usage import Usage
+    from redraft.jobs.row_files import Batch
     from redraft.tasks.task import Task
 
 
@@ -62,7 +64,7 @@ def run(
             for path in (out, partial(out)):
                 opened.require_free(path, data)
             with options.spread(ray, workers), progress("rows") as show:
-                batch = refine_file(
+                batch, usage = refine_file(
                     program,
                     opened.task,
                     data,
@@ -73,7 +75,8 @@ def run(
                     threads=threads,
                     on_progress=show,
                 )
-            emit(batch.model_dump()) if as_json else _report(batch, out)
+            summary = {**asdict(batch), "out": str(batch.out), "usage": usage.model_dump()}
+            emit(summary) if as_json else _report(batch, usage, out)
             raise Exit(1 if batch.failed else 0)
         inputs = _inputs(pairs, opened.task)
         watch = attempts.as_they_come() if program.is_chain and not as_json else None
@@ -87,7 +90,7 @@ def run(
         return say(usage_line(trajectory.usage), "dim")
 
 
-def _report(batch: "Batch", out: Path) -> None:
+def _report(batch: "Batch", usage: "Usage", out: Path) -> None:
     from redraft.cli.render import usage_line
 
     say(
@@ -99,8 +102,8 @@ def _report(batch: "Batch", out: Path) -> None:
     if batch.unfinished:
         rows = counted(batch.unfinished, "row")
         say(f"In {rows}, an unusable reply ended the refining early. The first: {batch.first_bad_reply}")
-    say(usage_line(batch.usage))
-    if batch.out != str(out):
+    say(usage_line(usage))
+    if batch.out != out:
         complain(f"{out} is left as it was, since this run is less complete.")
     if batch.lost:
         complain(f"The model's server failed on {counted(batch.lost, 'row')}. Run the same command to finish them.")

@@ -32,7 +32,9 @@ def words(text: str) -> list[str]:
 
 def contains(text: str, phrase: str) -> bool:
     """Whether the phrase is there as whole words, in any case. Where no space would divide words, anywhere will do."""
-    return regex.search(as_whole_words(_folded(phrase)), _folded(text)) is not None
+    text, phrase = _folded(text), _folded(phrase)
+    # The plain test comes first, because a long phrase is expensive to compile into a pattern.
+    return phrase in text and regex.search(as_whole_words(phrase), text) is not None
 
 
 def as_whole_words(phrase: str) -> str:

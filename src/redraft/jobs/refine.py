@@ -1,4 +1,4 @@
-"""Refining one input, or a file of them."""
+"""Refines one input, or a file of them."""
 
 import itertools
 from collections.abc import Mapping
@@ -10,12 +10,12 @@ from redraft.core.progress import OnProgress
 from redraft.core.threads import in_order
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Budget, Usage
-from redraft.core.value import Row, Value
+from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import run_again, run_row
 from redraft.jobs.evaluate import job, row_progress
 from redraft.jobs.outputs import Resumable, sole_writer
-from redraft.jobs.row_files import require_row_file, writing_rows
+from redraft.jobs.row_files import Batch, require_row_file, writing_rows
 from redraft.jobs.targets import fetch_weights
 from redraft.programs.program import Program
 from redraft.programs.tree import Watch
@@ -23,24 +23,6 @@ from redraft.tasks.rows import stream_rows
 from redraft.tasks.task import Task
 
 REMEMBERED_REPLIES = 2000
-
-
-class Batch(Value):
-    """`lost` of the `errors` met an outage. A run that `failed` has replaced no file, and is worth repeating.
-
-    `unfinished` rows have an output, but a bad reply ended their refining.
-    """
-
-    out: str
-    n: int
-    errors: int
-    skipped: int
-    usage: Usage
-    lost: int = 0
-    failed: bool = False
-    first_error: str | None = None
-    unfinished: int = 0
-    first_bad_reply: str | None = None
 
 
 def refine_one(
@@ -62,8 +44,8 @@ def refine_file(
     budget: Budget,
     threads: int,
     on_progress: OnProgress | None,
-) -> Batch:
-    """`out` gets a result for each row, in input order. Only the rows at work are in memory.
+) -> tuple[Batch, Usage]:
+    """Write a result for each row to `out`, in input order. Only the rows being refined are in memory.
 
     A run that was killed starts again from the top, and the journal answers every call that it had finished.
     """
@@ -91,18 +73,7 @@ def refine_file(
             on_row(file.n)
     if not (file.failed or file.skipped):
         resumable.finish()
-    return Batch(
-        out=str(file.path),
-        n=total,
-        errors=file.errors,
-        skipped=file.skipped,
-        usage=meter.usage,
-        lost=file.lost,
-        failed=file.failed,
-        first_error=file.first_error,
-        unfinished=file.unfinished,
-        first_bad_reply=file.first_bad_reply,
-    )
+    return file, meter.usage
 
 
 def _refine_row(program: Program, row: Row) -> RowResult:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,14 +24,31 @@ _FORMULA = re.compile(r"'*\s*[=+@-]")
 _NUMBER = re.compile(r"\s*[+-][$€£]?[.,]?[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
 
 
-class RowFile:
-    """Writes results and counts them. `path` is where they went, and `failed` whether the run needs repeating."""
+@dataclass
+class Batch:
+    """The counts of the rows that were written to `out`.
+
+    `lost` counts the `errors` that an outage caused. An `unfinished` row has an output, but an unusable reply ended
+    its refining. A run that `failed` has replaced no file, and is worth repeating.
+    """
+
+    out: Path
+    n: int = 0
+    errors: int = 0
+    skipped: int = 0
+    lost: int = 0
+    failed: bool = False
+    first_error: str | None = None
+    unfinished: int = 0
+    first_bad_reply: str | None = None
+
+
+class RowFile(Batch):
+    """Writes results and counts them."""
 
     def __init__(self, out: Path, stream: TextIO, columns: Sequence[str], *, scored: bool) -> None:
-        self.path, self.failed = out, False
-        self.n = self.errors = self.lost = self.skipped = self.outputs = self.unfinished = 0
-        self.first_error: str | None = None
-        self.first_bad_reply: str | None = None
+        super().__init__(out)
+        self.outputs = 0
         self._stream, self._columns = stream, columns
         self._added = [name for name in RESULT_COLUMNS if scored or name != "score"]
         self._csv = csv.writer(stream) if _is_csv(out) else None
@@ -84,8 +102,8 @@ def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator
         worse = share > MORE_FAILURES and out.exists() and share > _failed_share(out) + MORE_FAILURES
         file.failed = bool(file.lost) or worse
         if (file.failed or file.skipped) and out.exists():
-            file.path = partial(out)
-        publish(scratch, file.path)
+            file.out = partial(out)
+        publish(scratch, file.out)
 
 
 def _failed_share(path: Path) -> float:

@@ -24,8 +24,6 @@ def parquet_records(path: Path, *, limited: bool) -> Iterator[Placed]:
                 size += batch.nbytes
                 if limited and size > MAX_FILE_BYTES:
                     raise file_too_large(f"{path}, unpacked,")
-                if batch.nbytes > MAX_ROW_CHARACTERS:
-                    _require_short_rows(path, batch, number)
                 for record in batch.to_pylist(maps_as_pydicts="strict"):
                     number += 1
                     yield f"{path}: row {number}", record
@@ -37,7 +35,7 @@ def parquet_records(path: Path, *, limited: bool) -> Iterator[Placed]:
 
 
 def _require_small_parts(path: Path, metadata: Any, *, limited: bool) -> None:
-    """By the sizes that the file states, before anything is unpacked."""
+    """Refuse a file by the sizes that it states, before anything is decompressed."""
     first = size = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         if group.total_byte_size > MAX_ROW_CHARACTERS * max(1, group.num_rows):
@@ -45,9 +43,3 @@ def _require_small_parts(path: Path, metadata: Any, *, limited: bool) -> None:
         first, size = first + group.num_rows, size + group.total_byte_size
     if limited and size > MAX_FILE_BYTES:
         raise file_too_large(f"{path}, unpacked,")
-
-
-def _require_short_rows(path: Path, batch: Any, rows_before: int) -> None:
-    for index in range(batch.num_rows):
-        if batch.slice(index, 1).nbytes > MAX_ROW_CHARACTERS:
-            raise row_too_long(f"{path}: row {rows_before + index + 1}")

@@ -13,8 +13,8 @@ from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.tasks.columns import HEADER_WITHIN_LINES, Header, Placed, find_header, plain
-from redraft.tasks.decode import opened
-from redraft.tasks.limits import MAX_FIELD_CHARACTERS, MAX_FILE_BYTES, MAX_ROW_CHARACTERS
+from redraft.tasks.decode import opened, require_small
+from redraft.tasks.limits import MAX_FILE_BYTES, file_too_large
 
 # What zipfile and openpyxl raise for a damaged file.
 _DAMAGE = (
@@ -37,7 +37,7 @@ class BadCell(str):
 
 
 def workbook_records(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
-    """From the one visible sheet that has the `wanted` columns, or with none, the most columns."""
+    """Yield the records of the one visible sheet that has the `wanted` columns, or else of the widest one."""
     fitting, faults = [], []
     for name, rows in sheets(path):
         top = list(itertools.islice(rows, HEADER_WITHIN_LINES))
@@ -66,14 +66,16 @@ def workbook_records(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
 
 
 def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """Each visible sheet's name and rows."""
+    """Yield each visible sheet's name and rows."""
     import openpyxl
 
+    require_small(path)
     with opened(path, "rb") as stream:
-        content = stream.read(MAX_FILE_BYTES)
+        content = stream.read()
     try:
-        _require_small_parts(path, zipfile.ZipFile(io.BytesIO(content)))
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no data.
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_FILE_BYTES:
+            raise file_too_large(f"{path}, unpacked,")
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions, which hold no data.
             values, formulas = (
                 openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=only) for only in (True, False)
             )
@@ -82,20 +84,6 @@ def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
     for sheet in values.worksheets:
         if sheet.sheet_state == "visible":
             yield sheet.title, _rows(f"{path} [{sheet.title}]", sheet, formulas[sheet.title])
-
-
-def _require_small_parts(path: Path, archive: zipfile.ZipFile) -> None:
-    """Before openpyxl, which holds a cell's text several times over."""
-    if sum(part.file_size for part in archive.infolist()) > MAX_FILE_BYTES:
-        raise InputError(f"{path} unpacks to over the limit of {MAX_FILE_BYTES // 2**20} MB. Save it as CSV.")
-    for part in archive.infolist():
-        if part.filename.endswith(".xml") and part.file_size > MAX_ROW_CHARACTERS:
-            with archive.open(part) as stream:
-                since_tag = 0
-                while piece := stream.read(2**16):
-                    since_tag = 0 if b"<" in piece else since_tag + len(piece)
-                    if since_tag > MAX_ROW_CHARACTERS:
-                        raise InputError(f"{path}: a cell is over the limit of {MAX_FIELD_CHARACTERS:,} characters.")
 
 
 def _rows(place: str, values: Any, formulas: Any) -> Iterator[list[str]]:
