@@ -2,13 +2,13 @@
 
 import ast
 import builtins
-import difflib
 import re
 import symtable
 import textwrap
 import warnings
 from typing import NamedTuple
 
+from redraft.core.diff import similarity
 from redraft.core.fences import code_blocks
 
 _LANGUAGES = ("python", "python3", "py")
@@ -81,7 +81,7 @@ def _replaces(later: _Block, earlier: _Block) -> bool:
     if earlier.defines:
         is_rewrite = earlier.is_old and later.is_new and not later.defines & earlier.defines
         return later.defines >= earlier.defines or (is_rewrite and not _uses(later, earlier))
-    is_alike = difflib.SequenceMatcher(None, earlier.code[:2000], later.code[:2000]).ratio() >= ALIKE
+    is_alike = similarity(earlier.code, later.code) >= ALIKE
     return is_alike or later.is_new or earlier.is_old or not _is_program(earlier.code)
 
 
