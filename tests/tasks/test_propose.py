@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support.engine import Scripted
 from support.files import write_rows
 
+import redraft
 from redraft import Task
 
 CITIES = ["Oslo", "Lima", "Rome", "Bern", "Kyiv", "Doha"] * 2
@@ -103,3 +105,122 @@ def test_a_packed_file_gives_the_task_its_name(cli):
     Path("sums.jsonl.gz").write_bytes(gzip.compress(json.dumps({"question": "1+1", "answer": 2}).encode()))
     assert cli("init", "--from", "sums.jsonl.gz").status == 0
     assert Task.load("task.toml").name == "sums"
+
+
+TAGS = [["billing", "login"], ["billing", "refund"], ["login", "billing"], []] * 3
+
+
+@pytest.mark.parametrize("written", [list, json.dumps, repr])
+def test_a_list_of_tags_is_one_answer_and_one_tag_of_it_is_not_enough(proposed, written):
+    task = proposed([{"ticket": f"Ticket {n}", "label": written(tags)} for n, tags in enumerate(TAGS)])
+    assert task.definition.output == {
+        "type": "array",
+        "items": {"type": "string", "enum": ["billing", "login", "refund"]},
+    }
+    rows = task.read("rows.jsonl")
+    replies = ["billing", '["billing"]', '["login", "billing"]', "Billing, login", "[]"]
+    assert [task.metric(rows[0], reply).value for reply in replies] == [2 / 3, 2 / 3, 1, 1, 0]
+    assert task.metric(rows[3], "[]").value == 1
+
+
+def test_a_column_named_answers_holds_alternatives(proposed):
+    task = proposed(
+        [{"question": f"Where is {n}?", "answers": [city, f"{city} City"]} for n, city in enumerate(CITIES)]
+    )
+    assert task.metric(task.read("rows.jsonl")[0], "Oslo").value == 1
+
+
+def order(n):
+    label = {
+        "city": CITIES[n // 4],
+        "speed": ["slow", "fast"][n % 2],
+        "total": n / 2 if n % 2 else n,
+        "gift note": None if n % 3 else f"For {n}",
+        "items": [{"sku": f"A{n}", "count": 2}],
+    }
+    return {"text": f"Order {n} to {label['city']}", "label": label | ({"coupon": f"C{n}"} if n % 2 else {})}
+
+
+def test_the_output_type_is_the_one_that_the_labels_show(proposed):
+    task = proposed([order(n) for n in range(12)])
+    item = {"sku": {"type": "string"}, "count": {"type": "integer"}}
+    assert task.definition.output == {
+        "type": "object",
+        "required": ["city", "speed", "total", "gift note", "items"],
+        "properties": {
+            "city": {"type": "string"},
+            "speed": {"type": "string", "enum": ["fast", "slow"]},
+            "total": {"type": "number"},
+            "gift note": {"type": ["string", "null"]},
+            "items": {"type": "array", "items": {"type": "object", "required": list(item), "properties": item}},
+            "coupon": {"type": "string"},
+        },
+    }
+    assert all(task.metric(row, json.dumps(row["label"])).passed for row in task.read("rows.jsonl"))
+    assert task.metric(order(0), json.dumps(order(0)["label"] | {"coupon": "invented"})).value == 5 / 6
+
+
+def test_a_field_is_reported_over_the_rows_that_have_it(proposed):
+    rows = [order(n) for n in range(12)]
+
+    def extract(messages):
+        label = next(row["label"] for row in rows if row["text"] in str(messages))
+        return json.dumps(label | {"speed": "fast"})
+
+    parts = redraft.evaluate(proposed(rows), Scripted(extract).lm, data=rows, rounds=0).parts
+    assert (parts["coupon"], parts["items.sku"], parts["speed"], parts["all fields right"]) == (1, 1, 0.5, 0.5)
+
+
+def sharegpt(*turns):
+    return [{"from": role, "value": text} for role, text in turns]
+
+
+def alpaca(n):
+    return {
+        "instruction": f"Name stop {n}.",
+        "input": "Line 4" * (n == 5),
+        "output": f"It is in {CITIES[n]}, {n} km on.",
+    }
+
+
+# The layouts of LLaMA-Factory's demo files, with model-written rows.
+LAYOUTS = {
+    "kto": lambda n: conversation(n, "") | {"label": n % 3 > 0},
+    "kto in alpaca": lambda n: alpaca(n) | {"kto_tag": str(n % 3 > 0)},
+    "unpaired": lambda n: {"prompt": f"Stop {n}?", "completion": alpaca(n)["output"], "label": n % 3 > 0},
+}
+
+
+def test_the_marks_are_the_labels_if_that_is_asked_for(cli):
+    write_rows("rows.jsonl", [LAYOUTS["unpaired"](n) for n in range(12)])
+    assert cli("init", "--from", "rows.jsonl", "--label", "label").status == 0
+    task = Task.load("task.toml")
+    assert (task.definition.inputs, len(task.read("rows.jsonl"))) == (("prompt", "completion"), 12)
+
+
+@pytest.mark.parametrize("filled", [1, 5, 9])
+def test_an_optional_input_is_kept_however_few_rows_fill_it(proposed, filled):
+    extras = {"input": "Line 4", "system": "Be curt.", "history": [["Hello", "Hi"]]}
+    task = proposed([alpaca(n) | (extras if n < filled else {"input": ""}) for n in range(12)])
+    assert task.definition.inputs == ("instruction", "input", "system", "history")
+    assert [row["input"] for row in task.read("rows.jsonl")] == ["Line 4"] * filled + [""] * (12 - filled)
+
+
+def test_the_chosen_reply_of_a_pair_is_the_label(proposed):
+    chosen, rejected = sharegpt(("gpt", "In Oslo."), ("gpt", "No idea."))
+    turns = [("human", "Hello"), ("gpt", "Hi"), ("human", "Where?")]
+    task = proposed([{"conversations": sharegpt(*turns[n:]), "chosen": chosen, "rejected": rejected} for n in (0, 2)])
+    assert [(row["prompt"], row["reply"]) for row in task.read("rows.jsonl")] == [
+        ("User: Hello\nAssistant: Hi\nUser: Where?", "In Oslo."),
+        ("Where?", "In Oslo."),
+    ]
+    Path("task.toml").unlink()
+    definition = proposed([{"instruction": "Where?", "chosen": "In Oslo.", "rejected": "No idea."}]).definition
+    assert (definition.inputs, definition.label) == (("instruction",), "chosen")
+
+
+def test_a_conversations_own_system_and_tools_columns_reach_the_model(proposed):
+    turns = sharegpt(("human", "Rain?"), ("function_call", "{}"), ("observation", "dry"), ("gpt", "No."))
+    task = proposed([{"conversations": turns, "system": "Be curt.", "tools": tools} for tools in ("[1]", "")])
+    assert task.definition.brief.startswith("Be curt.")
+    assert [row["tools"] for row in task.read("rows.jsonl")] == ["[1]", ""]

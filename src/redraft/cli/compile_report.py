@@ -35,6 +35,7 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     if held_out.sound:
         _before_and_after(held_out)
         _ladder(held_out)
+        _parts(held_out)
         _diagnosis(held_out)
     say(f"\n{held_out.verdict}", "bold")
     for note in held_out.notes:
@@ -164,6 +165,14 @@ def _ladder(held_out: HeldOut) -> None:
         else "A step is from the line above.",
         "dim",
     )
+
+
+def _parts(held_out: HeldOut) -> None:
+    """Print the parts of the score, such as each field of a record, for the draft and for the variant."""
+    before, after = held_out.draft.parts, held_out.tuned.parts
+    if after:
+        rows = [(name, f"{100 * before.get(name, 0):.1f}", f"{100 * value:.1f}") for name, value in after.items()]
+        table(["Part of the score", ">Draft", ">Tuned"], rows)
 
 
 def _before_and_after(held_out: HeldOut) -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import re
-import textwrap
 from collections.abc import Collection, Iterable, Mapping, Set
 from enum import Enum
 from typing import Any
@@ -12,7 +11,6 @@ from pydantic import BaseModel
 
 from redraft.core.errors import InputError
 
-FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```|```\s*\Z|\Z)", re.S | re.M)
 # Control codes, the marks that reorder text, and halves of characters.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -107,11 +105,6 @@ def label(field: str) -> str:
 def describe(row: Mapping[str, Any], fields: Iterable[str]) -> str:
     """Fields as labelled lines. As one text, a column may have any name at all."""
     return "\n".join(f"{label(name)}: {as_text(row[name])}" for name in fields)
-
-
-def fenced(text: str, languages: tuple[str, ...]) -> list[str]:
-    """The Markdown code blocks that are marked with one of the languages, or with none."""
-    return [textwrap.dedent(body) for language, body in FENCED.findall(text) if language.lower() in ("", *languages)]
 
 
 def straight(text: str) -> str:

@@ -113,8 +113,13 @@ class Report(Viewable, Value):
 
     @property
     def parts(self) -> dict[str, float]:
-        names = dict.fromkeys(name for row in self.scored for name in row.parts)
-        return {name: fmean(row.parts.get(name, 0.0) for row in self.scored) for name in names}
+        """The mean of each part of the score, such as a field, over the rows that have it. A failed row counts 0."""
+        rows = self.scored
+        names = dict.fromkeys(name for row in rows for name in row.parts)
+        return {
+            name: fmean(row.parts.get(name, 0.0) for row in rows if name in row.parts or not row.parts)
+            for name in names
+        }
 
     @property
     def usage(self) -> Usage:

@@ -25,6 +25,7 @@ class Shape(NamedTuple):
     """Every row needs the `fields`. `columns` maps a field to a column of another name, or to several, as "a+b".
 
     `label` says which field is the label. `defaults` has the value for a field that a row may leave out.
+    Rows that have another value in a column of `where` are skipped.
     """
 
     fields: Sequence[str]
@@ -32,6 +33,7 @@ class Shape(NamedTuple):
     columns: Mapping[str, str] = {}
     label: str | None = None
     defaults: Mapping[str, Any] = {}
+    where: Mapping[str, Any] = {}
 
     def sources(self, field: str) -> list[str]:
         return [name.strip() for name in self.columns[field].split("+")] if field in self.columns else [field]
@@ -53,10 +55,12 @@ def stream_rows(path: Path, shape: Shape, *, limited: bool = False) -> Iterator[
     """One row in memory at a time, so that the file may be of any size."""
     empty = True
     for place, record in read_records(path, shape.wanted, limited=limited):
-        empty = False
-        yield _checked(place, record, shape)
+        if is_selected(record, shape.where):
+            empty = False
+            yield _checked(place, record, shape)
     if empty:
-        raise InputError(f"{path} has no rows. Add some, with the columns {', '.join(shape.wanted)}.")
+        which = " that match `where`" if shape.where else ""
+        raise InputError(f"{path} has no rows{which}. Add some, with the columns {', '.join(shape.wanted)}.")
 
 
 def checked_rows(records: Iterable[Placed], shape: Shape) -> list[Row]:
@@ -65,8 +69,15 @@ def checked_rows(records: Iterable[Placed], shape: Shape) -> list[Row]:
     for place, record in records:
         given = dict(record) if hasattr(record, "keys") else record
         require_within_limits(place, given)
-        rows.append(_checked(place, _without_numpy(given), shape))
+        if is_selected(given, shape.where):
+            rows.append(_checked(place, _without_numpy(given), shape))
     return rows
+
+
+def is_selected(record: Any, where: Mapping[str, Any]) -> bool:
+    """Whether a record has the wanted values, as text in any case. A file that lacks such a column keeps its rows."""
+    found = [(record[name], wanted) for name, wanted in where.items() if isinstance(record, dict) and name in record]
+    return all(as_text(value).strip().casefold() == as_text(wanted).casefold() for value, wanted in found)
 
 
 def has_columns(rows: Any, shape: Shape) -> bool:
@@ -141,12 +152,18 @@ def _without_numpy(value: Any) -> Any:
     return plain_value(value) if type(value).__module__ == "numpy" else value
 
 
+def conversation_columns(place: str, record: Row, key: str, *, labelled: bool) -> Row:
+    """Return the columns of the conversation under `key`. In a preference pair, the `chosen` message is its reply."""
+    chosen = [record["chosen"]] if labelled and isinstance(record.get("chosen"), dict) else []
+    return chat_columns(place, [*record[key], *chosen], labelled=labelled)
+
+
 def _with_chat_columns(place: str, record: Row, shape: Shape) -> Row:
     """A conversation gets the columns of `chat_columns`, unless the row has all that the task needs as it is."""
     key = chat_key(record)
     if key is None or all(_matches(record, column) for column in shape.wanted):
         return record
-    columns = chat_columns(place, record[key], labelled=shape.label is not None)
+    columns = conversation_columns(place, record, key, labelled=shape.label is not None)
     inputs = [field for field in shape.fields if field != shape.label]
     for field, column in ((inputs[0] if len(inputs) == 1 else None, "prompt"), (shape.label, "reply")):
         if field and column in columns and field not in (*shape.columns, *columns) and not _matches(record, field):

@@ -86,6 +86,7 @@ class TaskFile(Value):
     data: DataFiles | Text | None = None
     needs: tuple[Text, ...] = ()
     columns: dict[Text, Text] = {}
+    where: dict[Text, bool | int | str] = {}
     split_seed: int = 0
     group: Text | None = None
     feedback: Feedback | None = None

@@ -21,14 +21,11 @@ from redraft.variants.variant import Variant
 # These go into a file's name, and a result may come from someone else's tracker.
 Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]+$")]
 # Built-ins that now score some outputs otherwise than they first did. Raise a number when one changes again.
-REVISIONS = dict.fromkeys(
-    [
-        *("exact_match", "numeric_match", "token_f1", "field_match", "program_answer", "json_schema"),
-        *("python_tests", "python_runs", "code_speed", "readability"),
-        *("max_words", "required_words", "forbidden_words"),
-    ],
-    2,
-)
+REVISIONS = {
+    **dict.fromkeys(["json_schema", "max_words", "required_words", "forbidden_words", "sql_match", "sql_runs"], 2),
+    **dict.fromkeys(["exact_match", "numeric_match", "token_f1", "field_match", "program_answer"], 3),
+    **dict.fromkeys(["python_tests", "python_runs", "code_speed", "readability"], 3),
+}
 logger = logging.getLogger(__name__)
 
 

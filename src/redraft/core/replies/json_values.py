@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import json_repair
 
 from redraft.core.errors import BadReplyError
-from redraft.core.text import fenced
+from redraft.core.fences import code_blocks
 
 MAX_DEPTH = 100
 # json_repair takes more than linear time on some texts.
@@ -77,7 +77,9 @@ def json_in(reply: str, schema: Mapping[str, Any] | None = None, *, repair: bool
     if values:
         return max(values, key=lambda ranked: ranked[0])[1]
     try:
-        return _parse(longest.text, longest.depth) if longest else _parse((fenced(reply, ("json",)) or [reply])[0])
+        if longest:
+            return _parse(longest.text, longest.depth)
+        return _parse(next((block.code for block in code_blocks(reply, ("json",))), reply))
     except ValueError as error:
         raise BadReplyError(str(error)) from None
 
