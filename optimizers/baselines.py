@@ -38,9 +38,7 @@ def sampling(program: Program, samples: int) -> Contender:
         loop = _loop(program, repair="resample", rounds=samples - 1, feedback="checks")
         return Contender(f"best of {samples} by the checks", loop)
     voters, samples = program.deepcopy(), max(3, samples)
-    vote = SelfConsistency(
-        voters.task or voters.spec, voters.step_models, drafter=voters.drafter, samples=samples, feedback="self"
-    )
+    vote = SelfConsistency(voters.spec, voters.step_models, drafter=voters.drafter, samples=samples, feedback="self")
     return Contender(f"vote of {samples}", vote)
 
 
@@ -56,6 +54,6 @@ def only_samples(program: Program) -> bool:
 def _loop(program: Program, **settings: object) -> Program:
     own = program.deepcopy()
     recorded = {name: 1.0 for name in own.settings.to_record() if getattr(own.settings, name)}
-    loop = SelfRefine(own.task or own.spec, own.step_models, ask_critic=False, pick="last", **recorded, **settings)  # type: ignore[arg-type]
+    loop = SelfRefine(own.spec, own.step_models, ask_critic=False, pick="last", **recorded, **settings)  # type: ignore[arg-type]
     loop.drafter, loop.refiner = own.drafter, own.refiner or loop.refiner
     return loop

@@ -11,7 +11,7 @@ from redraft.programs.program import Program
 
 
 @dataclass
-class Ending:
+class FinalChoice:
     """How a job wants the search to end, and what it ended with.
 
     `start` is a program to beat. With `any_method`, a baseline of another method than the student's may win.
@@ -27,20 +27,20 @@ class Ending:
 
 
 def choose_final(
-    trials: Trials, student: Program, finalists: Sequence[Contender], baselines: Sequence[Contender], ending: Ending
+    trials: Trials, student: Program, finalists: Sequence[Contender], baselines: Sequence[Contender], final: FinalChoice
 ) -> Program:
     """The best on dev of all that was tried; of equals, the cheapest."""
     _tell_apart(finalists)
-    rows, ending.cut_short = shared_rows(trials, finalists), True
+    rows, final.cut_short = shared_rows(trials, finalists), True
     if len(rows) < FEWEST_ROWS:
         trials.notes.append("The budget left no room to compare the finalists.")
-        return ending.start or as_used(finalists[0].program)
+        return final.start or as_used(finalists[0].program)
     trials.focus, running = rows, list(finalists)
-    if ending.start:
-        running.append(Contender("the variant that it started from", ending.start))
+    if final.start:
+        running.append(Contender("the variant that it started from", final.start))
         trials.focus = rows = rows[: trials.score(running[-1:], rows, trials.calls_left)]
         if len(rows) < FEWEST_ROWS:
-            return ending.start
+            return final.start
     for position, baseline in enumerate(baselines):
         trials.replay([baseline])
         leader, known = ranked(trials, running, rows)[0], len(trials.candidates)
@@ -52,17 +52,17 @@ def choose_final(
         if len(done := [row for row in rows if row in baseline.results]) < len(rows):
             if done:
                 record(trials, "final", baseline, done, "dropped early" if fell_behind else "out of calls", running)
-        elif _is_allowed(baseline.program, student, ending):
+        elif _is_allowed(baseline.program, student, final):
             running.append(baseline)
         else:
             record(trials, "final", baseline, rows, "not allowed", running)
-    ending.cut_short = not any(contender.program.rounds for contender in running)
+    final.cut_short = not any(contender.program.rounds for contender in running)
     best = conclude(trials, "final", running, rows)[0]
     # A drafter that lost its race may still be the best at its cost.
     drafters = [drafter for drafter in trials.drafters if all(row in drafter.results for row in rows)]
-    ending.front = {c.name: as_used(c.program) for c in _front(trials, best, [*running, *drafters], rows)}
-    ending.baselines = {baseline.name: as_used(baseline.program) for baseline in baselines}
-    return ending.front[best.name]
+    final.front = {c.name: as_used(c.program) for c in _front(trials, best, [*running, *drafters], rows)}
+    final.baselines = {baseline.name: as_used(baseline.program) for baseline in baselines}
+    return final.front[best.name]
 
 
 def _front(trials: Trials, best: Contender, others: Sequence[Contender], rows: Sequence[int]) -> list[Contender]:
@@ -83,9 +83,9 @@ def _tell_apart(finalists: Sequence[Contender]) -> None:
         finalist.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
 
 
-def _is_allowed(baseline: Program, student: Program, ending: Ending) -> bool:
+def _is_allowed(baseline: Program, student: Program, final: FinalChoice) -> bool:
     """The user's method, and the most calls that it takes, are limits."""
-    return (ending.any_method or baseline.name == student.name) and baseline.most_calls <= student.most_calls
+    return (final.any_method or baseline.name == student.name) and baseline.most_calls <= student.most_calls
 
 
 def as_used(program: Program) -> Program:

@@ -16,15 +16,16 @@ from redraft.evaluation.runner import Grader
 from redraft.models.connect import Model
 from redraft.models.judge import judging
 from redraft.models.meter import Meter, metering
-from redraft.optimizers.final import Ending, as_used, choose_final
+from redraft.optimizers.final import FinalChoice, as_used, choose_final
 from redraft.optimizers.harvest import Harvest
-from redraft.optimizers.pipeline import Stage, Whole
+from redraft.optimizers.pipeline import Stage, PipelineCopy
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, dev_rows_for, typical_call
 from redraft.optimizers.proposers.sets import Allowance
 from redraft.optimizers.record import Search, tuned_examples
 from redraft.optimizers.trials import Contender, Trials
-from redraft.programs.pipeline import Pipeline, put, refiners_in
+from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.programs.steps.step import Step
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
@@ -70,7 +71,7 @@ class Optimizer(Teleprompter):
         self.metric, self.budget = metric, budget or Budget()
         self.demos, self.demo_tokens, self.wanted, self.teacher = demos, demo_tokens, tune, teacher
         self.label, self.seed, self.threads, self.on_progress = label, seed, threads, on_progress
-        self.search, self.ending = Search(optimizer=self.name), Ending()
+        self.search, self.final = Search(optimizer=self.name), FinalChoice()
         self.best: Any = None
 
     def allowance(self, step: str) -> Allowance:
@@ -82,7 +83,7 @@ class Optimizer(Teleprompter):
         self.search = Search(optimizer=self.name)
         with metering(self.budget, self.threads) as meter:
             try:
-                if isinstance(student, Program) and not isinstance(student, Pipeline):
+                if isinstance(student, Program):
                     train, dev = _rows(student.spec.inputs_of, student.spec.inputs, trainset, valset, self.seed)
                     self._tune(student, train, dev, _scorer(self.metric, student.spec), meter)
                 else:
@@ -95,8 +96,8 @@ class Optimizer(Teleprompter):
         """The finalists, with the draft alone first. It keeps `self.best` up to date as it goes."""
         raise NotImplementedError
 
-    def steps_to_tune(self, student: Program) -> tuple[str, ...]:
-        refiners = student.refiners.values() if isinstance(student, Pipeline) else [student]
+    def steps_to_tune(self, student: Runnable) -> tuple[str, ...]:
+        refiners = list(student.refiners.values()) or [student]
         return tuple(dict.fromkeys(step for own in refiners for step in steps_to_tune(own, self._wanted(own))))
 
     def _wanted(self, student: Program) -> Sequence[str] | None:
@@ -112,8 +113,8 @@ class Optimizer(Teleprompter):
         self.best, self.baselines = student.with_settings(), list[Contender]()
         self.harvest: Harvest | None = None
         # What an earlier compile tuned is itself a finalist.
-        start = self.ending.start
-        self.ending.start = start or (self.best if any(map(tuned_examples, student.steps.values())) else None)
+        start = self.final.start
+        self.final.start = start or (self.best if any(map(tuned_examples, student.steps.values())) else None)
         typical = typical_call(student, train, DEMOS, metric.model_calls)
         calls = meter.calls_left(typical)
         calls = self.default_calls if calls == float("inf") else int(share * calls)
@@ -123,42 +124,42 @@ class Optimizer(Teleprompter):
             train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
             trials = Trials(train, dev, self.label, Grader(metric), own, typical, self.threads, rng, announce)
             recording = student.settings.to_record() if "logprobs" in student.lm.options(0, None, logprobs=True) else {}
-            if self.ending.start:
-                trials.reserved = min(dev_rows * self.ending.start.most_calls, calls // 4)
+            if self.final.start:
+                trials.reserved = min(dev_rows * self.final.start.most_calls, calls // 4)
             stop_reason = "interrupted"
             try:
                 finalists = self._search(trials, student.with_settings(**recording), dev_rows)
                 trials.reserved = 0
-                self.best = choose_final(trials, student, finalists, self.baselines, self.ending)
+                self.best = choose_final(trials, student, finalists, self.baselines, self.final)
                 stop_reason = "finished"
             except BudgetSpentError:
-                stop_reason, self.ending.cut_short = "budget", True
+                stop_reason, self.final.cut_short = "budget", True
             finally:
-                if stop_reason == "budget" and self.ending.start:
+                if stop_reason == "budget" and self.final.start:
                     trials.notes.append(
                         "Nothing could be compared with the variant that it started from, which stands."
                     )
-                    self.best = self.ending.start
+                    self.best = self.final.start
                 elif stop_reason != "finished":
                     self.best = as_used(self.best)
-                self.ending.start = start
+                self.final.start = start
                 self._record(trials, stop_reason)
 
     def _tune_pipeline(self, student: dspy.Module, trainset: Examples, valset: Examples | None, meter: Meter) -> None:
         """Each refiner in turn, as a task of its own whose metric is the pipeline's."""
-        whole = Whole.of(student, self.metric, next(iter(trainset), {}))
+        whole = PipelineCopy.of(student, self.metric, next(iter(trainset), {}))
         splits, paths = _rows(dict, whole.inputs, trainset, valset, self.seed), list(refiners_in(whole.module))
-        endings: dict[str, Ending] = {}
+        finals: dict[str, FinalChoice] = {}
         try:
             for position, path in enumerate(paths):
                 with dspy.context(lm=whole.lm):
                     self._tune_stage(Stage(whole, path), splits, meter, share=1 / (len(paths) - position))
-                endings[path] = self.ending
+                finals[path] = self.final
         finally:
-            self.best, self.ending = whole.tuned, whole.ending(endings)
+            self.best, self.final = whole.tuned, whole.final(finals)
 
     def _tune_stage(self, stage: Stage, splits: Sequence[list[Row]], meter: Meter, share: float) -> None:
-        self.ending = Ending()
+        self.final = FinalChoice()
         self.best, left = None, meter.calls_left(typical_call(stage.refiner, [], DEMOS, 0))
         calls = share * left if meter.capped else self.default_calls
         train, dev = (stage.rows(rows, calls, self.threads) for rows in splits)
@@ -216,7 +217,7 @@ def steps_to_tune(program: Program, wanted: Sequence[str] | None) -> tuple[str, 
     return tuple(wanted)
 
 
-def can_tune_drafter(program: Program) -> bool:
+def can_tune_drafter(program: Runnable) -> bool:
     return bool(getattr(program.drafter, "predict", None)) and not program.spec.start
 
 

@@ -21,11 +21,12 @@ from redraft.models.connect import connect
 from redraft.models.context import current, using
 from redraft.models.meter import metering
 from redraft.optimizers.baselines import GENERIC, UNTUNED
-from redraft.optimizers.final import Ending
+from redraft.optimizers.final import FinalChoice
 from redraft.optimizers.plan import CALLS_PER_DEV_ROW, FIRST_RUNG
 from redraft.optimizers.trials import SOURCE
-from redraft.programs.pipeline import Pipeline, put, refiners_in
+from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.tasks.from_dspy import signature_of
 from redraft.tasks.scorer import Scorer
 
@@ -58,7 +59,7 @@ class _StandIn(dspy.Module):
         return Trajectory(attempts=attempts, pick=0, stop_reason="round_limit", value=value, outputs=blanks | outputs)
 
 
-class Whole(NamedTuple):
+class PipelineCopy(NamedTuple):
     """A copy of a pipeline, to be tuned in place. `score` is given a row and the `module`'s end result."""
 
     tuned: dspy.Module
@@ -68,24 +69,25 @@ class Whole(NamedTuple):
     lm: Any
 
     @classmethod
-    def of(cls, student: Any, metric: Callable[..., Any], example: Any) -> "Whole":
-        if isinstance(student, Pipeline):
+    def of(cls, student: Any, metric: Callable[..., Any], example: Any) -> "PipelineCopy":
+        if isinstance(student, Runnable):  # It has a task, whose metric reads the end result as text.
             own = student.with_settings()
-            return cls(own, own.module, own.spec.inputs, lambda row, end: metric(row, own.drafter.written(end)), own.lm)
+            drafter = own.drafter
+            return cls(own, drafter.module, own.spec.inputs, lambda row, end: metric(row, drafter.written(end)), own.lm)
         if not (isinstance(student, dspy.Module) and refiners_in(student)):
             raise InputError("there is no refiner to tune. Wrap a step, as in redraft.SelfRefine(dspy.Predict(...)).")
         module, inputs = student.deepcopy(), _inputs_of(student, example)
         return cls(module, module, inputs, _on_predictions(metric, inputs), dspy.settings.lm)
 
-    def ending(self, stages: Mapping[str, Ending]) -> Ending:
+    def final(self, stages: Mapping[str, FinalChoice]) -> FinalChoice:
         """The pipeline's front and baselines, from those of its refiners.
 
         The last refiner was tuned with all the others in place, so its front is the pipeline's.
         """
-        if not (stages and isinstance(self.tuned, Pipeline)):
-            return Ending()
+        if not stages or self.tuned is self.module:
+            return FinalChoice()
         last = [*stages][-1]
-        ending = Ending(front={name: self._with({last: own}) for name, own in stages[last].front.items()})
+        final = FinalChoice(front={name: self._with({last: own}) for name, own in stages[last].front.items()})
         for is_generic in (False, True):
             found = [
                 (name, path, own)
@@ -94,11 +96,11 @@ class Whole(NamedTuple):
                 if name != UNTUNED and (name == GENERIC) == is_generic
             ]
             if names := " and ".join(dict.fromkeys(name for name, _, _ in found)):
-                ending.baselines[names] = self._with({path: own for _, path, own in found})
-        return ending
+                final.baselines[names] = self._with({path: own for _, path, own in found})
+        return final
 
-    def _with(self, refiners: Mapping[str, Program]) -> Program:
-        pipeline: Pipeline = self.tuned.with_settings()
+    def _with(self, refiners: Mapping[str, Program]) -> Any:
+        pipeline = self.tuned.with_settings()
         for path, refiner in refiners.items():
             put(pipeline.module, path, refiner)
         return pipeline
@@ -107,7 +109,7 @@ class Whole(NamedTuple):
 class Stage:
     """One refiner of a pipeline."""
 
-    def __init__(self, whole: Whole, path: str) -> None:
+    def __init__(self, whole: PipelineCopy, path: str) -> None:
         self.whole, self.path, self.refiner = whole, path, refiners_in(whole.module)[path]
         self.pipeline = whole.module.deepcopy()
         for predictor in self.pipeline.predictors():

@@ -1,4 +1,4 @@
-"""A user's DSPy module that has refiners inside it, run as one program so that it can be scored and stored."""
+"""A user's DSPy module that has refiners inside it, run as a whole so that it can be scored and stored."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from redraft.core.trajectory import END_RESULT, StopReason
 from redraft.core.value import Row
 from redraft.models.connect import Model, connect
 from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable, Source
 from redraft.programs.settings import Settings
 from redraft.programs.steps.own_drafter import OwnDrafter
 from redraft.programs.steps.step import Models
@@ -21,37 +22,41 @@ from redraft.programs.tree import Tree
 WHOLE_PREDICTION = {"type": "object"}
 
 
-class _Whole(OwnDrafter):
+class _EndResult(OwnDrafter):
     def text_of(self, result: Any, fields: Row) -> str:
         if not (self.spec.output_type and self.spec.output_type.schema == WHOLE_PREDICTION):
             return super().text_of(result, fields)
         return json.dumps(to_jsonable_python(fields or {"output": result}, fallback=str), ensure_ascii=False)
 
 
-class Pipeline(Program):
+class Pipeline(Runnable):
     """Its one attempt is the module's end result. With no rounds, each refiner in it only drafts."""
 
     name = "pipeline"
     is_chain = True
 
-    def build(self, models: Models) -> None:
+    def __init__(self, task: Source, model: Models = None, **options: Any) -> None:
+        super().__init__(task, model, **options)
         if not (isinstance(self.drafter, OwnDrafter) and refiners_in(self.drafter.module)):
             raise InputError(
                 "a pipeline is a [draft] module of your own that has a refiner, such as SelfRefine, in it."
             )
-        self.drafter = _Whole(self.spec, self.drafter.module, models)
+        self.drafter = _EndResult(self.spec, self.drafter.module, self.step_models)
         first = next(iter(self.refiners.values())).drafter.model
-        if model := self.drafter.model or (None if dspy.settings.lm else first):
-            self.default_to(model)
+        if shared := self.drafter.model or (None if dspy.settings.lm else first):
+            self.default_to(shared)
 
     def default_to(self, model: Model) -> None:
         super().default_to(model)
         for refiner in self.refiners.values():
             refiner.default_to(model)
 
-    def grow(self, tree: Tree) -> StopReason:
-        tree.add(self.draft(tree), note=END_RESULT)
+    def make_attempts(self, tree: Tree) -> StopReason:
+        tree.add(self.drafter(tree.inputs) if tree.given is None else tree.given, note=END_RESULT)
         return "round_limit"
+
+    def pick(self, tree: Tree) -> int:
+        return 0
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings

@@ -14,6 +14,7 @@ from redraft.programs.methods.self_consistency import SelfConsistency
 from redraft.programs.methods.tool_critic import ToolCheckedRefine
 from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.programs.self_refine import SelfRefine
 
 OUR_METHODS = (
@@ -39,7 +40,7 @@ def setting_names() -> frozenset[str]:
 SETTINGS = frozenset(name for method in OUR_METHODS for name in method.settings_type.model_fields)
 
 
-def method_named(name: str) -> type[Program]:
+def method_named(name: str) -> type[Runnable]:
     if name == "auto":
         raise InputError("auto races the methods, so only `redraft compile` takes it.")
     if name == Pipeline.name:

@@ -1,21 +1,19 @@
 """What DSPy's `save` keeps of a program beside its prompts."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from redraft.core.errors import InputError
 from redraft.core.value import Row
 from redraft.models.dspy_internals import Parameter
 from redraft.programs import migrations
-
-if TYPE_CHECKING:
-    from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 
 
 class SavedSettings(Parameter):
     """DSPy saves a module's parameters and nothing else, and tuned settings belong with the tuned prompts."""
 
-    def __init__(self, program: "Program") -> None:
+    def __init__(self, program: Runnable) -> None:
         self.program = program
 
     def dump_state(self, json_mode: bool = True) -> Row:

@@ -9,7 +9,8 @@ from typing import Any
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError
 from redraft.core.trajectory import AGAINST_KNOWN_VALUES, Attempt, StopReason
-from redraft.programs.program import Program, Source
+from redraft.programs.program import Program
+from redraft.programs.runnable import Source
 from redraft.programs.settings import LoopSettings
 from redraft.programs.steps import known_values, repairs, select, stop
 from redraft.programs.steps.critics import Critic

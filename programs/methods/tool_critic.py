@@ -21,7 +21,7 @@ from redraft.core.text import as_text
 from redraft.core.threads import off_loop
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
-from redraft.programs.program import Source
+from redraft.programs.runnable import Source
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import Costs, LoopSettings, Names, PathText
 from redraft.programs.steps import tools as shipped

@@ -370,7 +370,7 @@ def test_a_signature_builds_any_method_and_opens_its_own_variant():
     program = redraft.load(signature, model.lm, method="best-of-n", checks=[lambda inputs, count: count == 2])
     assert program(ticket="a").stop_reason == "checks_passed"
     plain = redraft.load(signature, model.lm, method="draft")
-    assert redraft.load(capture(plain.task, plain), model.lm, task=signature)(ticket="a").count == 2
+    assert redraft.load(capture(Task.from_spec(plain.spec), plain), model.lm, task=signature)(ticket="a").count == 2
 
 
 def test_a_tuned_refiner_that_is_tuned_again_is_a_finalist():

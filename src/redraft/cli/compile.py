@@ -58,6 +58,8 @@ def compile(
     """Tune a refiner on train and dev rows, test it once on held-out rows, and track it in MLflow."""
     from redraft.cli import compile_report, render
     from redraft.jobs.compile import CompileJob
+    from redraft.jobs.compile_options import CompileOptions
+    from redraft.jobs.sources import Source
     from redraft.jobs.targets import open_target
     from redraft.tasks.task import Task
 
@@ -65,14 +67,11 @@ def compile(
         opened, columns = open_target(target, trust_code=trust_code), options.columns(mapped, data)
         loaded = (Task.load(task) if task else opened.task).with_reply_tokens(reply_tokens)
         opened = opened.with_task(loaded.with_data(data, columns) if data else loaded)
-        job = CompileJob(
-            opened.task,
-            options.model_options(model, api_base, no_cache, price),
+        chosen = CompileOptions(
             out=out,
             budget=options.budget(max_calls, max_tokens, max_cost),
             search_calls=search_calls,
             optimizer=optimizer,
-            start=opened if opened.variant else None,
             demos=demos,
             demo_tokens=demo_tokens,
             tune=tune,
@@ -88,6 +87,8 @@ def compile(
             track=track,
             name=name,
         )
+        source = Source(opened.task, start=opened if opened.variant else None)
+        job = CompileJob(source, options.model_options(model, api_base, no_cache, price), chosen)
         if dry_run and as_json:
             return emit({**job.estimate.model_dump(), "sensitivity": job.sensitivity.model_dump()})
         render.estimate(job.estimate)

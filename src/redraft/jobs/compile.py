@@ -1,11 +1,9 @@
 """The main job: tune on train and dev, save the variant, test it once, and track it all."""
 
 import logging
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,11 @@ from redraft.core.errors import InputError, ModelError, unknown_name
 from redraft.core.files import digest, require_home
 from redraft.core.progress import OnProgress
 from redraft.core.progress_bar import progress
-from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Budget
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.stats import expected_sensitivity
 from redraft.evaluation.verdicts import repeated_looks
+from redraft.jobs.compile_options import CompileOptions
 from redraft.jobs.compile_progress import CompileProgress
 from redraft.jobs.compiled import Compiled as Compiled
 from redraft.jobs.compiled import store_arms, store_front
@@ -33,17 +31,16 @@ from redraft.models.connect import Model
 from redraft.optimizers.auto import MethodRace
 from redraft.optimizers.baselines import UNTUNED
 from redraft.optimizers.critique import CritiqueOptimizer
-from redraft.optimizers.final import Ending
+from redraft.optimizers.final import FinalChoice
 from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
 from redraft.optimizers.plan import typical_call
 from redraft.optimizers.proposers.comments import comments_on
 from redraft.optimizers.registry import OPTIMIZERS
-from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.splits import units_of
-from redraft.tasks.task import Rows, Scoring, Task
+from redraft.tasks.task import Rows, Scoring
 from redraft.tracking.compile_run import CompileRun
 from redraft.tracking.datasets import with_datasets
 from redraft.variants import library
@@ -57,61 +54,40 @@ FROM_A_VARIANT = 'The "draft" and the "untuned loop" have the prompts of the var
 logger = logging.getLogger(__name__)
 
 
-@dataclass
 class CompileJob:
-    """Everything is checked when this is made, so a wrong input costs no call. See `compile` for the fields."""
+    """A compile that is ready to run. Everything is checked when it is made, so a wrong input costs no model call."""
 
-    task: Task
-    model_options: ModelOptions
-    out: Path | None = None
-    budget: Budget = field(default_factory=Budget)
-    search_calls: int | None = None
-    optimizer: str = "critique"
-    demos: int | None = None
-    tune: Sequence[str] | None = None
-    teacher: Model | None = None
-    critiques: Path | None = None
-    method: str | None = None
-    calls_per_input: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    baselines: bool = True
-    limit: int | None = None
-    seed: int = 0
-    threads: int = DEFAULT_THREADS
-    track: bool = True
-    name: str | None = None
-    demo_tokens: int | None = None
-    program: Program | None = None
-    start: Opened | None = None
-    saved_to: Path | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        task = self.task = with_datasets(self.task)
+    def __init__(self, source: Source, model_options: ModelOptions, options: CompileOptions) -> None:
+        task = self.task = with_datasets(source.task)
+        self.program, self.start = source.program, source.start
+        self.model_options, self.options, self.budget = model_options, options, options.budget or Budget()
+        self.out, self.critiques = (Path(path) if path else None for path in (options.out, options.critiques))
+        self.saved_to: Path | None = None
         if self.out:
             Opened(task, None).require_free(self.out, self.critiques)
-        require_limits(self.budget, self.threads)
+        require_limits(self.budget, options.threads)
         require_home("compiled", "results")
-        if self.name is not None:
-            library.require_usable(task.name, self.name)
+        if options.name is not None:
+            library.require_usable(task.name, options.name)
         if lacking := [name for name in task.definition.needs if not task.files[name].is_file()]:
             raise InputError(f"needs: {task.files[lacking[0]]} is not a file. Paths are relative to the task file.")
-        source = Source(task, self.program, self.start)
+        source = source._replace(task=task)
         self._untuned, self._rivals = contestants(
-            source, self.model_options, self.method, self.calls_per_input, self.settings
+            source, model_options, options.method, options.calls_per_input, options.settings
         )
         require_storable(self._untuned)
-        self._teacher = self.model_options.other(self.teacher) if self.teacher else None
+        self._teacher = model_options.other(options.teacher) if options.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
         require_prices(self._models, self.budget)
-        self._options: dict[str, Any] = {
-            "demos": self.demos,
-            "demo_tokens": self.demo_tokens,
+        self._search_options: dict[str, Any] = {
+            "demos": options.demos,
+            "demo_tokens": options.demo_tokens,
             "label": task.definition.label,
-            "seed": self.seed,
-            "threads": self.threads,
+            "seed": options.seed,
+            "threads": options.threads,
         }
         self._optimizer = self._make_optimizer()
-        self._splits = task.splits._replace(test=first_rows(task.splits.test, self.limit))
+        self._splits = task.splits._replace(test=first_rows(task.splits.test, options.limit))
         try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
         probe_metric(task, self._splits.train)
         definition = task.definition
@@ -124,38 +100,41 @@ class CompileJob:
             self._splits,
             self.budget,
             self._typical,
-            search_calls=self.search_calls,
+            search_calls=options.search_calls,
             default_calls=self._optimizer.default_calls,
             calls_per_input=max((rival.most_calls for rival in self._rivals), default=None),
-            baselines=self.baselines,
+            baselines=options.baselines,
             second_search=self._leaves_the_drafter,
-            threads=self.threads,
+            threads=options.threads,
         )
         self._optimizer.budget = self.estimate.search_budget
 
     def _make_optimizer(self) -> Optimizer:
-        if self.optimizer not in OPTIMIZERS:
-            raise InputError(unknown_name("optimizer", self.optimizer, OPTIMIZERS))
-        if self.optimizer != CritiqueOptimizer.name and (self.critiques or self.method == AUTO):
+        if self.options.optimizer not in OPTIMIZERS:
+            raise InputError(unknown_name("optimizer", self.options.optimizer, OPTIMIZERS))
+        if self.options.optimizer != CritiqueOptimizer.name and (self.critiques or self.options.method == AUTO):
             what = "critiques of your own" if self.critiques else "--method auto"
             raise InputError(f"only the {CritiqueOptimizer.name} optimizer takes {what}.")
-        tune = [step.strip() for step in self.tune.split(",")] if isinstance(self.tune, str) else self.tune
-        options = {"tune": tune, "teacher": self._teacher, **self._options}
+        tune = self.options.tune
+        tune = [step.strip() for step in tune.split(",")] if isinstance(tune, str) else tune
+        options = {"tune": tune, "teacher": self._teacher, **self._search_options}
         if self.critiques:
             definition = self.task.definition
             shape = Shape([*definition.inputs, "draft", "critique"], definition.lists)
             options["critiques"] = read_rows(self.critiques, shape)
-        if self.method == AUTO:
+        if self.options.method == AUTO:
             optimizer: Optimizer = MethodRace(self.task.metric, rivals=self._rivals, **options)
         else:
-            optimizer = OPTIMIZERS[self.optimizer](self.task.metric, **options)
+            optimizer = OPTIMIZERS[self.options.optimizer](self.task.metric, **options)
         # A refiner inside a pipeline has other inputs and outputs than those that people rated.
-        if isinstance(optimizer, CritiqueOptimizer) and not isinstance(self._untuned, Pipeline):
+        if isinstance(optimizer, CritiqueOptimizer) and not self._untuned.refiners:
             optimizer.comments = comments_on(self.task)
         is_open = (
-            self.method in (None, AUTO) and not (tune or self.program) and self.optimizer == CritiqueOptimizer.name
+            self.options.method in (None, AUTO)
+            and not (tune or self.program)
+            and self.options.optimizer == CritiqueOptimizer.name
         )
-        optimizer.ending = Ending(
+        optimizer.final = FinalChoice(
             start=self.start.program(self.model_options) if self.start else None, any_method=is_open
         )
         self.tune = optimizer.steps_to_tune(self._untuned)
@@ -164,7 +143,7 @@ class CompileJob:
     @property
     def _leaves_the_drafter(self) -> bool:
         """Then a tuned drafter is a baseline, with a search of its own."""
-        return self.baselines and can_tune_drafter(self._untuned) and "draft" not in (self.tune or ())
+        return self.options.baselines and can_tune_drafter(self._untuned) and "draft" not in (self.tune or ())
 
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
         for model in self._models:
@@ -172,43 +151,43 @@ class CompileJob:
         resumable = Resumable(self._models, self.task.definition.model_dump(), self._params(), self.out)
         with (
             sole_writer(self.out),
-            CompileRun(self.task.name, self._params(), name=self.name, enabled=self.track) as run,
+            CompileRun(self.task.name, self._params(), name=self.options.name, enabled=self.options.track) as run,
         ):
             resumable.start()
             started = time.monotonic()
-            with job(self._models, self.budget, self.threads) as meter:
+            with job(self._models, self.budget, self.options.threads) as meter:
                 reporter = CompileProgress(meter, self.estimate, on_progress)
                 announce = reporter.announce
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
-                tested = [name for name in self._optimizer.ending.baselines if self.baselines or name == UNTUNED]
+                tested = [name for name in self._optimizer.final.baselines if self.options.baselines or name == UNTUNED]
                 reporter.search_ended(self._optimizer.search, tested)
                 variant = self._keep_untested(tuned)
-                test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.threads, announce)
-                test.candidates, test.with_baselines = self._optimizer.ending.baselines, self.baselines
+                test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.options.threads, announce)
+                test.candidates, test.with_baselines = self._optimizer.final.baselines, self.options.baselines
                 test.notes += [FROM_A_VARIANT] if self.start and self.start.variant else []
                 test.loop_untried = self._why_no_loop_was_tried()
                 tune_drafter = self._tune_drafter if self._leaves_the_drafter else None
                 with run.recording(tuned):
                     held_out = test.run(self._splits.test, tune_drafter, self.estimate.search_calls)
             seconds = time.monotonic() - started
-            remember_speed(self._models[0], self.threads, seconds, meter.paid.calls, self._untuned.spec.brief)
+            remember_speed(self._models[0], self.options.threads, seconds, meter.paid.calls, self._untuned.spec.brief)
             if held_out.tuned.all_failed:
                 raise ModelError(f"no test row produced an output: {held_out.tuned.rows[0].error}")
             held_out = self._with_looks(variant, held_out)
             self._deliver(variant, tested=held_out.sound)
             if held_out.sound:
                 resumable.finish()
-            library.keep(variant, self.name if held_out.sound else None)
+            library.keep(variant, self.options.name if held_out.sound else None)
             run.log(
                 variant,
                 self._optimizer.search,
                 held_out,
-                *store_arms(self.task, variant, held_out, test.arms, self.optimizer),
+                *store_arms(self.task, variant, held_out, test.arms, self.options.optimizer),
             )
-        program, search = tuned.standalone() if isinstance(tuned, Pipeline) else tuned, self._optimizer.search
-        others = store_front(self.task, self._optimizer.ending.front, variant)
-        return Compiled(program, variant, search, held_out, run.run_id, self.name, self.saved_to, others)
+        program, search = tuned.standalone(), self._optimizer.search
+        others = store_front(self.task, self._optimizer.final.front, variant)
+        return Compiled(program, variant, search, held_out, run.run_id, self.options.name, self.saved_to, others)
 
     def _search(self) -> Program:
         try:
@@ -222,7 +201,7 @@ class CompileJob:
     def _why_no_loop_was_tried(self) -> str:
         if not self._untuned.rounds:
             return "No rounds were allowed"
-        return "The budget left no room to try refining on dev" if self._optimizer.ending.cut_short else ""
+        return "The budget left no room to try refining on dev" if self._optimizer.final.cut_short else ""
 
     def _keep_untested(self, program: Program) -> Variant:
         """Beside `out`, so that neither the search nor an earlier variant is lost if the job ends here."""
@@ -252,7 +231,7 @@ class CompileJob:
         return held_out.but(looks=looks, notes=[*held_out.notes, *filter(None, [note])])
 
     def _tune_drafter(self, budget: Budget) -> Program:
-        optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._options)
+        optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._search_options)
         return optimizer.compile(
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev
         )
@@ -260,11 +239,11 @@ class CompileJob:
     def _params(self) -> dict[str, Any]:
         return {
             "model": " + ".join(dict.fromkeys(model.name for model in self._untuned.models)),
-            "optimizer": self.optimizer,
+            "optimizer": self.options.optimizer,
             "tune": ",".join(self.tune or ()),
-            "max_demos": "auto" if self.demos is None else self.demos,
+            "max_demos": "auto" if self.options.demos is None else self.options.demos,
             "max_rounds": self._untuned.settings.rounds,
-            "seed": self.seed,
+            "seed": self.options.seed,
             "search_calls": self.estimate.search_calls,
             **self.budget.model_dump(exclude_none=True),
             **({"start": self.start.variant.id} if self.start and self.start.variant else {}),
@@ -279,57 +258,16 @@ def compile(
     *,
     data: Rows | Mapping[str, Rows] | None = None,
     metric: Scoring | None = None,
-    out: str | os.PathLike[str] | None = None,
-    name: str | None = None,
-    budget: Budget | None = None,
-    search_calls: int | None = None,
-    optimizer: str = "critique",
-    demos: int | None = None,
-    demo_tokens: int | None = None,
-    tune: Sequence[str] | None = None,
-    teacher: Model | None = None,
-    critiques: str | os.PathLike[str] | None = None,
-    method: str | None = None,
-    calls_per_input: int | None = None,
-    baselines: bool = True,
-    limit: int | None = None,
-    seed: int = 0,
-    threads: int = DEFAULT_THREADS,
-    track: bool = True,
     trust_code: bool = False,
     on_progress: OnProgress | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> Compiled:
-    """`redraft compile`, whose flags have the same names.
+    """Tune a program on train and dev rows, and test it once. This is `redraft compile` in Python.
 
     `task` may also be a variant to start from, or a DSPy signature, a program or a pipeline, with `data` and `metric`.
-    `budget` caps search and report together, `search_calls` the search alone, and `limit` the test rows.
-    `settings` are the method's, such as `rounds` and `feedback`.
+    `options` are the fields of `CompileOptions`, such as `budget`, and the method's settings, such as `rounds`.
     """
     source = source_of(task, data, metric, trust_code=trust_code)
-    prepared = CompileJob(
-        source.task,
-        ModelOptions(model),
-        program=source.program,
-        start=source.start,
-        out=Path(out) if out else None,
-        budget=budget or Budget(),
-        search_calls=search_calls,
-        optimizer=optimizer,
-        demos=demos,
-        demo_tokens=demo_tokens,
-        tune=tune,
-        teacher=teacher,
-        critiques=Path(critiques) if critiques else None,
-        method=method,
-        calls_per_input=calls_per_input,
-        settings=settings,
-        baselines=baselines,
-        limit=limit,
-        seed=seed,
-        threads=threads,
-        track=track,
-        name=name,
-    )
+    prepared = CompileJob(source, ModelOptions(model), CompileOptions.from_keywords(options))
     with nullcontext(on_progress) if on_progress else progress("calls") as show:
         return prepared.run(show)

@@ -10,7 +10,6 @@ from redraft.core.viewable import Viewable
 from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
 from redraft.optimizers.record import Search
 from redraft.programs.methods.draft import Draft
-from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
 from redraft.tasks.task import Task
 from redraft.tracking.bundle import Scored
@@ -70,7 +69,7 @@ def store_arms(
     for report in (held_out.draft, held_out.untuned, *held_out.baselines, held_out.tuned):
         if report.name == TUNED_DRAFTER and held_out.drafter_tuned and not held_out.rounds:
             continue  # It is the variant itself.
-        stored = variant if report is held_out.tuned else capture(task, _simplest(programs[report.name]))
+        stored = variant if report is held_out.tuned else capture(task, _simplest(task, programs[report.name]))
         library.keep(stored)
         named = report.but(name=names.get(report.name, report.name))
         result = results.result_of(stored, task, task.splits.test, named) if report.sound else None
@@ -88,11 +87,11 @@ def store_front(task: Task, front: Mapping[str, Program], chosen: Variant) -> di
     return {name: variant for name, variant in variants.items() if variant.id != chosen.id}
 
 
-def _simplest(program: Program) -> Program:
+def _simplest(task: Task, program: Program) -> Program:
     """A loop of no rounds is stored as a draft, so that every compile of a task has the same one to compare with."""
-    if program.rounds or isinstance(program, Pipeline) or program.task is None:
+    if program.rounds or program.refiners:
         return program
-    return Draft(program.task, program.step_models, drafter=program.drafter.deepcopy())
+    return Draft(task, program.step_models, drafter=program.drafter.deepcopy())
 
 
 def _unusual(method: str) -> str:

@@ -21,7 +21,7 @@ from redraft.jobs.targets import Opened, Target, as_task, fetch_weights, open_ta
 from redraft.models.connect import Model, metering_default_lm
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.tasks.task import Rows, Scoring, Task
 from redraft.variants import library, results
 from redraft.variants.looks import count_look
@@ -108,7 +108,7 @@ def job(models: Sequence[MeteredLM], budget: Budget | None, threads: int) -> Ite
             model.journal.job_done()
 
 
-def frozen(program: Program) -> Program:
+def frozen(program: Runnable) -> Runnable:
     """What is measured must not learn meanwhile."""
     return program.with_settings(learn=False) if getattr(program.settings, "learn", False) else program
 
@@ -145,14 +145,14 @@ def row_progress(stage: str, total: int, on_progress: OnProgress | None) -> Any:
 
 
 def _source_of_module(module: dspy.Module, task: Task | None, metric: Scoring | None, *, has_rows: bool) -> Source:
-    if isinstance(module, Program) and module.task and (task or has_rows):
-        return Source(module.task, module)
-    if task and not isinstance(module, Program):
+    if isinstance(module, Runnable) and (task or has_rows):
+        return Source(Task.from_spec(module.spec), module)
+    if task and not isinstance(module, Runnable):
         raise InputError("a module of your own takes no `task`. Pass it data and a metric.")
     return source_of(module, metric=metric)
 
 
-def _on_model(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Program:
+def _on_model(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Runnable:
     program = own_program(source, model_options, method, settings)
     if model_options.model and model_options.other(model_options.model).name not in [
         model.name for model in program.models
@@ -168,7 +168,7 @@ def _name(target: Target | dspy.Module, opened: Opened, settings: dict[str, Any]
     return ", ".join([opened.path.name if opened.path else "tuned" if opened.variant else "untuned", *changed])
 
 
-def _warn_of_examples(program: Program, rows: Sequence[Row]) -> None:
+def _warn_of_examples(program: Runnable, rows: Sequence[Row]) -> None:
     steps = [step for step in program.prompts.values() if step.predict.demos and step.spec is program.spec]
     if seen := sum(any(step.has_example_of(row) for step in steps) for row in rows):
         logger.warning("%d of these rows are among the variant's own examples, which flatters its score.", seen)

@@ -16,7 +16,6 @@ from redraft.models.meter import Meter, metering
 from redraft.optimizers.baselines import UNTUNED, generic_feedback, only_samples, sampling
 from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.plan import FEWEST_CALLS
-from redraft.programs.pipeline import Pipeline
 from redraft.programs.program import Program
 from redraft.programs.steps.step import Step
 from redraft.tasks.task import Task
@@ -99,7 +98,7 @@ class HeldOutEvaluation:
     def _baselines(self, rows: Sequence[Row], tuned: Report, meter: Meter) -> list[Report]:
         self.announce("Testing the baselines")
         programs = {name: program for name, program in self.candidates.items() if name != UNTUNED}
-        if not self.candidates and not isinstance(self.tuned, Pipeline):
+        if not self.candidates and not self.tuned.refiners:
             found = [sampling(self.tuned, max(2, math.ceil(tuned.calls_per_row)))]
             found += [generic_feedback(self.tuned, self.tuned.rounds)] if self.tuned.refiner else []
             programs = {contender.name: contender.program for contender in found}
@@ -149,7 +148,5 @@ class HeldOutEvaluation:
 
 
 def _draft_prompts(program: Program) -> list[object]:
-    drafters = (
-        [own.drafter for own in program.refiners.values()] if isinstance(program, Pipeline) else [program.drafter]
-    )
+    drafters = [own.drafter for own in program.refiners.values() or [program]]
     return [(step.signature.instructions, step.demos) for drafter in drafters for step in drafter.predictors()]

@@ -8,7 +8,7 @@ import dspy
 from redraft.core.errors import InputError
 from redraft.jobs.targets import Opened, is_from_dspy, open_target
 from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.tasks.scorer import Scorer
 from redraft.tasks.task import Rows, Scoring, Task
 from redraft.variants.model_options import ModelOptions
@@ -18,7 +18,7 @@ class Source(NamedTuple):
     """A task, with the `program` that the user built for it, or the variant to `start` from."""
 
     task: Task
-    program: Program | None = None
+    program: Runnable | None = None
     start: Opened | None = None
 
 
@@ -30,12 +30,10 @@ def source_of(
     trust_code: bool = False,
 ) -> Source:
     program, start = None, None
-    if isinstance(given, Program):
-        if given.task is None:
-            raise InputError("this program has no task. Build it from a signature, a module or a Task.")
-        task, program = given.task, given
-        if data is None and task.definition.data is None:
+    if isinstance(given, Runnable):
+        if data is None:
             raise InputError("a program keeps no rows. Pass data=rows.")
+        task, program = Task.from_spec(given.spec), given
     elif isinstance(given, dspy.Module) and refiners_in(given):
         task = pipeline_task(given, whole=callable(metric) and not isinstance(metric, Scorer))
         program = Pipeline(task)
@@ -49,7 +47,7 @@ def source_of(
     return Source(task, program, start and start.with_task(task))
 
 
-def own_program(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Program:
+def own_program(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Runnable:
     """A copy of the user's program under these settings. Steps with no model get that of `model_options`."""
     assert source.program is not None
     if method not in (None, source.program.name):

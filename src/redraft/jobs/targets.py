@@ -15,8 +15,9 @@ from redraft.core.files import require_writable
 from redraft.models.connect import Model
 from redraft.models.weights import adopt
 from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline
-from redraft.programs.program import Program, Source
+from redraft.programs.program import Program
 from redraft.programs.registry import method_named
+from redraft.programs.runnable import Runnable, Source
 from redraft.tasks.task import Task, built_in_tasks
 from redraft.tracking.bundle import require_complete
 from redraft.tracking.datasets import with_datasets
@@ -40,7 +41,7 @@ class Opened:
     trust_code: bool = False
     bundle: Path | None = None
 
-    def program(self, model: Model | ModelOptions | None, method: str | None = None, **settings: Any) -> Program:
+    def program(self, model: Model | ModelOptions | None, method: str | None = None, **settings: Any) -> Runnable:
         """Settings that are `None` are left as the target has them. `reply_tokens` takes the place of the task's."""
         given = {name: value for name, value in settings.items() if value is not None}
         task = self.task.with_reply_tokens(given.pop("reply_tokens", None))
@@ -75,7 +76,7 @@ class Opened:
         if any(out.resolve() == path.resolve() for path in (*own, self.path, *inputs) if path):
             raise InputError(f"{out} is one of the files that this command reads. Name another to write.")
 
-    def as_run(self, program: Program) -> Variant:
+    def as_run(self, program: Runnable) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""
         if self.variant is None:
             return capture(self.task.with_reply_tokens(program.spec.reply_tokens), program)
@@ -129,8 +130,8 @@ def as_task(task: Source | None, variant: Variant | None) -> Task | None:
     """The task of whatever was compiled to make the variant."""
     if task is None or isinstance(task, Task):
         return task
-    if isinstance(task, Program):
-        return task.task
+    if isinstance(task, Runnable):
+        return Task.from_spec(task.spec)
     is_whole = variant is not None and variant.method == Pipeline.name and variant.task.output == WHOLE_PREDICTION
     return Task.from_signature(task, output=WHOLE_PREDICTION) if is_whole else Task.from_signature(task)
 
@@ -153,7 +154,7 @@ def load(
         target = Task.from_signature(target, checks=settings.pop("checks", ()), rubric=settings.pop("rubric", None))
     opened = open_target(cast(Target, target), trust_code=trust_code)
     program = opened.with_task(as_task(task, opened.variant)).program(model, method, **settings)
-    return cast(Program, program.standalone()) if isinstance(program, Pipeline) and is_from_dspy(task) else program
+    return cast(Program, program.standalone() if is_from_dspy(task) else program)
 
 
 def predict_fn(target: Target, model: Model | ModelOptions | None = None, **options: Any) -> Callable[..., Any]:
@@ -165,7 +166,7 @@ def predict_fn(target: Target, model: Model | ModelOptions | None = None, **opti
 
     def predict(**inputs: Any) -> Any:
         result: Any = program(**inputs)
-        if isinstance(program, Program):
+        if isinstance(program, Runnable):
             return pydantic_core.to_jsonable_python(result.value)
         fields = dict(result.items()) if isinstance(result, dspy.Prediction) else result
         return pydantic_core.to_jsonable_python(fields, fallback=str)
@@ -173,7 +174,7 @@ def predict_fn(target: Target, model: Model | ModelOptions | None = None, **opti
     return predict
 
 
-def fetch_weights(program: Program) -> None:
+def fetch_weights(program: Runnable) -> None:
     """So that missing or corrupt weights are an error before the first call."""
     for model in program.models:
         model.source()

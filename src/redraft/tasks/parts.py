@@ -1,46 +1,59 @@
 """What a task's definition names, made into objects at first use: its type, drafter, examples, checks and metric."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Self, runtime_checkable
 
 from redraft.core.errors import InputError
+from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
 from redraft.metrics.answers import SAME_ANSWER
 from redraft.tasks.from_mlflow import is_scorer
 from redraft.tasks.imports import defined_in
+from redraft.tasks.judge_file import with_judge_files
 from redraft.tasks.output import OutputType
-from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import (
-    EXAMPLE_FIELDS,
     IN_PYTHON,
     STEPS,
-    StepName,
     TaskFile,
     Use,
 )
-from redraft.tasks.scorer import Scorer, from_mlflow, scorer_for, weighted
+from redraft.tasks.scorer import ScoreFunction, Scorer, from_mlflow, scorer_for, weighted
 from redraft.tasks.spec import TaskSpec
 from redraft.tasks.toml import Key, place_of
 
-# A path, or rows in Python: dicts, `dspy.Example`s, a DataFrame or a Hugging Face dataset.
+Scoring = ScoreFunction | str | Mapping[str, Any]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class TaskParts:
-    """`_find` gives the path of a file that the definition names, and `_functions` has what was given in Python."""
+    """A task without its data. It imports and builds what the definition names, each part when it is first needed.
+
+    `find` gives the path of a file that the definition names, and `functions` has what was given in Python.
+    Databases are looked for in `folders`. `signature` is the DSPy signature that the task was made from, if any.
+    """
 
     definition: TaskFile
-    source: Path | None
-    # The DSPy signature that the task was made from, if any.
+    find: Callable[[str], Path]
+    functions: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    source: Path | None = None
+    folders: tuple[Path, ...] = ()
     signature: Any = None
-    _defaults: Row = {}
-    _functions: dict[str, Any]
-    _folders: tuple[Path, ...]
-    _find: Callable[[str], Path]
+    defaults: Row = dataclasses.field(default_factory=dict)
+
+    def with_signature(self, signature: Any, *, has_own_output: bool = False) -> Self:
+        """Return these parts with the signature's fields and defaults, unless the task takes other inputs."""
+        from redraft.tasks.from_dspy import defaults_of  # DSPy is slow to import.
+
+        if self.definition.inputs != tuple(signature.input_fields):
+            return self
+        outputs, defaults = () if has_own_output else tuple(signature.output_fields), defaults_of(signature)
+        definition = self.definition.but(outputs=outputs, defaults=plain(defaults))
+        return dataclasses.replace(self, definition=definition, signature=signature, defaults=defaults)
 
     @property
     def scoring_code(self) -> list[str]:
@@ -51,22 +64,23 @@ class TaskParts:
         definition = self.definition
         if with_checks and not definition.checks:
             raise InputError(
-                f'{self._place(("feedback",))}there are no [[checks]] to use. Add one, or use feedback "self".'
+                f'{self.place(("feedback",))}there are no [[checks]] to use. Add one, or use feedback "self".'
             )
         return TaskSpec(
             brief=definition.brief,
             inputs=definition.inputs,
             rubric=definition.rubric,
             prompts={step: getattr(definition, step) for step in STEPS},
-            examples=self._examples,
+            examples={step: [] for step in STEPS},
             checks=self.checks if with_checks else (),
             reply_tokens=definition.reply_tokens,
             start=definition.draft.start,
             is_code=definition.runs_outputs,
             output_type=self.output_type,
             outputs=definition.outputs or ("output",),
-            defaults=definition.defaults | self._defaults,
+            defaults=definition.defaults | self.defaults,
             signature=self.signature,
+            origin=self,
             answer=next((SAME_ANSWER[use.use] for use in definition.metrics if use.use in SAME_ANSWER), None),
         )
 
@@ -83,18 +97,6 @@ class TaskParts:
             return self._code(self.definition.draft.module, "module") if self.definition.draft.module else None
 
     @cached_property
-    def _examples(self) -> dict[StepName, list[Row]]:
-        examples: dict[StepName, list[Row]] = {step: [] for step in STEPS}
-        for step in STEPS:
-            if file := getattr(self.definition, step).examples:
-                if clash := set(self.definition.inputs) & set(EXAMPLE_FIELDS[step]):
-                    place = self._place((step, "examples"))
-                    raise InputError(f"{place}examples need the column {clash.pop()!r}; give that input another name.")
-                shape = Shape([*self.definition.inputs, *EXAMPLE_FIELDS[step]], self.definition.lists)
-                examples[step] = read_rows(self._find(file), shape)
-        return examples
-
-    @cached_property
     def checks(self) -> tuple[Scorer, ...]:
         return tuple(self._scorer(use, ("checks", n, "use")) for n, use in enumerate(self.definition.checks))
 
@@ -102,7 +104,7 @@ class TaskParts:
     def metric(self) -> Scorer:
         definition = self.definition
         if not definition.metrics:
-            raise InputError(f"{self._place(())}nothing scores this task. Add [[checks]], a [metric] or a [rubric].")
+            raise InputError(f"{self.place(())}nothing scores this task. Add [[checks]], a [metric] or a [rubric].")
         if not definition.metric and definition.checks:
             calls = sum(check.model_calls for check in self.checks)
             return Scorer("checks", self.spec(with_checks=True).check, model_calls=calls)
@@ -121,7 +123,7 @@ class TaskParts:
 
     def _scorer(self, use: Use, key: Key) -> Scorer:
         if use.use.startswith(IN_PYTHON):
-            function = self._from_python(self._functions, use.use)
+            function = self.from_python(self.functions, use.use)
             scorer = Scorer(use.use.rpartition(":")[2], function, dict(use.model_extra or {}), use.weight)
             if is_scorer(function):
                 scorer = from_mlflow(function, use, self.definition, is_check=key[0] == "checks")
@@ -130,7 +132,7 @@ class TaskParts:
                 option = DATABASE_OPTIONS.get(use.use, "")
                 if isinstance(name := getattr(use, option, None), str):
                     use = use.model_copy(update={option: self._database(name)})
-                code = self._find(use.code_file) if use.code_file else None
+                code = self.find(use.code_file) if use.code_file else None
                 scorer = scorer_for(use, code, self.definition, is_check=key[0] == "checks")
         inputs, label = self.definition.inputs, self.definition.label
         fields = self.spec(with_checks=False).fields if self.definition.outputs else None
@@ -138,21 +140,15 @@ class TaskParts:
 
     def _database(self, name: str) -> Path:
         """Beside the rows, or else beside the task file, or else under the working folder."""
-        places = (folder / name for folder in (*self._data_folders(), *self._folders))
+        places = (folder / name for folder in self.folders)
         return next(filter(Path.exists, places), Path(name)).resolve()
-
-    def _data_folders(self) -> Iterator[Path]:
-        for file in self.definition.data_files:
-            with suppress(InputError):  # A variant runs without its rows.
-                if not file.startswith(IN_PYTHON):
-                    yield self._find(file).parent
 
     def _code(self, name: str, kind: str) -> Any:
         if name.startswith(IN_PYTHON):
-            return self._from_python(self._functions, name)
+            return self.from_python(self.functions, name)
         if (file := Use(use=name).code_file) is None:
             raise InputError(f"{name!r} names no {kind}. Write it as file.py:name.")
-        return defined_in(self._find(file), name.rpartition(":")[2], kind)
+        return defined_in(self.find(file), name.rpartition(":")[2], kind)
 
     @contextmanager
     def _at(self, key: Key) -> Iterator[None]:
@@ -160,9 +156,9 @@ class TaskParts:
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self._place(key)}{error}") from error.__cause__
+            raise InputError(f"{self.place(key)}{error}") from error.__cause__
 
-    def _from_python(self, held: Mapping[str, Any], name: str) -> Any:
+    def from_python(self, held: Mapping[str, Any], name: str) -> Any:
         if name not in held:
             raise InputError(
                 f"`{name.rpartition(':')[2]}` of the task {self.definition.name!r} was given in Python, not in a file. "
@@ -170,5 +166,50 @@ class TaskParts:
             )
         return held[name]
 
-    def _place(self, key: Key) -> str:
+    def place(self, key: Key) -> str:
         return f"{place_of(self.source, key)}: " if self.source else ""
+
+
+@runtime_checkable
+class HasSpec(Protocol):
+    """A `Task`, as far as a program is concerned."""
+
+    parts: TaskParts
+
+    def spec(self, *, with_checks: bool) -> TaskSpec: ...
+
+
+def spec_of(source: Any, checks: Sequence[Scoring], rubric: Mapping[str, str] | None) -> TaskSpec:
+    """Return the spec of a task, or of a DSPy signature or module with these checks and this rubric."""
+    from redraft.tasks.from_dspy import drafter_in, signature_of, task_arguments  # DSPy is slow to import.
+
+    if isinstance(source, HasSpec | TaskSpec):
+        if checks or rubric:
+            raise InputError("a Task has its own checks and rubric: give them to it.")
+        return source if isinstance(source, TaskSpec) else source.spec(with_checks=False)
+    signature, functions = signature_of(source), dict[str, Any]()
+    keys = task_arguments(signature) | {"checks": checks, "rubric": rubric or {}}
+    definition = define(functions, drafter=drafter_in(source), **keys)
+    return TaskParts(definition, Path.cwd().joinpath, functions).with_signature(signature).spec(with_checks=False)
+
+
+def define(functions: dict[str, Any], *, drafter: Any = None, **keys: Any) -> TaskFile:
+    """Return the definition with these keys. Types and functions among them are given names in `functions`."""
+    for key in ("output", "checks", "metric"):
+        keys[key] = name_code(functions, keys.get(key))
+    if drafter:
+        keys["draft"] = {**keys.get("draft", {}), "module": name_code(functions, drafter)}
+    return with_judge_files(TaskFile.checked(**keys), None)
+
+
+def name_code(functions: dict[str, Any], given: Any) -> Any:
+    """Replace each function or type in `given` with a name, and add it to `functions` under that name."""
+    if isinstance(given, list | tuple):
+        return [name_code(functions, part) for part in given]
+    if isinstance(given, Mapping) and callable(given.get("use")):
+        return {**given, "use": name_code(functions, given["use"])}
+    if not callable(given):
+        return given
+    name = f"{IN_PYTHON}{len(functions)}:{getattr(given, '__name__', type(given).__name__)}"
+    functions[name] = given
+    return name

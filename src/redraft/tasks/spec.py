@@ -1,8 +1,8 @@
-"""The part of a task that a program may see. It holds no data split, label or metric."""
+"""The part of a task that a program may see. It holds no rows, and names no file of them."""
 
 import json
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from pydantic_core import to_jsonable_python
@@ -12,7 +12,7 @@ from redraft.core.score import Score
 from redraft.core.text import as_text, describe
 from redraft.core.value import Row
 from redraft.tasks.output import InvalidOutputError, OutputType
-from redraft.tasks.schema import StepName, StepPrompt
+from redraft.tasks.schema import Feedback, StepName, StepPrompt
 from redraft.tasks.scorer import Scorer, run_checks
 
 
@@ -22,6 +22,7 @@ class TaskSpec:
 
     `answer` gives an output's answer in a form that can be compared, where the task has such answers.
     `signature` is the user's DSPy signature, where the task came from one.
+    `origin` is the task's `TaskParts`, which have no data. A job makes a task from them and from rows that it is given.
     """
 
     brief: str
@@ -38,9 +39,16 @@ class TaskSpec:
     outputs: tuple[str, ...] = ("output",)
     defaults: Row = field(default_factory=dict)
     signature: Any = None
+    origin: Any = field(default=None, compare=False, repr=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+    def with_feedback(self, feedback: Feedback) -> Self:
+        """Return this spec with the task's checks if they are the feedback, and without them if they are not."""
+        if (feedback == "checks") == bool(self.checks):
+            return self
+        return replace(self, checks=self.origin.spec(with_checks=feedback == "checks").checks)
 
     def inputs_of(self, row: Mapping[str, Any]) -> Row:
         """The task's inputs and nothing else of the row."""

@@ -1,7 +1,9 @@
 """A task, from a TOML file, a built-in's name or Python."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib import resources
 from os import PathLike
@@ -9,32 +11,35 @@ from pathlib import Path
 from typing import Any, Self
 
 from redraft.core.errors import InputError, unknown_name
-from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics.aligned import AlignedJudge
 from redraft.tasks.judge_file import with_judge, with_judge_files
-from redraft.tasks.parts import TaskParts
+from redraft.tasks.output import OutputType
+from redraft.tasks.parts import Scoring as Scoring
+from redraft.tasks.parts import TaskParts, define, name_code
 from redraft.tasks.records import by_split, records_of
 from redraft.tasks.rows import Shape, has_columns, read_rows
 from redraft.tasks.schema import (
+    EXAMPLE_FIELDS,
     IN_PYTHON,
     SPLITS,
     STEPS,
     DataFiles,
     Feedback,
     Pick,
+    StepName,
     TaskFile,
 )
-from redraft.tasks.scorer import ScoreFunction
+from redraft.tasks.scorer import Scorer
+from redraft.tasks.spec import TaskSpec
 from redraft.tasks.splits import Splits, require_disjoint, split
 from redraft.tasks.toml import read_task_file
 
 # A path, or rows in Python: dicts, `dspy.Example`s, a DataFrame or a Hugging Face dataset.
 Rows = str | PathLike[str] | Iterable[Any]
-Scoring = ScoreFunction | str | Mapping[str, Any]
 
 
-class Task(TaskParts):
+class Task:
     """The arguments are the task file's keys. Checks and the metric may also be functions, and data may be rows.
 
     `output` may be a pydantic model, and `drafter` a `dspy.Module` that takes the inputs as keywords.
@@ -68,11 +73,10 @@ class Task(TaskParts):
         split_seed: int = 0,
         group: str | None = None,
     ) -> None:
-        self._functions = {}
+        functions: dict[str, Any] = {}
         self._rows: dict[str, Sequence[Mapping[str, Any]]] = {}
-        self.source = None
-        self._folders = ()
-        self.definition = TaskFile.checked(
+        self.definition = define(
+            functions,
             name=name,
             brief=brief,
             inputs=inputs,
@@ -81,21 +85,22 @@ class Task(TaskParts):
             lists=lists,
             columns=columns or {},
             needs=[str(file) for file in needs],
-            output=self._name_code(output),
-            checks=self._name_code(checks),
-            metric=self._name_code(metric),
+            output=output,
+            checks=checks,
+            metric=metric,
             pick=pick,
             feedback=feedback,
             rubric=rubric or {},
-            draft={**(draft or {}), **({"module": self._name_code(drafter)} if drafter else {})},
+            draft=draft or {},
+            drafter=drafter,
             critique=critique or {},
             refine=refine or {},
             reply_tokens=reply_tokens,
             split_seed=split_seed,
             group=group,
         )
-        self._find = Path.cwd().joinpath
-        self.definition = with_judge_files(self.definition, None)
+        self._find: Callable[[str], Path] = Path.cwd().joinpath
+        self.parts = TaskParts(self.definition.but(data=None), self._find, functions, folders=(*self._data_folders(),))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -104,7 +109,6 @@ class Task(TaskParts):
     def from_signature(cls, source: Any, *, name: str | None = None, **options: Any) -> Self:
         """From a DSPy signature, or from a module, which then drafts. `options` are those of `Task`."""
         from redraft.tasks.from_dspy import (  # DSPy is slow to import.
-            defaults_of,
             drafter_in,
             signature_of,
             task_arguments,
@@ -114,10 +118,15 @@ class Task(TaskParts):
         arguments: Row = task_arguments(signature) | {"drafter": drafter_in(source)}
         given: Row = {**arguments, "name": name or arguments["name"], **options}
         task = cls(**given)
-        if task.definition.inputs == tuple(arguments["inputs"]):
-            task.signature, task._defaults = signature, defaults_of(signature)
-            outputs = () if "output" in options else tuple(signature.output_fields)
-            task.definition = task.definition.but(outputs=outputs, defaults=plain(task._defaults))
+        task.parts = task.parts.with_signature(signature, has_own_output="output" in options)
+        task.definition = task.parts.definition.but(data=task.definition.data)
+        return task
+
+    @classmethod
+    def from_spec(cls, spec: TaskSpec) -> Self:
+        """Return the task that a program was built for. It has no data."""
+        task = cls.from_definition(spec.origin.definition, spec.origin.find)
+        task.parts = spec.origin
         return task
 
     @classmethod
@@ -142,10 +151,35 @@ class Task(TaskParts):
     ) -> Self:
         """`find` gives the path of a file that the definition names. Its databases may be in the `folders`."""
         task = cls.__new__(cls)
-        task.definition, task._find, task.source = definition, find, source
-        task._functions, task._rows = {}, {}
-        task._folders = (source.resolve().parent, *folders) if source else tuple(folders)
+        task.definition, task._find, task._rows = definition, find, {}
+        folders = (*task._data_folders(), *([source.resolve().parent] if source else []), *folders)
+        task.parts = TaskParts(definition.but(data=None), find, source=source, folders=folders)
         return task
+
+    def spec(self, *, with_checks: bool) -> TaskSpec:
+        """Return what a program may see of this task."""
+        return replace(self.parts.spec(with_checks=with_checks), examples=self._examples)
+
+    @property
+    def source(self) -> Path | None:
+        """The task file, if the task was loaded from one."""
+        return self.parts.source
+
+    @property
+    def checks(self) -> tuple[Scorer, ...]:
+        return self.parts.checks
+
+    @property
+    def metric(self) -> Scorer:
+        return self.parts.metric
+
+    @property
+    def scoring_code(self) -> list[str]:
+        return self.parts.scoring_code
+
+    @property
+    def output_type(self) -> OutputType | None:
+        return self.parts.output_type
 
     @property
     def name(self) -> str:
@@ -167,27 +201,22 @@ class Task(TaskParts):
 
     def with_judge(self, judge: AlignedJudge) -> Self:
         """The same task, scored by an aligned judge."""
-        task = copy.copy(self)
-        for cached in ("metric", "_metric_parts"):
-            vars(task).pop(cached, None)
-        task.definition = with_judge(self.definition, judge, "the judge")
-        return task
+        return self._with(with_judge(self.definition, judge, "the judge"))
 
     def with_reply_tokens(self, tokens: int | None) -> Self:
         """The same task with this limit on each reply. `None` leaves it as it is."""
         if tokens in (None, self.definition.reply_tokens):
             return self
-        task = copy.copy(self)
-        task.definition = self.definition.but(reply_tokens=tokens)
-        return task
+        return self._with(self.definition.but(reply_tokens=tokens))
 
     def with_data(self, data: Rows | Mapping[str, Rows], columns: Mapping[str, str] | None = None) -> Self:
         """The same task on other rows: a file, a list, three of them, or a folder of train, dev and test files.
 
         `columns` maps a field to its column in them, where the names differ.
         """
-        task = self._copy()
-        task._rows, task._folders = {}, (*self._data_folders(), *self._folders)
+        task = copy.copy(self)
+        task._rows = {}
+        vars(task).pop("splits", None)
         if isinstance(data, str | PathLike) and Path(data).is_dir():
             data = split_files(Path(data))
         named = task._name_data(data)
@@ -195,29 +224,41 @@ class Task(TaskParts):
         columns = self.shape(task._rows.get(first, first), columns).columns
         task.definition = self.definition.but(data=named, columns=columns)
         given = {name: Path(name).resolve() for name in task.definition.data_files}
-        task._find = lambda name: given.get(name) or self._find(name)
-        return task
+        task._find = lambda name: given.get(name) or self.parts.find(name)
+        return task._with(task.definition, folders=(*task._data_folders(), *self.parts.folders))
 
     def with_metric(self, metric: Scoring | list[Scoring]) -> Self:
         """The same task under another metric. With no label named, a built-in reads the output's own column."""
-        task = self._copy()
+        functions = dict(self.parts.functions)
         label = self.definition.label or (None if callable(metric) else next(iter(self.definition.outputs), None))
-        task.definition = with_judge_files(self.definition.but(metric=task._name_code(metric), label=label), None)
+        definition = self.definition.but(metric=name_code(functions, metric), label=label)
+        task = self._with(with_judge_files(definition, None), functions=functions)
+        vars(task).pop("splits", None)
         return task
 
-    def without_rows(self) -> Self:
-        """What a program keeps of its task. Rows that were given in Python are dropped, and files are left unread."""
-        task = self._copy()
-        if self._rows:
-            task._rows, task.definition = {}, self.definition.but(data=None)
-        return task
-
-    def _copy(self) -> Self:
+    def _with(self, definition: TaskFile, **changes: Any) -> Self:
+        """Return a copy with this definition, and with these changes to its parts."""
         task = copy.copy(self)
-        task._functions = dict(self._functions)
-        for cached in ("splits", "checks", "metric", "_metric_parts"):
-            vars(task).pop(cached, None)
+        task.definition, task.parts = definition, replace(self.parts, definition=definition.but(data=None), **changes)
         return task
+
+    def _data_folders(self) -> Iterator[Path]:
+        for file in self.definition.data_files:
+            with suppress(InputError):  # A variant runs without its rows.
+                if not file.startswith(IN_PYTHON):
+                    yield self._find(file).parent
+
+    @cached_property
+    def _examples(self) -> dict[StepName, list[Row]]:
+        examples: dict[StepName, list[Row]] = {step: [] for step in STEPS}
+        for step in STEPS:
+            if file := getattr(self.definition, step).examples:
+                if clash := set(self.definition.inputs) & set(EXAMPLE_FIELDS[step]):
+                    place = self.parts.place((step, "examples"))
+                    raise InputError(f"{place}examples need the column {clash.pop()!r}; give that input another name.")
+                shape = Shape([*self.definition.inputs, *EXAMPLE_FIELDS[step]], self.definition.lists)
+                examples[step] = read_rows(self._find(file), shape)
+        return examples
 
     @cached_property
     def splits(self) -> Splits:
@@ -229,7 +270,7 @@ class Task(TaskParts):
     def _read_splits(self) -> Splits:
         data, inputs = self.definition.data, self.definition.inputs
         if data is None:
-            raise InputError(f'{self._place(())}the task has no rows. Add data = "rows.csv", or pass --data.')
+            raise InputError(f'{self.parts.place(())}the task has no rows. Add data = "rows.csv", or pass --data.')
         if not isinstance(data, DataFiles):
             return split(self._named_rows(data), inputs, self.definition.split_seed, self.definition.group)
         rows = [self._named_rows(getattr(data, name)) for name in SPLITS]
@@ -250,24 +291,13 @@ class Task(TaskParts):
         if strange := [field for field in columns or () if field not in every]:
             raise InputError(f"--map: {unknown_name('field', strange[0], every)}")
         chosen = {field: column for field, column in (columns or definition.columns).items() if field in fields}
-        defaults = definition.defaults | self._defaults
+        defaults = definition.defaults | self.parts.defaults
         shape = Shape(fields, definition.lists, chosen, definition.label if labelled else None, defaults)
         return shape if columns or not chosen or has_columns(rows, shape) else shape._replace(columns={})
 
     def _named_rows(self, name: str) -> list[Row]:
-        rows = self._from_python(self._rows, name) if name.startswith(IN_PYTHON) else self._find(name)
+        rows = self.parts.from_python(self._rows, name) if name.startswith(IN_PYTHON) else self._find(name)
         return self.read(rows, self.definition.columns)
-
-    def _name_code(self, given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            return [self._name_code(part) for part in given]
-        if isinstance(given, Mapping) and callable(given.get("use")):
-            return {**given, "use": self._name_code(given["use"])}
-        if not callable(given):
-            return given
-        name = f"{IN_PYTHON}{len(self._functions)}:{getattr(given, '__name__', type(given).__name__)}"
-        self._functions[name] = given
-        return name
 
     def _name_data(self, data: Rows | Mapping[str, Rows] | None, name: str = "data") -> Any:
         if isinstance(data, Mapping):

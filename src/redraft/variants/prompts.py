@@ -12,8 +12,8 @@ from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.models.connect import connect
 from redraft.optimizers.record import Example, example_of
-from redraft.programs.program import Program
 from redraft.programs.registry import method_named
+from redraft.programs.runnable import Runnable
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings
 from redraft.tasks.output import OutputType
@@ -87,7 +87,7 @@ def _of_pipeline(variant: Variant, placeholder: str) -> dict[str, Any]:
     return {"task": variant.task.name, "variant": variant.id, "method": variant.method, **merged}
 
 
-def _stand_in(variant: Variant) -> Program:
+def _stand_in(variant: Variant) -> Runnable:
     """The variant's program, with blanks for its checks and its output type, since those may be code."""
     definition, settings = variant.task, variant.settings
     spec = Task.from_definition(definition.but(output=None), Path).spec(with_checks=False)

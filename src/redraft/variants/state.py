@@ -11,9 +11,9 @@ from redraft.core.value import Row
 from redraft.models.adapter import ADAPTER
 from redraft.optimizers.record import example_of
 from redraft.programs.migrations import FORMAT, current_demo
-from redraft.programs.pipeline import Pipeline, put
-from redraft.programs.program import Program
+from redraft.programs.pipeline import put
 from redraft.programs.registry import method_named
+from redraft.programs.runnable import Runnable
 from redraft.programs.steps.step import Models, Step
 from redraft.tasks.schema import SPLITS, STEPS
 from redraft.tasks.task import Task
@@ -23,7 +23,7 @@ from redraft.variants.variant import FileRef, StepState, Variant
 ADAPTERS = {"lean": ADAPTER, "chat": dspy.ChatAdapter(), "json": dspy.JSONAdapter(), "xml": dspy.XMLAdapter()}
 
 
-def require_storable(program: Program) -> None:
+def require_storable(program: Runnable) -> None:
     if program.own_parts:
         raise InputError(
             f"a variant can't hold steps or rules of your own ({', '.join(program.own_parts)}). Make each a plugin, "
@@ -31,8 +31,8 @@ def require_storable(program: Program) -> None:
         )
 
 
-def _step_states(program: Program) -> dict[str, StepState]:
-    steps = {"draft": program.drafter} if isinstance(program, Pipeline) else program.steps
+def _step_states(program: Runnable) -> dict[str, StepState]:
+    steps = {"draft": program.drafter} if program.refiners else program.steps
     return {name: _state(step) for name, step in steps.items()}
 
 
@@ -51,7 +51,7 @@ def _state(step: Any) -> StepState:
     )
 
 
-def capture(task: Task, program: Program) -> Variant:
+def capture(task: Task, program: Runnable) -> Variant:
     require_storable(program)
     files = {name: FileRef(path=str(path), sha256=file_digest(path)) for name, path in task.files.items()}
     # The steps hold their examples now, so the files are no longer needed.
@@ -71,11 +71,11 @@ def capture(task: Task, program: Program) -> Variant:
         settings=program.settings,
         steps=_step_states(program),
         files=files,
-        refiners={path: _nested(refiner) for path, refiner in getattr(program, "refiners", {}).items()},
+        refiners={path: _nested(refiner) for path, refiner in program.refiners.items()},
     )
 
 
-def recapture(variant: Variant, program: Program) -> Variant:
+def recapture(variant: Variant, program: Runnable) -> Variant:
     """Return the variant with the models and settings of a program that was built from it.
 
     Examples keep their stored form, so a variant that runs unchanged keeps its id.
@@ -91,11 +91,9 @@ def recapture(variant: Variant, program: Program) -> Variant:
     return variant.but(task=task, method=program.name, settings=program.settings, steps=steps)
 
 
-def _nested(refiner: Program) -> Variant:
+def _nested(refiner: Runnable) -> Variant:
     """A refiner inside a pipeline. Its code and files come with the pipeline's module."""
-    if refiner.task is None:
-        raise InputError("a refiner in a pipeline must be built from a signature, a module or a Task.")
-    return capture(refiner.task, refiner).but(files={})
+    return capture(Task.from_spec(refiner.spec), refiner).but(files={})
 
 
 def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
@@ -116,7 +114,7 @@ def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
     return Task.from_definition(variant.task, find, folders=[locate(variant, name)[0].parent for name in variant.files])
 
 
-def restore(variant: Variant, task: Task, models: Models, method: str | None = None, **changes: Any) -> Program:
+def restore(variant: Variant, task: Task, models: Models, method: str | None = None, **changes: Any) -> Runnable:
     """The variant's program on these models. Another `method` keeps the prompts that it has in common."""
     kind, own = method_named(method or variant.method), method in (None, variant.method)
     program = kind(task, models, **({**vars(variant.settings), **changes} if own else changes))
@@ -132,8 +130,8 @@ def restore(variant: Variant, task: Task, models: Models, method: str | None = N
     return program
 
 
-def apply_prompts(variant: Variant, program: Program, outdated: set[str]) -> None:
-    if isinstance(program, Pipeline):
+def apply_prompts(variant: Variant, program: Runnable, outdated: set[str]) -> None:
+    if program.refiners:
         _apply_to_refiners(variant, program)
         return
     for name, step in program.steps.items():
@@ -151,15 +149,15 @@ def _current_demos(variant: Variant, state: StepState, step: Any) -> list[Row]:
     return [current_demo(variant.format, step, example.as_demo()) for example in state.examples]
 
 
-def _apply_to_refiners(variant: Variant, pipeline: Pipeline) -> None:
+def _apply_to_refiners(variant: Variant, pipeline: Runnable) -> None:
     for path, stored in variant.refiners.items():
         if (own := pipeline.refiners.get(path)) is None:
             raise InputError(f"the variant was tuned with a {stored.method} at `{path}`, which this module lacks.")
         # A compile's baselines may be of another method than the module's, such as a vote.
         if own.name != stored.method:
             kind = method_named(stored.method)
-            own = kind(own.task or own.spec, own.step_models, drafter=own.drafter, **vars(stored.settings))
-            put(pipeline.module, path, own)
+            own = kind(own.spec, own.step_models, drafter=own.drafter, **vars(stored.settings))
+            put(pipeline.drafter.module, path, own)
         own.configure(stored.settings)
         apply_prompts(stored, own, outdated=set())
     pipeline.configure(pipeline.settings)
