@@ -18,7 +18,7 @@ from redraft.models.judge import judging
 from redraft.models.meter import Meter, metering
 from redraft.optimizers.final import FinalChoice, as_used, choose_final
 from redraft.optimizers.harvest import Harvest
-from redraft.optimizers.pipeline import Stage, PipelineCopy
+from redraft.optimizers.pipeline import PipelineCopy, Stage
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, dev_rows_for, typical_call
 from redraft.optimizers.proposers.sets import Allowance
 from redraft.optimizers.record import Search, tuned_examples

@@ -41,7 +41,7 @@ def current_demo(stored_format: int, step: Role, demo: Mapping[str, Any]) -> Row
         inputs = _split_inputs(fields.pop("task_input"), step.spec.inputs)
         if "output" in fields:
             fields |= output_values(step.spec, fields.pop("output"))
-        return step.demo(inputs) | to_jsonable_python(fields)
+        fields = to_jsonable_python(step.demo(inputs) | fields)
     return fields
 
 

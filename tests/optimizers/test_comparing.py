@@ -15,7 +15,7 @@ from redraft.core.usage import Amount
 from redraft.evaluation.runner import Grader
 from redraft.models.meter import metering
 from redraft.models.sender import TRIES
-from redraft.optimizers.final import Ending, choose_final
+from redraft.optimizers.final import FinalChoice, choose_final
 from redraft.optimizers.halving import successive_halving
 from redraft.optimizers.trials import Contender, Trials
 
@@ -75,7 +75,7 @@ def test_a_baseline_that_the_budget_stopped_is_not_said_to_have_fallen_behind(tr
     wrong, right = saying("wrong", lambda _: "no"), saying("right", lambda _: "right")
     trials.score([wrong], trials.focus, math.inf)
     with metering(Budget(max_calls=ROWS - 1)) as trials.meter:
-        choose_final(trials, wrong.program, [wrong], [right], Ending())
+        choose_final(trials, wrong.program, [wrong], [right], FinalChoice())
     assert {c.name: c.outcome for c in trials.candidates} == {"wrong": "chosen", "right": "out of calls"}
 
 
@@ -83,7 +83,7 @@ def test_the_best_finalist_wins_though_a_cheaper_one_has_its_name(trials):
     best = saying("best of label", lambda _: "right it is")
     cheaper = saying("best of label", lambda messages: "right" if "0" in messages[-1]["content"] else "no")
     trials.score([best, cheaper], trials.focus, math.inf)
-    ending = Ending()
+    ending = FinalChoice()
     chosen = choose_final(trials, best.program, [best, cheaper], [], ending)
     assert chosen(question="Question 1").output == "right it is"
     assert (list(ending.front), ending.cut_short) == (["best of label", "best of label (2)"], True)
