@@ -112,7 +112,8 @@ async def main(home: Path, requests: int, tracker: str) -> None:
         with closing(sqlite3.connect(home / "mlflow.db")) as store:
             (stored,) = store.execute("SELECT count(*) FROM trace_info").fetchone()
         promised = warm_up.counts["traced"] + load.counts["traced"]
-        print(f"Traces, warm-up included: {promised:,} replies had an id, and {stored:,} are in the store")
+        kept = len(list(home.glob("pending/traces/*/*.json")))
+        print(f"Traces, warm-up included: {promised:,} replies had an id, {stored:,} are stored, {kept:,} are on disk")
 
 
 if __name__ == "__main__":

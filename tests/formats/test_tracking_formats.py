@@ -23,6 +23,13 @@ def test_a_pending_compile_uploads_with_its_name_and_its_timed_spans(cli, home, 
     assert (run.run_name, min(span.start_time_ns for span in trace.data.spans)) == ("short", root["start"])
 
 
+def test_a_served_trace_that_was_kept_on_disk_uploads(cli, home, client):
+    (folder := home / "pending/traces/any").mkdir(parents=True)
+    record = json.loads(Path(shutil.copy(HERE / "v1/trace.json", folder)).read_text())
+    assert cli("upload", "--json").json["traces"] == 1
+    assert client.get_trace(record["id"]).data.spans[0].outputs == record["root"]["outputs"]
+
+
 def test_a_name_and_the_note_of_a_running_compile_open(home):
     (home / "names").mkdir(parents=True)
     shutil.copy(HERE / "v1/name.json", home / "names")

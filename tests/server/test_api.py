@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import socket
 import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import dspy
 import openai
 import pytest
 from support.server import Fault
@@ -14,6 +16,7 @@ from support.writer import concepts_task, sentence, writer
 
 import redraft
 from redraft.server import app
+from redraft.server import listen as listening
 from redraft.server.listen import listen, server_for, url_of
 from redraft.server.service import Service
 
@@ -43,7 +46,7 @@ def start(serve):
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         client = openai.OpenAI(base_url=url_of(listener), api_key=key or "none", max_retries=0, timeout=60)
-        client.upstream = upstream
+        client.upstream, client.server, client.thread = upstream, server, thread
         running.append((client, server, thread))
         return client
 
@@ -72,7 +75,7 @@ def fetch(client, path, body=None, **headers):
 
 def test_the_reply_is_the_refined_output_with_the_usage_of_every_call(start):
     client = start()
-    earlier = [{"role": "user", "content": "walnut"}, {"role": "assistant", "content": None}]
+    earlier = [{"role": "system", "content": "walnut"}]
     reply = client.chat.completions.create(model="any", messages=[*earlier, *ASK["messages"]], temperature=1.5)
     openai.types.chat.ChatCompletion.model_validate(reply.to_dict())
     assert reply.choices[0].message.content == sentence(CONCEPTS)
@@ -108,7 +111,7 @@ def test_a_slow_stream_opens_before_its_output_or_its_failure(start, monkeypatch
     assert next(stream).choices[0].delta.role == "assistant"
     opened.set()
     if isinstance(reply, Fault):
-        with pytest.raises(openai.APIError, match="no such thing"):
+        with pytest.raises(openai.APIError, match="The model failed"):
             list(stream)
     else:
         assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == reply
@@ -123,7 +126,7 @@ def test_several_inputs_are_a_json_object_and_nothing_else_in_it_is_sent(start):
     assert "the label" not in str(client.upstream.requests)
     for text in ("Retry uploads", "[1]", "[" * 5000):
         assert '{"change": "...", "ticket": "..."}' in refusal(client, **asking(text)).body["message"]
-    assert refusal(client, **asking('{"change": "x"}')).body["message"].startswith("The input 'ticket' is missing")
+    assert "'ticket'" in refusal(client, **asking('{"change": "x"}')).body["message"]
     assert refusal(client, **asking('{"change": "\\ud800", "ticket": "x"}')).status_code == 400
 
 
@@ -156,7 +159,7 @@ def test_a_wrong_request_is_refused_before_any_call(start):
         assert (status, reply["error"]["code"]) == (400, "invalid_request")
     assert fetch(client, "/v1/chat/completions")[0] == 405
     with pytest.raises(openai.NotFoundError, match="Use POST /v1/chat/completions"):
-        client.responses.create(model="any", input="anchor")
+        client.embeddings.create(model="any", input="anchor")
     assert not client.upstream.requests
 
 
@@ -174,6 +177,125 @@ def test_a_models_failure_has_its_status_and_the_server_goes_on(start, stream):
     assert "sk-1" not in errors[-1].message
     assert sum("keyless" in str(turns) for turns in client.upstream.requests) == 1
     assert client.chat.completions.create(**ASK).choices[0].message.content == "Fine."
+
+
+@pytest.mark.parametrize("fault", [Fault(503, "pool-7"), Fault(400, "pool-7"), Fault(400, "pool-7: context length")])
+def test_the_cause_of_a_failure_goes_to_the_log_and_not_to_the_client(start, caplog, fault):
+    error = refusal(start(lambda _: fault, rounds=0))
+    assert "pool-7" not in error.response.text
+    assert "scripted" not in error.response.text
+    assert any(error.request_id in line and "pool-7" in line for line in caplog.messages)
+
+
+def test_a_providers_rate_limit_is_a_429_that_clients_retry(start):
+    client = start(lambda _: Fault(429, "org-7 is over its limit", "0.001"), rounds=0)
+    for number in range(12):  # More failures in a row than a job would put up with.
+        error = refusal(client, **asking(f"w{number}"))
+        assert (error.status_code, error.response.headers["retry-after"]) == (429, "1")
+    assert "org-7" not in error.response.text
+    each = len(client.upstream.requests) // 12
+    client.upstream.script = lambda _: "Fine." if len(client.upstream.requests) > 13 * each else Fault(429)
+    assert client.with_options(max_retries=1).chat.completions.create(**ASK).choices[0].message.content == "Fine."
+
+
+CONVERSATION = [
+    {"role": "developer", "content": "Be brief."},
+    {"role": "user", "content": "I am Ada."},
+    {"role": "assistant", "content": "Hello."},
+    {"role": "user", "content": "Who am I?"},
+]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"inputs": ["prompt"]},
+        {"inputs": ["question"]},
+        {"inputs": ["system", "prompt"]},
+        {"inputs": ["prompt"], "columns": {"prompt": "system+prompt"}},
+        {"inputs": ["messages"]},
+    ],
+)
+def test_a_conversation_is_read_as_it_was_when_the_task_was_tuned(start, fields):
+    task = redraft.Task("chat", "Answer.", **fields)
+    client = start(lambda _: "Ada.", task, rounds=0)
+    client.chat.completions.create(model="any", messages=CONVERSATION)
+    client.responses.create(model="any", input=CONVERSATION)
+    (row,) = task.read([{"messages": CONVERSATION}], labelled=False)
+    program = redraft.load(task, redraft.connect("scripted", api_base=client.upstream.url, cache=False), rounds=0)
+    program(**{name: row[name] for name in fields["inputs"]})
+    chat, responses, direct = client.upstream.requests
+    assert chat == responses == direct
+    assert "I am Ada." in str(chat)
+
+
+def test_the_responses_api_gives_the_same_output_whole_or_streamed(start):
+    client, asked = start(), {"model": "any", "input": ", ".join(CONCEPTS)}
+    whole = client.responses.create(**asked, instructions="Be brief.")
+    openai.types.responses.Response.model_validate(whole.to_dict())
+    with client.responses.stream(**asked) as stream:
+        deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        streamed = stream.get_final_response()
+    assert whole.output_text == streamed.output_text == "".join(deltas) == sentence(CONCEPTS)
+    assert whole.usage.total_tokens == client.chat.completions.create(**ASK).usage.total_tokens
+    with pytest.raises(openai.BadRequestError, match="stores no conversations"):
+        client.responses.create(**asked, previous_response_id=whole.id)
+
+
+def test_a_responses_stream_that_fails_late_raises(start, monkeypatch):
+    monkeypatch.setattr(app, "HEARTBEAT_SECONDS", 0.01)
+    opened = threading.Event()
+    client = start(lambda _: opened.wait(60) and Fault(400), rounds=0)
+    stream = client.responses.create(model="any", input="anchor", stream=True)
+    opened.set()
+    with pytest.raises(openai.APIError, match="The model failed"):
+        list(stream)
+
+
+def test_a_default_dspy_model_and_a_client_with_unused_tools_are_answered(start):
+    client = start(lambda _: "Fine.", rounds=0)
+    lm = dspy.LM("openai/x", api_base=str(client.base_url), api_key="none", cache=False)
+    assert "Fine." in str(lm("anchor"))
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert client.chat.completions.create(**ASK, tools=tools, tool_choice="none").choices[0].message.content == "Fine."
+
+
+HALF_AN_UPLOAD = b'POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 90\r\n\r\n{"mess'
+
+
+def stall(client, sent):
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), timeout=60)
+    connection.sendall(sent)
+    return connection
+
+
+@pytest.mark.parametrize("sent", [b"", HALF_AN_UPLOAD[:20], HALF_AN_UPLOAD])
+def test_a_stalled_client_is_dropped_and_one_that_waits_for_a_slow_model_is_not(start, monkeypatch, sent):
+    monkeypatch.setattr(listening, "STALL_SECONDS", 0.5)
+    arrived, dropped = threading.Event(), threading.Event()
+    client = start(lambda _: (arrived.set(), dropped.wait(60), "Fine.")[2], rounds=0)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(client.chat.completions.create, **ASK)
+        assert arrived.wait(60)
+        with stall(client, sent) as connection:
+            assert connection.recv(1) == b""
+        dropped.set()
+    assert waiting.result().choices
+
+
+def test_a_stop_waits_for_a_running_request_and_not_for_a_stalled_upload(start, monkeypatch):
+    monkeypatch.setattr(listening, "STALL_SECONDS", 3600)
+    arrived, dropped = threading.Event(), threading.Event()
+    client = start(lambda _: (arrived.set(), dropped.wait(60), "Fine.")[2], rounds=0)
+    with stall(client, HALF_AN_UPLOAD) as connection, ThreadPoolExecutor() as pool:
+        running = pool.submit(client.chat.completions.create, **ASK)
+        assert arrived.wait(60)
+        client.server.should_exit = True
+        assert connection.recv(1) == b""
+        dropped.set()
+        client.thread.join(60)
+        assert running.result().choices
+        assert not client.thread.is_alive()
 
 
 def test_a_key_guards_all_but_the_health_route(start):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import socket
 
 import openai
@@ -12,11 +13,10 @@ from support.served import serve_process
 from support.server import Fault
 from support.writer import writer
 
-from redraft import RedraftError
 from redraft.core.spans import Span
 from redraft.jobs.targets import open_target
 from redraft.server import trace_queue
-from redraft.tracking.traces import Call
+from redraft.tracking.traces import TraceRecord, log_traces, new_trace_id
 
 
 def ask(url, text, **options):
@@ -47,41 +47,39 @@ def variant():
     return opened.as_run(opened.program("openai/gpt-4o-mini"))
 
 
-def call(concepts):
-    return Call(Span(name="run"), {"concepts": concepts}, None, "failed")
+def put(queue, concepts):
+    """Returns the trace's id if it was saved."""
+    trace_id = new_trace_id()
+    return trace_id if queue.put(trace_id, Span(name="run"), {"concepts": concepts}, None, "failed") else None
 
 
-def test_a_full_queue_drops_traces_with_one_warning(variant, monkeypatch, caplog):
-    monkeypatch.setattr(trace_queue, "MOST_WAITING", 2)
+def test_every_trace_with_an_id_is_uploaded_however_far_behind_the_sender_is(cli, client, variant):
     never_started = trace_queue.TraceQueue(variant)
-    assert [never_started.put(call("anchor")) for _ in range(4)] == [True, True, False, False]
-    assert caplog.text.count("no trace") == 1
+    odd = [json.loads("[" * 220 + "]" * 220), json.loads("[" * 300 + "]" * 300), "\ud800", "a\0b", "中文", 10**30]
+    saved = {trace_id: given for given in [*odd, *range(40)] if (trace_id := put(never_started, given))}
+    assert len(saved) >= 43
+    assert cli("upload", "--json").json == {"run_ids": [], "traces": len(saved)}
+    assert {trace_id: client.get_trace(trace_id).data.spans[0].inputs["concepts"] for trace_id in saved} == saved
+    assert cli("upload", "--json").json["traces"] == 0
 
 
-@pytest.mark.parametrize("odd", [json.loads("[" * 220 + "]" * 220), json.loads("[" * 300 + "]" * 300), "\ud800"])
-def test_an_input_that_json_cannot_carry_costs_only_its_own_trace(variant, odd, caplog):
+def test_a_trace_that_cannot_be_saved_gets_no_id(variant, home, caplog):
     never_started = trace_queue.TraceQueue(variant)
-    never_started.put(call(odd))
-    assert never_started.put(call("anchor"))
-    assert [sent.inputs for sent in trace_queue._next_batch(never_started._calls)] == [{"concepts": "anchor"}]
-    assert "left out" in caplog.text
+    shutil.rmtree(home / "pending")
+    assert put(never_started, "anchor") is None
+    assert "without a trace" in caplog.text
 
 
-def test_an_outage_is_waited_out_and_a_refused_trace_holds_up_no_other(variant, monkeypatch, caplog):
-    waits, logged = [], set()
-
-    def log_calls(variant, calls):
-        if len(waits) < 3:
-            raise RedraftError("MLflow is down.")
-        for sent in calls:
-            if sent.inputs["concepts"] == "refused":
-                raise RedraftError("Too large.")
-            logged.add(sent.inputs["concepts"])
-
-    monkeypatch.setattr(trace_queue, "log_calls", log_calls)
-    trace_queue._deliver(variant, [call("anchor"), call("refused"), call("barrel")], lambda: waits.append(1))
-    assert (len(waits), logged) == (3, {"anchor", "barrel"})
-    assert caplog.text.count("MLflow is down") == caplog.text.count("Too large") == 1
+def test_a_refused_or_damaged_trace_is_kept_and_holds_up_no_other(cli, client, variant, home):
+    never_started = trace_queue.TraceQueue(variant)
+    *_, good = (put(never_started, word) for word in ("anchor", "barrel", "candle"))
+    damaged, refused, _ = sorted(home.glob("pending/traces/*/*.json"))
+    damaged.write_text("{")
+    log_traces(client, "0", [TraceRecord.model_validate_json(refused.read_bytes())])  # Its id is now taken.
+    result = cli("upload")
+    assert (result.status, "1 trace" in result.err) == (1, True)
+    assert sorted(home.glob("pending/traces/*/*.json")) == [damaged, refused]
+    assert client.get_trace(good).info.state == "ERROR"
 
 
 @pytest.mark.services
@@ -104,15 +102,28 @@ def test_each_request_is_a_trace_under_the_id_in_its_reply(client, serve):
 
 
 @pytest.mark.services
-def test_a_dead_tracker_costs_no_reply_and_no_clean_stop(server, monkeypatch):
+def test_traces_outlive_a_stop_while_the_tracker_is_down(cli, client, server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{dead.getsockname()[1]}")
         with serve_process(write_task(), *server.flags) as served:
-            assert all(ask(served.url, word).choices[0].message.content for word in ("anchor", "barrel"))
+            replies = [ask(served.url, word) for word in ("anchor", "barrel")]
     assert served.returncode == 0
     assert "can't be reached" in served.log
-    assert "Stopped before every trace had reached MLflow" in served.log
+    assert "Kept 2 traces" in served.log
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert "Uploaded 2 traces" in cli("upload").out
+    for reply in replies:
+        assert client.get_trace(reply.trace_id).data.spans[0].outputs == reply.choices[0].message.content
+
+
+@pytest.mark.services
+def test_a_restart_sends_the_traces_that_were_kept(client, server, variant):
+    kept = put(trace_queue.TraceQueue(variant), "anchor")
+    with serve_process(write_task(), *server.flags) as served:
+        ask(served.url, "barrel")
+    assert client.get_trace(kept).data.spans[0].inputs == {"concepts": "anchor"}
 
 
 @pytest.mark.services

@@ -81,6 +81,7 @@ def test_an_ended_compile_is_marked_and_is_a_child_of_the_callers_run_which_stay
 
 @pytest.mark.parametrize("store", ["http://127.0.0.1:{port}", "sqlite:///task/task.toml/x.db", "sqlite:///task"])
 def test_a_store_that_fails_never_loses_the_variant(cli, server, monkeypatch, store):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", store.format(port=closed.getsockname()[1]))
@@ -100,7 +101,7 @@ def test_runs_that_the_tracker_missed_are_uploaded_once_it_is_back(cli, server, 
     run = client.get_run(run_id)
     assert (run.info.status, run.data.metrics["tuned_score"]) == ("FINISHED", result["test"]["reports"][2]["score"])
     assert cli("show", run_id, "--json").json["variant"] == result["variant"]
-    assert cli("upload", "--json").json == {"run_ids": []}
+    assert cli("upload", "--json").json == {"run_ids": [], "traces": 0}
 
 
 def test_a_variant_is_a_logged_model_with_prompts_and_a_trace_for_each_test_row(client):

@@ -57,6 +57,43 @@ def test_the_alias_moves_only_to_a_variant_that_is_not_worse_and_can_move_back(c
     assert alias_is(client, "worse.json")
 
 
+def test_an_alias_outlives_its_logged_model_and_earlier_versions(cli, client, variants, home, monkeypatch):
+    def delete_the_logged_model():
+        version = client.get_model_version_by_alias("concepts", "production")
+        client.delete_logged_model(version.tags["redraft.model"])
+        shutil.rmtree(home / "fetched", ignore_errors=True)
+        return Path(version.source.removeprefix("file://"))
+
+    cli("promote", "worse.json")
+    files = delete_the_logged_model()
+    assert cli("show", "concepts@production", "--json").json["variant"] == redraft.Variant.load("worse.json").id
+    shutil.rmtree(files)  # As `mlflow gc` does.
+    assert cli("promote", "good.json", "--json").json["difference"]["mean"] > 0
+    delete_the_logged_model()
+    assert cli("promote", "worse.json", "--json").json["promoted"] is False
+    assert cli("promote", "worse.json", "--margin", 100, "--json").json["version"] == 3
+    assert cli("show", "concepts@production").status == 0
+    client.delete_model_version("concepts", "2")
+    assert cli("promote", "concepts@production", "--rollback", "--json").json["version"] == 1
+
+
+def test_a_version_is_a_variant_by_its_files_whoever_registered_it(cli, client, variants, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    cli("promote", "good.json")
+    model_id = client.get_model_version("concepts", "1").tags["redraft.model"]
+    mlflow.register_model(f"models:/{model_id}", "theirs")
+    mlflow.register_model("models:/concepts/1", "copy")
+    for name in ("theirs", "copy"):
+        client.set_registered_model_alias(name, "live", "1")
+        assert cli("show", f"{name}@live", "--json").json["variant"] == redraft.Variant.load("good.json").id
+        assert "was already" in cli("promote", "good.json", "--to", f"{name}@live").out
+        assert len(client.search_model_versions(f"name = '{name}'")) == 1
+        assert cli("promote", "worse.json", "--to", f"{name}@live", "--json").json["promoted"] is False
+    mlflow.register_model(f"models:/{client.create_logged_model('0').model_id}", "foreign")
+    client.set_registered_model_alias("foreign", "live", "1")
+    assert "holds no variant" in cli("promote", "good.json", "--to", "foreign@live").err
+
+
 def test_the_gate_refuses_results_from_other_or_fewer_rows(cli, server, client, variants, home):
     cli("promote", "worse.json")
     for result in (home / "results").glob(f"{redraft.Variant.load('good.json').id}-*"):

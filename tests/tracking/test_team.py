@@ -15,7 +15,7 @@ import redraft
 from redraft.tracking.experiments import create_run, experiment_id, experiments_to_search
 from redraft.tracking.recorder import recording
 from redraft.tracking.registry import open_alias
-from redraft.tracking.traces import Call, log_calls
+from redraft.tracking.traces import TraceRecord, log_traces
 from redraft.variants.state import capture
 
 READS_TWO_FILES = """
@@ -25,6 +25,19 @@ def allowed(inputs, output):
     here = Path(__file__).parent
     return not set(output.split()) & {(here / "listed.txt").read_text(), (here / "unlisted.txt").read_text()}
 """
+
+
+def served(client, *concepts, replies=None, rounds=1):
+    """Runs a program on each concept, and logs the traces as `serve` would."""
+    task = concepts_task()
+    program = redraft.load(task, (Scripted(replies) if replies else Scripted()).lm, rounds=rounds)
+    calls = []
+    for concept in concepts:
+        with recording("served") as root:
+            trajectory = program(concepts=[concept])
+        calls.append((TraceRecord.of(capture(task, program), root, {"concepts": [concept]}, trajectory), trajectory))
+    log_traces(client, experiment_id(client, "concepts"), [record for record, _ in calls])
+    return calls
 
 
 @pytest.fixture
@@ -85,16 +98,9 @@ def test_a_variant_brings_the_files_it_lists_and_names_another_before_any_call(c
     assert "rows don't come with it" in cli("compile", "concepts/v1", "--trust-code", *server.flags).err
 
 
-def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
-    task = concepts_task()
-    program = redraft.load(task, Scripted().lm, rounds=1)
-    calls = []
-    for concept in ("moon", "=tide"):
-        with recording("served") as root:
-            trajectory = program(concepts=[concept])
-        calls.append(Call(root, {"concepts": [concept]}, trajectory))
-    log_calls(capture(task, program), calls)
-    first, second = (call.trace_id for call in calls)
+def test_feedback_is_each_persons_last_rating_with_their_comments(cli, client, move_to):
+    calls = served(client, "moon", "=tide")
+    first, second = (record.id for record, _ in calls)
     assert "no rated trace" in cli("feedback", "concepts", "--out", "ratings.jsonl").err
     ada, judge = AssessmentSource("HUMAN", "ada"), AssessmentSource("LLM_JUDGE", "model")
     for trace_id, name, value, source, rationale in [
@@ -113,7 +119,7 @@ def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
         first: (["moon"], False, "Too short.\nAnd dull."),
         second: (["=tide"], True, ""),
     }
-    assert rows[first]["output"] == calls[0].trajectory.output
+    assert rows[first]["output"] == calls[0][1].output
     assert [row["rating"] for row in redraft.feedback("concepts", "stars.csv", question="stars")] == [4]
     assert "'=tide" in Path("stars.csv").read_text()
     Path("mine.csv").write_text("concepts\nmoon\n")
@@ -122,23 +128,47 @@ def test_feedback_is_each_persons_last_rating_with_their_comments(cli, move_to):
 
 
 @pytest.mark.parametrize("output", ['{"queue":"billing", "output":1}', "1.50"])
-def test_feedback_gives_an_output_that_is_json_as_it_was_written(move_to, output):
-    task = concepts_task()
-    program = redraft.load(task, Scripted([output]).lm, rounds=0)
-    with recording("served") as root:
-        call = Call(root, {"concepts": ["moon"]}, program(concepts=["moon"]))
-    log_calls(capture(task, program), [call])
-    mlflow.log_feedback(trace_id=call.trace_id, name="good", value=True)
+def test_feedback_gives_an_output_that_is_json_as_it_was_written(client, move_to, output):
+    ((record, _),) = served(client, "moon", replies=[output], rounds=0)
+    mlflow.log_feedback(trace_id=record.id, name="good", value=True)
     assert [row["output"] for row in redraft.feedback("concepts")] == [output]
 
 
+def test_a_rating_of_a_step_is_no_rating_of_the_output(client, move_to):
+    ((record, _),) = served(client, "moon")
+    root, draft, *_ = sorted(client.get_trace(record.id).data.spans, key=lambda span: span.start_time_ns)
+    mlflow.log_feedback(trace_id=record.id, span_id=root.span_id, name="good", value=True)
+    mlflow.log_feedback(trace_id=record.id, span_id=draft.span_id, name="good", value=False)
+    mlflow.log_feedback(trace_id=record.id, span_id=draft.span_id, name="note", value="A poor draft.")
+    assert [(row["rating"], row["comment"]) for row in redraft.feedback("concepts")] == [(True, "")]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "{url}"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "{url}/traces"),
+        ("OTEL_SDK_DISABLED", "true"),
+        ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "5"),
+        ("MLFLOW_TRACE_SAMPLING_RATIO", "0"),
+    ],
+)
+def test_the_applications_own_tracing_settings_cost_no_trace(client, server, monkeypatch, name, value):
+    monkeypatch.setenv(name, value.format(url=server.url))
+    ((record, trajectory),) = served(client, "moon")
+    assert client.get_trace(record.id).data.spans[0].outputs == trajectory.output
+
+
+def test_a_trace_that_is_sent_twice_is_stored_once(client):
+    ((record, trajectory),) = served(client, "moon")
+    log_traces(client, experiment := experiment_id(client, "concepts"), [record])
+    (trace,) = client.search_traces(locations=[experiment])
+    assert (len(trace.data.spans), trace.info.token_usage["total_tokens"]) == (5, trajectory.usage.tokens)
+
+
 def test_a_served_trace_has_real_times_and_model_calls_inside_its_steps(client):
-    task = concepts_task()
-    program = redraft.load(task, Scripted().lm, rounds=1)
-    with recording("served") as root:
-        trajectory = program(concepts=["moon"])
-    log_calls(capture(task, program), [call := Call(root, {"concepts": ["moon"]}, trajectory)])
-    spans = sorted(client.get_trace(call.trace_id).data.spans, key=lambda span: span.start_time_ns)
+    ((record, trajectory),) = served(client, "moon")
+    root, spans = record.root, sorted(client.get_trace(record.id).data.spans, key=lambda span: span.start_time_ns)
     assert [span.name for span in spans if span.span_type == "TASK"] == ["draft", "critique"]
     top, draft, model = spans[:3]
     assert (top.start_time_ns, top.end_time_ns) == (root.start, root.end)
@@ -152,9 +182,9 @@ def test_a_trace_with_no_model_spans_still_has_its_tokens(client):
     program = redraft.load(task, Scripted().lm, rounds=1)
     trajectory = program(concepts=["moon"])
     with recording("served") as root:
-        call = Call(root, {"concepts": ["moon"]}, trajectory)
-    log_calls(capture(task, program), [call])
-    assert client.get_trace(call.trace_id).info.token_usage["total_tokens"] == trajectory.usage.tokens > 0
+        record = TraceRecord.of(capture(task, program), root, {"concepts": ["moon"]}, trajectory)
+    log_traces(client, "0", [record])
+    assert client.get_trace(record.id).info.token_usage["total_tokens"] == trajectory.usage.tokens > 0
 
 
 def test_the_experiment_that_the_caller_set_is_used(client, monkeypatch):

@@ -27,7 +27,7 @@ def serve(
     price: options.Price = None,
     trust_code: options.TrustCode = False,
 ) -> None:
-    """Answer OpenAI's clients on /v1/chat/completions, and trace each request to MLflow."""
+    """Answer OpenAI's clients on /v1/chat/completions and /v1/responses, and trace each request to MLflow."""
     from redraft.jobs.targets import fetch_weights, open_target
     from redraft.server.app import KEY_VARIABLE, create_app
     from redraft.server.listen import listen, run_until_stopped, url_of
@@ -46,6 +46,6 @@ def serve(
         with TraceQueue(variant) if track else nullcontext() as traces:
             service = Service(f"{variant.task.name}/{variant.id}", opened.task, program, traces)
             say(f"Serving {service.name} at {url_of(listener)}")
-            form = "Its input is" if len(service.inputs) == 1 else "Its inputs are a JSON object in"
-            say(f"{form} the last user message: {', '.join(service.inputs)}. Stop with Ctrl-C.", "dim")
+            form = "Its input is the conversation" if len(service.inputs) == 1 else "Its inputs are a JSON object"
+            say(f"{form}: {', '.join(service.inputs)}. Stop with Ctrl-C.", "dim")
             run_until_stopped(create_app(service, key=key, max_bytes=max_bytes, max_requests=max_requests), listener)

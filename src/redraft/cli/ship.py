@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 from redraft.cli import options
 from redraft.cli.terminal import json_output, say
 from redraft.core.errors import InputError
+from redraft.core.text import counted
 
 
 def promote(
@@ -34,11 +35,12 @@ def promote(
 
 
 def upload(as_json: options.AsJson = False) -> None:
-    """Send MLflow the compiles that it missed while it was down."""
+    """Send MLflow the compiles and served traces that it missed while it was down."""
     from redraft.tracking.compile_run import upload
 
     with json_output(as_json) as emit:
-        run_ids = upload()
+        run_ids, traces = upload()
         if as_json:
-            return emit({"run_ids": run_ids})
-    return say("\n".join(f"Uploaded run {run_id}." for run_id in run_ids) or "No run is waiting.")
+            return emit({"run_ids": run_ids, "traces": traces})
+    sent = [*(f"run {run_id}" for run_id in run_ids), *([counted(traces, "trace")] if traces else [])]
+    return say("\n".join(f"Uploaded {what}." for what in sent) or "No run or trace is waiting.")

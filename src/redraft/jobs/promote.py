@@ -11,7 +11,7 @@ from redraft.evaluation.stats import Difference
 from redraft.evaluation.verdicts import Gate, gate, points, score
 from redraft.jobs.targets import Target, open_target
 from redraft.tracking.registry import DEFAULT_ALIAS as DEFAULT_ALIAS
-from redraft.tracking.registry import open_alias, variant_id_of
+from redraft.tracking.registry import open_alias
 from redraft.tracking.store import reaching
 from redraft.variants.results import Result, revised_between, stored
 
@@ -46,10 +46,11 @@ def promote(target: Target, to: str | None = None, *, margin: float = 0.0, requi
         alias = open_alias(mlflow, to, variant.task.name)
         reference, difference, (promoted, caution) = alias.reference, None, Gate(True, "")
         current, fullest = alias.current(), max(ours, key=lambda result: result.report.n)
-        already = current is not None and variant_id_of(current) == variant.id
-        if current and not already:
-            if (theirs := alias.variant_of(current)) is None:
-                raise InputError(f"{reference} is a model that redraft did not register. Name another.")
+        theirs = alias.variant_of(current) if current else None
+        if current and theirs is None:
+            raise InputError(f"{reference} holds no variant. Name another alias, or delete this one in MLflow.")
+        already = theirs is not None and theirs.id == variant.id
+        if theirs and not already:
             mine, other = _pair(ours, stored(theirs.id), reference)
             difference = mine.report.against(_answered(other.report))
             promoted, caution = gate(difference, margin, proof=require_proof, doubt=revised_between([mine, other]))
@@ -77,11 +78,11 @@ def promote(target: Target, to: str | None = None, *, margin: float = 0.0, requi
 def roll_back(reference: str) -> Promotion:
     """Points `name@alias` to what it did before its last promotion."""
     with FileLock(home() / "promote.lock"), reaching() as mlflow:
-        version = open_alias(mlflow, reference).move_back()
-    if version is None:
-        raise InputError(f"{reference} has no earlier version to go back to.")
+        alias = open_alias(mlflow, reference)
+        if (version := alias.move_back()) is None:
+            raise InputError(f"{reference} has no earlier version to go back to.")
+        variant = restored.id if (restored := alias.variant_of(version)) else ""
     verdict = f"{reference} is back at version {version.version}."
-    variant = variant_id_of(version) or ""
     return Promotion(reference=reference, variant=variant, version=version.version, promoted=True, verdict=verdict)
 
 

@@ -1,1 +1,1 @@
-"""A variant behind the chat-completions API."""
+"""A variant behind OpenAI's chat-completions and Responses APIs."""

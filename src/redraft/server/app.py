@@ -5,6 +5,7 @@ import json
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -13,7 +14,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from redraft.server.protocol import HEARTBEAT, Answer, ApiError, ChatRequest, Reply, event
+from redraft.server.chat_completions import ChatRequest
+from redraft.server.protocol import HEARTBEAT, Answer, ApiError, ApiRequest, Reply
+from redraft.server.responses import ResponsesRequest
 from redraft.server.service import Service
 from redraft.tracking.traces import new_trace_id
 
@@ -26,7 +29,8 @@ CLIENT_LEFT = 499
 def create_app(service: Service, *, key: str | None, max_bytes: int, max_requests: int) -> Starlette:
     api = _Api(service, key, max_bytes, max_requests)
     routes = [
-        Route("/v1/chat/completions", api.complete, methods=["POST"]),
+        Route("/v1/chat/completions", partial(api.complete, ChatRequest), methods=["POST"]),
+        Route("/v1/responses", partial(api.complete, ResponsesRequest), methods=["POST"]),
         Route("/v1/models", api.models),
         Route("/v1/models/{name:path}", api.model),
         Route("/health", api.health),
@@ -55,15 +59,14 @@ class _Api:
             raise ApiError(404, "model_not_found", f"This server has one model: {self._service.name}.", "model")
         return _json(self._model)
 
-    async def complete(self, request: Request) -> Response:
+    async def complete(self, form: type[ApiRequest], request: Request) -> Response:
         self._admit(request)
-        chat = ChatRequest.read(await self._body(request))
-        inputs = self._service.inputs_in(chat.last_user_text())
+        chat = form.read(await self._body(request))
+        inputs = self._service.inputs_in(chat.turns())
         if len(self._running) >= self._max_requests:
             busy = f"The server is at its limit of {self._max_requests} requests at a time. Try again shortly."
             raise ApiError(429, "rate_limit_exceeded", busy)
-        with_usage = bool(chat.stream_options and chat.stream_options.include_usage)
-        reply = Reply(new_trace_id(), self._service.name, with_usage)
+        reply = chat.reply(new_trace_id(), self._service.name)
         headers = {"x-request-id": reply.id}
 
         run = asyncio.create_task(self._service.answer(inputs, reply.id))
@@ -73,8 +76,7 @@ class _Api:
         if run.cancelled():
             raise ClientDisconnect
         if run.done() and isinstance(failure := run.exception(), ApiError):
-            # The model's calls have had their retries, which OpenAI's clients would multiply.
-            return _json(failure.body, failure.status, headers | {"x-should-retry": "false"})
+            return _json(failure.body, failure.status, headers | failure.headers)
         if not chat.stream:
             return _json(reply.whole(run.result()), headers=headers)
         headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -120,7 +122,7 @@ async def _events(reply: Reply, run: asyncio.Task[Answer]) -> AsyncIterator[str]
     try:
         yield "".join(reply.last_events(run.result()))
     except ApiError as failure:
-        yield event(failure.body)
+        yield reply.error_event(failure)
 
 
 def _json(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -133,7 +135,7 @@ async def _refuse(request: Request, error: ApiError) -> Response:
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:
-    message = f"{request.method} {request.url.path} is not served here. Use POST /v1/chat/completions."
+    message = f"{request.method} {request.url.path} is not served here. Use POST /v1/chat/completions or /v1/responses."
     return _json(ApiError(error.status_code, "unknown_url", message).body, error.status_code, error.headers)
 
 

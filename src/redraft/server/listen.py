@@ -1,5 +1,6 @@
 """The server's socket, and running an app on it until it is told to stop."""
 
+import asyncio
 import gc
 import ipaddress
 import signal
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 import uvicorn
 from starlette.applications import Starlette
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from redraft.core.errors import InputError
 from redraft.server.app import KEY_VARIABLE
@@ -15,6 +17,39 @@ from redraft.server.app import KEY_VARIABLE
 BACKLOG = 2048
 # Longer than clients and load balancers keep an idle connection, so that none is closed just as it is reused.
 KEEP_ALIVE_SECONDS = 75
+STALL_SECONDS = 30.0
+
+
+class _Connection(H11Protocol):
+    """Drops a client that stalls while it sends a request or reads a reply. uvicorn would wait for it forever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._check_progress(None)
+
+    def shutdown(self) -> None:
+        """A request that is still being uploaded has cost nothing yet, so a stop does not wait for it."""
+        if self._is_uploading():
+            self.transport.abort()
+        else:
+            super().shutdown()
+
+    def _is_uploading(self) -> bool:
+        return self.cycle is not None and self.cycle.more_body
+
+    def _check_progress(self, waiting_before: object) -> None:
+        """Drop the connection if two checks in a row find the same request waiting for the client."""
+        awaits_headers = (self.cycle is None or self.cycle.response_complete) and not self.timeout_keep_alive_task
+        is_waiting = awaits_headers or self._is_uploading() or self.transport.get_write_buffer_size() > 0
+        waiting = (self.cycle,) if is_waiting else None
+        if waiting and waiting == waiting_before:
+            self.transport.abort()
+        else:
+            self._next_check = self.loop.call_later(STALL_SECONDS, self._check_progress, waiting)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_check.cancel()
+        super().connection_lost(exc)
 
 
 def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
@@ -40,7 +75,9 @@ def url_of(listener: socket.socket) -> str:
 
 
 def server_for(app: Starlette) -> uvicorn.Server:
-    options = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=KEEP_ALIVE_SECONDS)
+    options = uvicorn.Config(
+        app, http=_Connection, ws="none", lifespan="off", log_level="warning", timeout_keep_alive=KEEP_ALIVE_SECONDS
+    )
     return uvicorn.Server(options)
 
 

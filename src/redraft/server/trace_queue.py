@@ -1,4 +1,4 @@
-"""Sends served calls to MLflow from a process of its own.
+"""Saves each request's trace to disk, and sends the files to MLflow from a separate process.
 
 MLflow spends more CPU on a trace than the server does on its request, so a thread would slow every reply.
 """
@@ -6,132 +6,91 @@ MLflow spends more CPU on a trace than the server does on its request, so a thre
 import logging
 import multiprocessing
 import os
-import queue
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.queues import Queue
-from multiprocessing.synchronize import Event
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Self
 
-from pydantic import TypeAdapter
+from filelock import FileLock
 
 from redraft.core.errors import RedraftError
-from redraft.tracking.recorder import plain
-from redraft.tracking.traces import Call, log_calls
+from redraft.core.files import write_text
+from redraft.core.spans import Span
+from redraft.core.text import counted
+from redraft.core.trajectory import Trajectory
+from redraft.core.value import Row
+from redraft.tracking.experiments import experiment_id
+from redraft.tracking.pending_traces import folder_for, send_traces
+from redraft.tracking.store import reaching
+from redraft.tracking.traces import TraceRecord
 from redraft.variants.variant import Variant
 
-MOST_WAITING = 1000
-BATCH = 50
-RETRY_SECONDS = 5.0
+POLL_SECONDS = 0.2
+OUTAGE_RETRY_SECONDS = 5.0
+REFUSAL_RETRY_SECONDS = 60.0
 CLOSING_SECONDS = 60.0
-SECONDS_BETWEEN_WARNINGS = 60.0
-# As JSON, since a typed output may be of a class that the other process can't import.
-_AS_JSON = TypeAdapter(Call)
 logger = logging.getLogger(__name__)
 
 
 class TraceQueue:
-    """A bounded queue of calls to log. Leaving its `with` block waits for the rest, unless MLflow is down."""
+    """A queue of traces on disk. Leaving its `with` block sends the rest, and keeps what MLflow does not take."""
 
     def __init__(self, variant: Variant) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._calls: Queue[bytes | None] = context.Queue(MOST_WAITING)
-        self._closing = context.Event()
-        self._sender = context.Process(target=_send_all, args=(variant, self._calls, self._closing))
-        self._dropped, self._next_warning = 0, 0.0
+        self._variant, self._folder = variant, folder_for(variant.task.name)
 
     def __enter__(self) -> Self:
-        # The sender inherits this, so that Ctrl-C stops the server and leaves it to finish.
+        context = multiprocessing.get_context("spawn")
+        # Nothing is written to the pipe. The sender sees it close when the server stops, or is killed.
+        stopped, self._running = context.Pipe(duplex=False)
+        self._sender = context.Process(target=_keep_sending, args=(self._variant.task.name, self._folder, stopped))
+        # The sender inherits this, so that Ctrl-C stops the server and lets the sender finish.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._sender.start()
         signal.signal(signal.SIGINT, handler)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing.set()
+        self._running.close()
         try:
-            with suppress(queue.Full):
-                self._calls.put_nowait(None)
             self._sender.join(CLOSING_SECONDS)
         finally:
-            if self._sender.exitcode != 0:
-                logger.warning("Stopped before every trace had reached MLflow.")
-            self._calls.cancel_join_thread()
             self._sender.kill()
+            if waiting := len(list(self._folder.glob("*.json"))):
+                logger.warning("Kept %s on disk. Send to MLflow with: redraft upload", counted(waiting, "trace"))
 
-    def put(self, call: Call) -> bool:
-        """Never waits. Returns whether the call was queued."""
+    def put(self, trace_id: str, root: Span, inputs: Row, trajectory: Trajectory | None, error: str | None) -> bool:
+        """Save a request's trace, and return whether that worked."""
         try:
-            sendable = Call(call.root, plain(call.inputs), call.trajectory, call.error, call.trace_id)
-            self._calls.put_nowait(_AS_JSON.dump_json(sendable))
-        except ValueError as error:
-            logger.warning("The trace %s is left out: %s", call.trace_id, error)
-            return False
-        except queue.Full:
-            self._dropped += 1
-            if time.monotonic() >= self._next_warning:
-                self._next_warning = time.monotonic() + SECONDS_BETWEEN_WARNINGS
-                logger.warning("MLflow is down or behind. Requests answered with no trace so far: %d.", self._dropped)
+            record = TraceRecord.of(self._variant, root, inputs, trajectory, error, trace_id)
+            write_text(self._folder / f"{root.start}-{trace_id}.json", record.model_dump_json())
+        except (OSError, ValueError) as failure:
+            logger.warning("Request %s is answered without a trace: %s", trace_id, failure)
             return False
         return True
 
 
-def _send_all(variant: Variant, calls: "Queue[bytes | None]", closing: Event) -> None:
-    """The sender's main function. It ends when the server closes the queue, or has died."""
+def _keep_sending(task: str, folder: Path, stopped: Connection) -> None:
+    """The sender's main function. After the server has stopped, it tries every remaining file once more."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if hasattr(os, "nice"):
         os.nice(5)  # Where cores are few, replies come first.
-    server = multiprocessing.parent_process()
-
-    def is_last_chance() -> bool:
-        return closing.is_set() or not (server and server.is_alive())
-
-    def wait_to_retry() -> None:
-        if is_last_chance():
-            raise SystemExit(1)
-        closing.wait(RETRY_SECONDS)
-
-    # Opening the store takes seconds, which the first trace need not wait for.
-    if fault := _fault_in_sending(variant, []):
-        logger.warning("Warning: %s", fault)
-    while True:
-        ending = is_last_chance()
-        if batch := _next_batch(calls):
-            _deliver(variant, batch, wait_to_retry)
-        elif ending:
-            return
-
-
-def _next_batch(calls: "Queue[bytes | None]") -> list[Call]:
-    """What is waiting, after a second at most. `None` in the queue only ends that wait."""
-    batch: list[Call] = []
-    with suppress(queue.Empty):
-        while len(batch) < BATCH and (sent := calls.get(timeout=0.05 if batch else 1)):
-            try:
-                batch.append(_AS_JSON.validate_json(sent))
-            except ValueError:
-                logger.warning("Warning: a trace is left out, as its inputs are nested too deeply.")
-    return batch
-
-
-def _deliver(variant: Variant, batch: list[Call], wait_to_retry: Callable[[], None]) -> None:
-    """Waits out an outage. A trace that MLflow refuses while it is up is left out, so that it holds up no other."""
-    is_news = True
-    while (fault := _fault_in_sending(variant, batch)) and _fault_in_sending(variant, []):
-        if is_news:
-            logger.warning("Warning: traces are waiting. %s", fault)
-        is_news = False
-        wait_to_retry()
-    for call in batch if fault else ():
-        if refusal := _fault_in_sending(variant, [call]):
-            logger.warning("Warning: the trace %s is left out. %s", call.trace_id, refusal)
-
-
-def _fault_in_sending(variant: Variant, batch: list[Call]) -> str | None:
-    try:
-        log_calls(variant, batch)
-    except RedraftError as error:
-        return str(error)
-    return None
+    retry_at: dict[Path, float] = {}
+    is_connected = is_down = is_last_round = False
+    while not is_last_round:
+        is_last_round = stopped.poll(OUTAGE_RETRY_SECONDS if is_down else POLL_SECONDS)
+        try:
+            if not is_connected:  # Opening the store takes seconds, so this does not wait for the first trace.
+                with reaching() as mlflow:
+                    experiment_id(mlflow, task)
+            with FileLock(folder.with_suffix(".lock")):
+                due = [f for f in folder.glob("*.json") if is_last_round or retry_at.get(f, 0) < time.monotonic()]
+                for file, cause in send_traces(sorted(due)).items():
+                    if file not in retry_at:
+                        logger.warning("Warning: %s is kept, as MLflow did not take it: %s.", file, cause)
+                    retry_at[file] = time.monotonic() + REFUSAL_RETRY_SECONDS
+            is_connected, is_down = True, False
+        except RedraftError as error:
+            if not is_down:
+                logger.warning("Warning: traces are waiting on disk. %s", error)
+            is_down, is_last_round = True, stopped.poll()

@@ -1,5 +1,6 @@
 """The variants that the tracker has: listing them, and fetching them and their results."""
 
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -8,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from redraft.core.files import home
+from redraft.core.files import digest, home
 from redraft.core.threads import in_order
-from redraft.tracking.bundle import files_of
-from redraft.tracking.experiments import TASK_TAG, experiments_to_search
+from redraft.tracking.bundle import RESULT_FILE, files_of
+from redraft.tracking.experiments import TASK_TAG, experiments_to_search, is_databricks
 from redraft.tracking.logged_model import NAME_TAG, RESULTS_TAG, VARIANT_TAG, result_key
-from redraft.tracking.store import every_page, safe_name, threads_for
+from redraft.tracking.store import VARIANT_FILE, every_page, found, threads_for
 from redraft.variants import results
 from redraft.variants.results import Result
 from redraft.variants.variant import Variant
@@ -74,14 +75,34 @@ def listing_of(mlflow: Any, variant: Variant) -> Listing | None:
 
 
 def download(mlflow: Any, listing: Listing, variant_id: str | None = None) -> tuple[Variant, Path]:
-    """The model's variant, or its baseline of that id, and the folder of its bundle. The result is stored too."""
-    folder = home("fetched") / safe_name(listing.model_id)
+    """Return the model's variant, or its baseline of that id, and its bundle's folder. The result is stored too."""
+    return _open_bundle(mlflow, listing.location, *files_of(variant_id or listing.variant, listing.variant))
+
+
+def download_version(mlflow: Any, version: Any) -> tuple[Variant, Path] | None:
+    """Like `download`, for a version in the registry. Return `None` if its files hold no variant.
+
+    Only the files count, since anyone may register a version, and its logged model may have been deleted.
+    """
+    from mlflow.artifacts import list_artifacts
+
+    location = f"models:/{version.name}/{version.version}"
+    if not is_databricks(mlflow.tracking_uri):
+        location = mlflow.get_model_version_download_uri(version.name, version.version)
+    files = found(lambda: list_artifacts(location, tracking_uri=mlflow.tracking_uri)) or []
+    if not any(Path(file.path).name == VARIANT_FILE for file in files):
+        return None
+    return _open_bundle(mlflow, location, VARIANT_FILE, RESULT_FILE)
+
+
+def _open_bundle(mlflow: Any, location: str, variant_file: str, result_file: str) -> tuple[Variant, Path]:
+    model_id = re.search(r"\bm-[0-9a-f]{32}", location)
+    folder = home("fetched") / (model_id[0] if model_id else digest(location)[:32])
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=home("fetched")) as scratch:
-            bundle = _download(mlflow, listing.location, f"{scratch}/bundle")
+            bundle = _download(mlflow, location, f"{scratch}/bundle")
             with suppress(OSError):  # Another process was sooner.
                 bundle.rename(folder)
-    variant_file, result_file = files_of(variant_id or listing.variant, listing.variant)
     variant = Variant.load(folder / variant_file)
     result = results.read(folder / result_file) if (folder / result_file).exists() else None
     if (

@@ -25,6 +25,7 @@ from redraft.tracking.candidates import log_candidates
 from redraft.tracking.experiments import create_run, save_view
 from redraft.tracking.logged_model import NAME_TAG, NOTE_TAG, log_model
 from redraft.tracking.metrics import compile_metrics
+from redraft.tracking.pending_traces import send_traces
 from redraft.tracking.prompts import register_prompts
 from redraft.tracking.record import Record, pending
 from redraft.tracking.recorder import recording_calls_of
@@ -38,7 +39,6 @@ from redraft.tracking.store import (
     log_rows,
     log_values,
     reaching,
-    unless_refused,
 )
 from redraft.tracking.traces import log_test_rows
 from redraft.variants.prompts import describe
@@ -112,7 +112,11 @@ class CompileRun:
         )
         with suppress(OSError, InputError):
             record.save(record.path)
-        self._try(lambda mlflow: _finish(mlflow, str(self.run_id), record))
+        if self._working:
+            self._try(lambda mlflow: _finish(mlflow, str(self.run_id), record))
+        else:  # MLflow was down when the compile began, and may be back.
+            self._working = True
+            self.run_id = self._try(lambda mlflow: _upload(mlflow, record.path, record))
         with suppress(OSError, InputError):
             if self._working:
                 record.path.unlink()
@@ -142,35 +146,43 @@ class CompileRun:
             if record.run_id in self._resumed:
                 path.unlink()
 
-    def _try(self, action: Callable[[Any], object]) -> None:
+    def _try(self, action: Callable[[Any], Any]) -> Any:
+        """Return the action's result, or `None` if MLflow fails now or has failed before."""
         if not self._working:
-            return
+            return None
         try:
             with client() as mlflow:
-                action(mlflow)
+                return action(mlflow)
         except Exception as error:  # MLflow passes on the errors of whichever store it uses.
             self._working, self.run_id = False, None
             logger.warning("MLflow tracking failed, and the compile goes on without it: %s", cause_of(error))
+            return None
 
 
-def upload() -> list[str]:
-    """Sends the compiles that MLflow missed, and returns their run ids. One that fails holds up no other."""
-    run_ids, failures = [], []
+def upload() -> tuple[list[str], int]:
+    """Send the compiles and traces that MLflow missed. Return the run ids and the number of traces.
+
+    One that MLflow refuses is kept, and holds up no other.
+    """
+    run_ids, traces, kept = [], 0, {}
     with FileLock(home() / "upload.lock"):
         for path, record in pending().items():
             with reaching() as mlflow:
-                mlflow.search_experiments(max_results=1)  # An outage is every record's, and ends the upload here.
+                mlflow.search_experiments(max_results=1)  # An outage ends the whole upload here.
                 try:
-                    run_id = _upload(mlflow, path, record)
+                    run_ids.append(_upload(mlflow, path, record))
+                    path.unlink()
                 except Exception as error:
-                    failures.append(f"{path} is kept, as MLflow did not take it: {cause_of(error)}.")
-                    continue
-            path.unlink()
-            run_ids.append(run_id)
-    if failures:
-        sent = [f"Uploaded {counted(len(run_ids), 'other run')}: {', '.join(run_ids)}."] if run_ids else []
-        raise RedraftError("\n".join([*failures, *sent]))
-    return run_ids
+                    kept[path] = cause_of(error)
+    for folder in home("pending").glob("traces/*/"):
+        with FileLock(folder.with_suffix(".lock")):  # A running server may be sending them too.
+            refused = send_traces(files := sorted(folder.glob("*.json")))
+        traces, kept = traces + len(files) - len(refused), kept | refused
+    if kept:
+        failures = [f"{path} is kept, as MLflow did not take it: {cause}." for path, cause in kept.items()]
+        sent = f"Uploaded {counted(len(run_ids), 'other run')} and {counted(traces, 'trace')}. {' '.join(run_ids)}"
+        raise RedraftError("\n".join([*failures, sent.strip()]))
+    return run_ids, traces
 
 
 def _upload(mlflow: Any, path: Path, record: Record) -> str:
@@ -205,8 +217,7 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
     experiment = mlflow.get_run(run_id).info.experiment_id
     save_view(mlflow, experiment)
     register_prompts(mlflow, variant, experiment, run_id, model_id)
-    with unless_refused("the traces"):
-        log_test_rows(mlflow, run_id, model_id, variant, held_out.tuned, record.spans, held_out.draft)
+    log_test_rows(mlflow, run_id, model_id, variant, held_out.tuned, record.spans, held_out.draft)
     mlflow.set_terminated(run_id)
 
 

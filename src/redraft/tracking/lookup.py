@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from redraft.core.errors import InputError, RedraftError, unknown_name
-from redraft.tracking.catalog import Listing, download, fetch_results, listings
+from redraft.tracking.catalog import Listing, download, download_version, fetch_results, listings
 from redraft.tracking.logged_model import MODEL_TAG
-from redraft.tracking.registry import model_id_of
 from redraft.tracking.store import found, reaching, store_exists
 from redraft.variants import library, results
 from redraft.variants.library import NAME, Name
@@ -78,12 +77,12 @@ def task_names() -> list[str]:
 def _by_alias(name: str, alias: str) -> Found:
     with reaching() as mlflow:
         version = found(lambda: mlflow.get_model_version_by_alias(name, alias))
-        if version is None or (model_id := model_id_of(version)) is None:
+        if version is None or (bundle := download_version(mlflow, version)) is None:
             raise InputError(
                 f"MLflow has no variant at {name}@{alias}: `redraft promote` sets an alias. "
-                "Check MLFLOW_TRACKING_URI too."
+                "Check MLFLOW_TRACKING_URI and your permissions too."
             )
-        return Found(*download(mlflow, Listing.of(mlflow.get_logged_model(model_id))))
+        return Found(*bundle)
 
 
 def _by_id(start: str) -> Found:
@@ -110,12 +109,13 @@ def _by_id(start: str) -> Found:
 def _by_run(run_id: str) -> Found:
     with reaching() as mlflow:
         run = found(lambda: mlflow.get_run(run_id))
-        if run is None or MODEL_TAG not in run.data.tags:
+        model_id = run and run.data.tags.get(MODEL_TAG)
+        if not (model := model_id and found(lambda: mlflow.get_logged_model(model_id))):
             raise InputError(
-                f"MLflow has no variant at {run_id}: only a finished compile's run has one. "
-                "Check MLFLOW_TRACKING_URI too."
+                f"MLflow has no variant at {run_id}: only a finished compile's run has one, until its logged model is "
+                "deleted. Check MLFLOW_TRACKING_URI too."
             )
-        listing = Listing.of(mlflow.get_logged_model(run.data.tags[MODEL_TAG]))
+        listing = Listing.of(model)
     return _open(listing.variant, [listing])
 
 

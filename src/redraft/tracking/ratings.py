@@ -64,7 +64,9 @@ def _ratings_in(trace: Any) -> Iterator[Rating]:
         return
     by_rater = defaultdict(list)
     for assessment in sorted(filter(_is_a_persons, trace.info.assessments), key=lambda one: one.create_time_ms):
-        by_rater[assessment.source.source_id].append(assessment)
+        # Feedback on a child span is about a draft or a critique, and not about the output.
+        if not assessment.span_id or assessment.span_id == root.span_id:
+            by_rater[assessment.source.source_id].append(assessment)
     of_trace = {
         "trace_id": trace.info.trace_id,
         "variant": trace.info.tags["variant"],

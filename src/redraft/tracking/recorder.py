@@ -66,13 +66,14 @@ class _Recorder(BaseCallback):
 
     def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         parent, is_root = OPEN_SPAN.get(), instance is self._program
-        if not is_root and (parent is None or type(instance).__module__.startswith("redraft.")):
+        is_step = isinstance(instance, dspy.Predict)
+        is_wrapper = not is_step and type(instance).__module__.startswith("redraft.")
+        if not is_root and (parent is None or is_wrapper):
             return
         fields = inputs.get("kwargs") or {}
-        if isinstance(instance, dspy.Predict):
+        if is_step:
             fields = {name: value for name, value in fields.items() if name not in _NOT_FIELDS}
-        kind = "step" if isinstance(instance, dspy.Predict) else "module"
-        span = Span(name=type(instance).__name__, kind=kind, inputs=plain(fields))
+        span = Span(name=type(instance).__name__, kind="step" if is_step else "module", inputs=plain(fields))
         if is_root:
             self.roots.setdefault(key_of_inputs(fields), span)
         elif parent:

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from redraft.core.errors import InputError
-from redraft.tracking.catalog import Listing, download, listing_of
+from redraft.tracking.catalog import download_version, listing_of
 from redraft.tracking.experiments import is_databricks
 from redraft.tracking.logged_model import MODEL_TAG, VARIANT_TAG, log_model
 from redraft.tracking.store import every_page, found, safe_name
+from redraft.variants import library
 from redraft.variants.results import Result
 from redraft.variants.variant import Variant
 
@@ -28,12 +29,17 @@ class Alias:
         self.reference = f"{name}@{alias}"
 
     def current(self) -> Any:
-        """The model version that it points to, or `None`."""
-        return found(lambda: self._mlflow.get_model_version_by_alias(self._name, self._alias))
+        """Return the model version that the alias points to, or `None`."""
+        if (model := self._model()) is None or self._alias not in model.aliases:
+            return None
+        return self._mlflow.get_model_version_by_alias(self._name, self._alias)
 
     def variant_of(self, version: Any) -> Variant | None:
-        model_id = model_id_of(version)
-        return download(self._mlflow, Listing.of(self._mlflow.get_logged_model(model_id)))[0] if model_id else None
+        """Return the version's variant. If `mlflow gc` has removed its files, a copy on this machine will do."""
+        if bundle := download_version(self._mlflow, version):
+            return bundle[0]
+        variant_id = self._tagged_variant(version)
+        return library.load(variant_id) if variant_id and variant_id in library.ids() else None
 
     def task(self) -> str | None:
         """The name of the task whose variant it points to."""
@@ -43,7 +49,7 @@ class Alias:
     def register(self, variant: Variant, result: Result, description: str) -> Any:
         """A variant has one version, however often it is promoted."""
         mlflow = self._mlflow
-        if found(lambda: mlflow.get_registered_model(self._name)) is None:
+        if self._model() is None:
             mlflow.create_registered_model(self._name, description=variant.task.brief[:LONGEST_DESCRIPTION])
         if known := self._version_of(variant):
             return known
@@ -59,35 +65,47 @@ class Alias:
         )
 
     def move_to(self, version: Any) -> None:
-        if current := self.current():
+        if (current := self.current()) and str(current.version) != str(version.version):
             self._set_history([*self._history(), str(current.version)])
         self._mlflow.set_registered_model_alias(self._name, self._alias, version.version)
 
     def move_back(self) -> Any:
-        """The version that it then points to, or `None` if it has never moved."""
-        *earlier, previous = self._history() or [None]
-        if previous is None:
-            return None
-        self._mlflow.set_registered_model_alias(self._name, self._alias, previous)
-        self._set_history(earlier)
-        return self.current()
+        """Point the alias to its last earlier version that still exists. Return that version, or `None`."""
+        earlier = self._history()
+        while earlier:
+            if previous := found(partial(self._mlflow.get_model_version, self._name, earlier.pop())):
+                self._mlflow.set_registered_model_alias(self._name, self._alias, previous.version)
+                self._set_history(earlier)
+                return previous
+        return None
+
+    def _model(self) -> Any:
+        return found(lambda: self._mlflow.get_registered_model(self._name))
 
     def _version_of(self, variant: Variant) -> Any:
-        """Unity Catalog searches by name alone, and leaves tags out of what it finds."""
+        """Return a version whose files hold the variant: the current one, or one that `register` made."""
         versions = every_page(partial(self._mlflow.search_model_versions, f"name = '{self._name}'"))
-        if self._in_catalog:
+        if self._in_catalog:  # Unity Catalog leaves tags out of its search results.
             versions = (self._mlflow.get_model_version(self._name, version.version) for version in versions)
-        return next((version for version in versions if variant_id_of(version) == variant.id), None)
+        for version in [self.current(), *(one for one in versions if self._tagged_variant(one) == variant.id)]:
+            if version and (bundle := download_version(self._mlflow, version)) and bundle[0].id == variant.id:
+                return version
+        return None
+
+    def _tagged_variant(self, version: Any) -> str | None:
+        variant_id: str | None = version.tags.get(self._tag(VARIANT_TAG))
+        return variant_id
 
     def _history(self) -> list[Any]:
-        model = found(lambda: self._mlflow.get_registered_model(self._name))
+        model = self._model()
         return list(json.loads(model.tags.get(self._history_tag, "[]"))) if model else []
 
     def _set_history(self, versions: list[Any]) -> None:
         self._mlflow.set_registered_model_tag(self._name, self._history_tag, json.dumps(versions[-HISTORY_LENGTH:]))
 
     def _tag(self, key: str) -> str:
-        return _catalog_tag(key) if self._in_catalog else key
+        """A tag's key in Unity Catalog holds no dot."""
+        return re.sub(r"\W", "_", key) if self._in_catalog else key
 
 
 def open_alias(mlflow: Any, reference: str | None, task: str = "") -> Alias:
@@ -117,21 +135,3 @@ def split_reference(reference: str, uri: str) -> tuple[str, str]:
             f"{reference!r}: write {form}@ALIAS in letters, digits and hyphens. `latest` and `v1` are MLflow's own."
         )
     return parts[1], parts[2]
-
-
-def variant_id_of(version: Any) -> str | None:
-    return _tagged(version, VARIANT_TAG)
-
-
-def model_id_of(version: Any) -> str | None:
-    return _tagged(version, MODEL_TAG)
-
-
-def _tagged(version: Any, key: str) -> str | None:
-    value: str | None = version.tags.get(key) or version.tags.get(_catalog_tag(key))
-    return value
-
-
-def _catalog_tag(key: str) -> str:
-    """A tag's key in Unity Catalog holds no dot."""
-    return re.sub(r"\W", "_", key)

@@ -31,11 +31,11 @@ VIEW, VIEW_TAG = "redraft", "mlflow.sharedViewState.redraft"
 URI_VARIABLE = "MLFLOW_TRACKING_URI"
 # MLflow's limits on a parameter's value and on a tag's.
 LONGEST_PARAM, LONGEST_TAG = 6000, 8000
-# MLflow's own defaults block for four minutes when its server is down.
-_IMPATIENT = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
+# These ride out six seconds of errors, or a slow reply. MLflow's own defaults block for four minutes when it is down.
+_SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -44,20 +44,20 @@ logger = logging.getLogger(__name__)
 
 
 class _Defaults:
-    """MLflow takes these settings from the environment alone. They are set while any thread has a client open."""
+    """Sets `_SETTINGS` while any thread has a client open. MLflow reads them only from the environment."""
 
     def __init__(self) -> None:
-        self.added: list[str] = []
+        self._added: list[str] = []
         self._lock, self._users, self._level = threading.Lock(), 0, logging.NOTSET
 
     @contextmanager
     def applied(self, uri: str) -> Iterator[None]:
         # The registries look a run up in the default store, whatever store their client was given.
-        wanted, theirs = {**_IMPATIENT, URI_VARIABLE: uri}, logging.getLogger("mlflow")
+        wanted, theirs = {**_SETTINGS, URI_VARIABLE: uri}, logging.getLogger("mlflow")
         with self._lock:
             if not self._users:
-                self.added, self._level = [name for name in wanted if not os.environ.get(name)], theirs.level
-                os.environ.update({name: wanted[name] for name in self.added})
+                self._added, self._level = [name for name in wanted if not os.environ.get(name)], theirs.level
+                os.environ.update({name: wanted[name] for name in self._added})
                 theirs.setLevel(logging.ERROR)
             self._users += 1
         try:
@@ -67,8 +67,8 @@ class _Defaults:
                 self._users -= 1
                 if not self._users:
                     theirs.setLevel(self._level)
-                    while self.added:
-                        os.environ.pop(self.added.pop(), None)
+                    for name in self._added:
+                        os.environ.pop(name, None)
 
 
 _defaults = _Defaults()
@@ -81,13 +81,7 @@ def tracking_uri() -> str:
     mlflow = sys.modules.get("mlflow")
     if mlflow and (mlflow.active_run() or mlflow.get_current_active_span() or os.environ.get("MLFLOW_EXPERIMENT_ID")):
         return str(mlflow.get_tracking_uri())
-    return _own_uri()
-
-
-def uses_own_store() -> bool:
-    """Whether the store is the one under `REDRAFT_HOME` for want of any other."""
-    chosen = os.environ.get(URI_VARIABLE) and URI_VARIABLE not in _defaults.added
-    return not chosen and tracking_uri() == _own_uri()
+    return f"sqlite:///{(home() / 'mlflow.db').as_posix()}"
 
 
 def store_exists() -> bool:
@@ -130,7 +124,8 @@ def unless_refused(what: str) -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        if error.get_http_status_code() not in (400, 403, 404, 413):  # type: ignore[no-untyped-call]
+        # MLflow has no error code for a proxy's 413, and reports it only in the message.
+        if error.get_http_status_code() not in (400, 403, 404) and "error code 413" not in error.message:  # type: ignore[no-untyped-call]
             raise
         logger.warning("MLflow refused %s, so the run is logged without: %s", what, cause_of(error))
 
@@ -140,13 +135,13 @@ def store_lock() -> FileLock:
 
 
 def found(look_up: Callable[[], Found]) -> Found | None:
-    """`None` where MLflow says that there is no such thing, and not where it fails."""
+    """Return `None` if MLflow has no such thing for this user. Under basic auth, it says so with a 403."""
     from mlflow.exceptions import MlflowException
 
     try:
         return look_up()
     except MlflowException as error:
-        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND") or "not found" in error.message:
+        if error.get_http_status_code() in (403, 404) or "not found" in error.message:  # type: ignore[no-untyped-call]
             return None
         raise
 
@@ -232,10 +227,6 @@ def safe_name(name: str) -> str:
 
 def database_of(uri: str) -> Path | None:
     return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
-
-
-def _own_uri() -> str:
-    return f"sqlite:///{(home() / 'mlflow.db').as_posix()}"
 
 
 def _require_openable(uri: str) -> None:
