@@ -152,3 +152,27 @@ def test_a_metric_that_wants_a_model_gets_none():
     model = Scripted(lambda messages: "yes")
     task = Task("t", "Say.", ["text"], label="gold", metric=lambda row, output: bool(model.lm("Is it good?")))
     assert (label_as_output(task, {"text": "?", "gold": "Paris"}), model.requests) == (None, [])
+
+
+@pytest.mark.parametrize("tags", [["a", "b"], '["a", "b"]', "['a', 'b']", "a, b"])
+@pytest.mark.parametrize("note", [None, "", float("nan")])
+def test_each_output_is_compared_with_its_own_column_however_a_file_holds_it(tags, note):
+    task = Task.from_signature("text -> size: int, tags: list[str], note: str | None", metric="field_match")
+    row = {"text": "?", "size": "7", "tags": tags, "note": note}
+    assert task.metric(row, '{"size": 7, "tags": ["b", "a"]}').value == 1
+    assert task.metric(row, '{"size": 8, "tags": ["b", "a"]}').value == 2 / 3
+
+
+class Slug(dspy.Signature):
+    title: str = dspy.InputField()
+    slug: str = dspy.OutputField(max_length=8, pattern="^[a-z0-9-]+$")
+
+
+@pytest.mark.parametrize(
+    ("draft", "fault"),
+    [("a-very-long-slug", "at most 8"), ('{"slug": "Hi"}', "match pattern"), ("Hi.", "match pattern")],
+)
+def test_constraints_on_a_sole_text_output_are_enforced(draft, fault):
+    result = redraft.SelfRefine(Slug, Scripted([draft, "42", "42"]).lm, rounds=1)(title="?")
+    assert result.slug == "42"
+    assert fault in result.attempts[0].score.feedback

@@ -15,6 +15,7 @@ _LANGUAGES = ("python", "python3", "py")
 _OLD = re.compile(r"\b(?:bug|buggy|original|before|old|previous|wrong|incorrect|broken|instead of|your code)\b", re.I)
 _NEW = re.compile(r"\b(?:fix|fixed|corrected|correct|revised|improved|updated|new|after|final|faster|better)\b", re.I)
 _DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.M)
+_FUTURE = re.compile(r"^from __future__ import .*\n", re.M)
 _SETUP = ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign
 # Two scripts with this share of their text in common are versions of one program.
 ALIKE = 0.6
@@ -59,7 +60,8 @@ def python_in(reply: str) -> str:
     code = chosen.code
     for statement in reversed([statement for block in blocks for statement in _statements(block.code)]):
         if isinstance(statement, _SETUP) and _supplies(statement, code):
-            code = f"{ast.unparse(statement)}\n{code}"
+            start = max((line.end() for line in _FUTURE.finditer(code)), default=0)
+            code = f"{code[:start]}{ast.unparse(statement)}\n{code[start:]}"
     return code
 
 
@@ -112,9 +114,9 @@ def _supplies(statement: ast.stmt, code: str) -> bool:
     for table in tables:
         tables += table.get_children()
     read = {symbol.get_name() for table in tables for symbol in table.get_symbols() if symbol.is_global()}
-    missing = read - _bound(top)
+    missing = read - _bound(top) - set(dir(builtins))
     if setup.endswith("import *"):
-        return setup not in code and bool(missing - set(dir(builtins)))
+        return setup not in code and bool(missing)
     # An example such as `total = add(1, 2)` uses the program, so it can't run before it.
     own = symtable.symtable(setup, "<program>", "exec")
     return bool(missing & _bound(own)) and not (set(own.get_identifiers()) - _bound(own)) & set(

@@ -35,9 +35,12 @@ def code_blocks(reply: str, languages: Collection[str]) -> list[CodeBlock]:
                     blocks.append(CodeBlock(rest if is_marked else span.content, first.lower() * is_marked, text))
         elif token.type == "fence":
             code, (start, end) = token.content, token.map or (0, 0)
-            if end - start <= len(code.splitlines()) + 1:  # No line closed it, so the end of a line of code may.
-                code = re.split(rf"{token.markup}[ \t]*$", code, maxsplit=1, flags=re.M)[0]
+            if end - start <= len(code.splitlines()) + 1:  # No line closed it, but a fence beside code or text may.
+                code = re.split(rf"{token.markup}[ \t]*$|^{token.markup} ", code, maxsplit=1, flags=re.M)[0]
             language = re.split(r"\W", token.info.strip(" {."))[0].lower()
+            # Words after the language are the first line of code, unless they are attributes such as title="a.py".
+            if first_line := re.match(r" *\w+ +(\w+ .+)", token.info):
+                code = f"{first_line[1]}\n{code}"
             blocks.append(CodeBlock(textwrap.dedent(code), language, token.meta["before"] or text))
             text = ""
     return [block for block in blocks if block.language in ("", *languages)]

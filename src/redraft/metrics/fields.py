@@ -1,5 +1,6 @@
 """`field_match`: compares a record or a list with its label, field by field and item by item."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,7 +24,7 @@ def _dotted(table: Any) -> Any:
     """TOML reads `items.price = 1` as a table in a table."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: Row = {}
     for name, value in table.items():
         flat |= {f"{name}.{k}": v for k, v in _dotted(value).items()} if isinstance(value, dict) else {name: value}
     return flat
@@ -81,6 +82,8 @@ def comparable(value: Any) -> Any:
         return (tuple if isinstance(value, tuple) else list)(map(comparable, value))
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC)
+    if isinstance(value, float) and math.isnan(value):  # pandas' empty cell.
+        return None
     return f"{value.normalize():f}" if isinstance(value, Decimal) else plain(value)
 
 
@@ -106,7 +109,7 @@ class _Comparison:
         names = dict(expected)
         if self.penalize_extra or not expected:
             names |= {name: None for name, value in given.items() if name not in names and not _is_empty(value)}
-        parts, earned, total = {}, 0.0, 0.0
+        parts, earned, total = dict[str, float](), 0.0, 0.0
         for name, wanted in names.items():
             inner = f"{path}.{name}" if path else name
             value, inside = self.match(inner, wanted, given.get(name))

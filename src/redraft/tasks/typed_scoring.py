@@ -12,6 +12,7 @@ from redraft.metrics.answers import json_or_none
 from redraft.metrics.fields import comparable
 from redraft.tasks.conform import conformed, has_field
 from redraft.tasks.output import OutputType
+from redraft.tasks.rows import listed
 
 
 def typed_arguments(metric: str, typed: OutputType, row: Row, options: Row, output: str) -> tuple[Row, str]:
@@ -83,9 +84,11 @@ def _require_known_fields(typed: OutputType, options: Row) -> None:
 
 
 def _parsed_field(typed: OutputType, data: Row, name: str, value: Any) -> Any:
-    """A label may hold only some of the fields, so each is parsed among the output's. A CSV cell may hold JSON."""
-    readings = [value, json_or_none(value)] if isinstance(value, str) and value.startswith(("{", "[")) else [value]
-    for reading in readings:
+    """A label may hold only some of the fields, so each is parsed among the output's. A CSV cell is text."""
+    is_cell = isinstance(value, str) and value.strip()
+    if is_cell and isinstance(data.get(name), list):
+        value = listed(f"the label's {name!r}", value)
+    for reading in [value, _data(value)] if is_cell else [value]:
         with suppress(ValueError, KeyError):
             if typed.model:
                 return comparable(typed.model.model_validate_json(json.dumps({**data, name: reading}), by_name=True))[
