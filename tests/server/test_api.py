@@ -17,6 +17,7 @@ from support.writer import concepts_task, sentence, writer
 import redraft
 from redraft.server import app
 from redraft.server import listen as listening
+from redraft.server.chat_completions import ChatReply
 from redraft.server.listen import listen, server_for, url_of
 from redraft.server.service import Service
 
@@ -281,6 +282,18 @@ def test_a_stalled_client_is_dropped_and_one_that_waits_for_a_slow_model_is_not(
             assert connection.recv(1) == b""
         dropped.set()
     assert waiting.result().choices
+
+
+def test_a_client_that_never_reads_its_reply_does_not_block_a_stop(start, monkeypatch):
+    monkeypatch.setattr(listening, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(ChatReply, "whole", lambda *_: {"more than the sockets buffer": "x" * 30_000_000})
+    client, body = start(lambda _: "Fine.", rounds=0), json.dumps(ASK).encode()
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with stall(client, head + body) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        client.server.should_exit = True
+        client.thread.join(60)
+        assert not client.thread.is_alive()
 
 
 def test_a_stop_waits_for_a_running_request_and_not_for_a_stalled_upload(start, monkeypatch):
