@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from pydantic_core import to_jsonable_python
 
+from redraft.core.text import counted
 from redraft.core.usage import Spend, Usage
-from redraft.core.value import Value
+from redraft.core.value import Row, Value
 from redraft.core.viewable import Viewable
 from redraft.tasks.schema import StepName
 
@@ -95,3 +96,10 @@ class Search(Viewable, Value):
     stop_reason: Literal["finished", "budget", "interrupted"] = "finished"
     spent: Spend = Spend()
     usage: Usage = Usage()
+
+    def summary_line(self) -> str:
+        candidates, calls = counted(len(self.candidates), "candidate"), counted(self.spent.calls, "call")
+        return f"{self.optimizer}, {candidates} on {counted(self.dev_rows, 'dev row')}, {calls}, {self.stop_reason}"
+
+    def to_records(self) -> list[Row]:
+        return [{**candidate.model_dump(), "examples": len(candidate.examples)} for candidate in self.candidates]

@@ -12,9 +12,8 @@ from support.writer import concepts_task, writer
 import redraft
 from redraft.core.text import visible
 from redraft.core.trajectory import Attempt
-from redraft.evaluation.report import RowResult
-from redraft.notebook.html import MOST_ROWS
-from redraft.page.page import word_changes
+from redraft.core.viewable import word_changes
+from redraft.evaluation.report import MOST_SHOWN, RowResult
 
 HOSTILE = '<img src=x onerror="document.title=1"></div><script>document.title=1</script>\x1b[2J\u202e'
 
@@ -89,7 +88,7 @@ def test_a_large_report_shows_a_few_rows_with_the_rare_harm_among_them():
     assert repr(report).startswith("<Report: 'tuned' scores 99.9 [")
     assert len(repr(report)) < 100
     view = report._repr_html_()
-    assert view.count("<details>") == MOST_ROWS
+    assert view.count("<details>") == MOST_SHOWN
     assert "row999." in view
     assert "row0." not in view
     frame = report.to_pandas()

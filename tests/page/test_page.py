@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 from support.files import write_rows, write_task
 from support.writer import sentence, step_of
 
+from redraft.core.viewable import word_changes
 from redraft.page import charts
-from redraft.page.page import word_changes
 
 HOSTILE = '<img src=x onerror="document.title=1"></p><script>document.title=1</script>\u202e'
 

@@ -8,9 +8,10 @@ from pydantic import Field, PrivateAttr
 
 from redraft.core.critique import Critique
 from redraft.core.score import Score
+from redraft.core.text import counted
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
-from redraft.core.viewable import Viewable
+from redraft.core.viewable import Viewable, clipped
 
 StopReason = Literal[
     "approved",
@@ -89,6 +90,34 @@ class Trajectory(Viewable, Value, dspy.Prediction):
         """How many rewrites lie between a draft and this attempt."""
         parent = self.attempts[index].parent
         return 0 if parent is None else 1 + self.depth(parent)
+
+    @property
+    def is_end_result(self) -> bool:
+        """Whether the only attempt is the end result of a pipeline, and not a draft."""
+        return self.attempts[0].note == END_RESULT
+
+    def summary_line(self) -> str:
+        invalid = ", not valid" if self.attempts[self.pick].invalid else ""
+        return (
+            f"{clipped(self.output, 200)!r}, attempt {self.pick + 1} of {len(self.attempts)}"
+            f"{invalid}, {self.stop_reason}, {counted(self.usage.calls, 'call')}"
+        )
+
+    def to_records(self) -> list[Row]:
+        return [
+            {
+                "text": attempt.text,
+                "parent": attempt.parent,
+                "picked": index == self.pick,
+                "valid": not attempt.invalid,
+                "checks": attempt.score.value if attempt.score else None,
+                "approved": attempt.critique.approves if attempt.critique else None,
+                "feedback": attempt.feedback,
+                "rating": attempt.rating,
+                "note": attempt.note,
+            }
+            for index, attempt in enumerate(self.attempts)
+        ]
 
     # The rest makes a frozen pydantic model act as DSPy's predictions do.
 

@@ -1,9 +1,10 @@
-"""What a compile found on the held-out rows, and its plain verdict. Data only."""
+"""What a compile found on the held-out rows, and its plain verdict."""
 
 from typing import Any
 
+from redraft.core.text import counted
 from redraft.core.usage import Spend, Usage
-from redraft.core.value import Value
+from redraft.core.value import Row, Value
 from redraft.core.viewable import Viewable
 from redraft.evaluation import verdicts
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
@@ -52,6 +53,11 @@ class HeldOut(Viewable, Value):
     def ladder(self) -> list[Report]:
         """Each rung adds one thing to the rung before it."""
         return [self.draft, *([self.drafts] if self.drafts is not self.draft else []), self.untuned, self.tuned]
+
+    @property
+    def arms(self) -> list[Report]:
+        """The ladder from the plain draft to the variant, and then the other baselines."""
+        return [*self.ladder, *(report for report in self.baselines if report is not self.drafts)]
 
     @property
     def gain(self) -> Difference:
@@ -178,6 +184,19 @@ class HeldOut(Viewable, Value):
             "spent": self.spent.model_dump(),
             "usage": self.usage.model_dump(),
         }
+
+    def summary_line(self) -> str:
+        if not self.sound:
+            return "no verdict, as too few test rows were scored"
+        gain, rows = self.gain, counted(self.tuned.n, "test row")
+        return f"{self.tuned.score_text} on {rows}, {points(gain)} over the draft ({verdicts.outcome(gain)})"
+
+    def to_records(self) -> list[Row]:
+        def gain(report: Report) -> Difference | None:
+            is_comparable = report is not self.draft and report.sound and self.draft.sound
+            return report.against(self.draft) if is_comparable else None
+
+        return [{"name": report.name, **report.measures("gain", gain(report))} for report in self.arms]
 
 
 def _difference(difference: Difference) -> dict[str, Any]:

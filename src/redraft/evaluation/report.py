@@ -1,4 +1,4 @@
-"""A program's results, a row per example. Data only: the terminal and MLflow render it."""
+"""A program's results, a row per example."""
 
 import json
 from collections.abc import Sequence
@@ -9,16 +9,18 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from redraft.core.files import digest
-from redraft.core.text import as_text
+from redraft.core.text import as_text, counted
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
-from redraft.core.viewable import Viewable
+from redraft.core.viewable import Viewable, clipped
 from redraft.evaluation.stats import Difference, mean_interval, paired
 from redraft.tasks.splits import folded, linked
 
 # With more of its rows lost than this, a score says too little about the rest of them.
 MOST_LOST = 0.1
+# A notebook's file holds every output, so a view shows only this many rows.
+MOST_SHOWN = 10
 
 
 class RowResult(Value):
@@ -56,6 +58,45 @@ class RowResult(Value):
     def worth_retrying(self) -> bool:
         """Any other failure would only happen again."""
         return self.error_kind == "outage"
+
+    @property
+    def changes(self) -> list[str]:
+        """How the row's output compares with its own first draft."""
+        if not self.attempt_scores:
+            return ["failed"]
+        before, after = self.attempt_scores[0], self.score or 0.0
+        found = {
+            "fixed": before < after == 1,
+            "broken": after < before == 1,
+            "better": after > before,
+            "worse": after < before,
+        }
+        return [kind for kind, holds in found.items() if holds]
+
+    @property
+    def change(self) -> str:
+        """One word for how the output compares with its draft, or for why the row has no score."""
+        if self.status != "ok":
+            return "failed" if self.status == "error" else "skipped"
+        return next(iter(self.changes), "") if self.attempt_scores else ""
+
+    def to_record(self) -> Row:
+        trajectory = self.trajectory
+        own = {
+            "draft": trajectory.attempts[0].text if trajectory else None,
+            "output": self.output,
+            "draft_score": self.attempt_scores[0] if self.attempt_scores else None,
+            "score": self.score,
+            **{f"part_{name}": value for name, value in self.parts.items()},
+            "feedback": self.feedback,
+            "status": self.status,
+            "error": self.error,
+            "stop_reason": trajectory.stop_reason if trajectory else None,
+            "calls": self.usage.calls,
+            "tokens": self.usage.tokens,
+            "cost": self.usage.cost,
+        }
+        return {f"input_{name}" if name in own else name: value for name, value in self.inputs.items()} | own
 
 
 class Report(Viewable, Value):
@@ -133,6 +174,32 @@ class Report(Viewable, Value):
     def tokens_per_row(self) -> float:
         return sum(row.usage.tokens for row in self.scored) / max(1, self.n)
 
+    @property
+    def score_text(self) -> str:
+        """The score out of 100, with its interval."""
+        low, high = self.interval
+        return f"{100 * self.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+
+    @property
+    def no_verdict(self) -> str | None:
+        """Why nothing can be concluded from this report, if that is so."""
+        if self.sound:
+            return None
+        if not self.lost:
+            return "No verdict: the budget ran out before any row was scored."
+        share, first = (
+            f"{self.lost} of {counted(self.n + self.lost, 'row')}",
+            next(row for row in self.rows if row.lost),
+        )
+        if first.error_kind == "unjudged":
+            return f"No verdict: the judge could not score {share} ({first.error}). Give it a stronger model."
+        if first.error_kind == "rejected":
+            return f"No verdict: the model's server turned down {share} ({first.error})."
+        return (
+            f"No verdict: the model's server failed on {share} ({first.error}). "
+            "Run the same command again; the finished calls are reused."
+        )
+
     def against(self, other: "Report", comparisons: int = 1) -> Difference:
         """This report less the other, on the rows that both scored."""
         theirs = {row.key: row for row in other.scored}
@@ -161,6 +228,39 @@ class Report(Viewable, Value):
             "bad_replies": self.bad_replies,
             "usage": self.usage.model_dump(),
         }
+
+    def named_score(self, name: str) -> str:
+        return f"{clipped(name)!r} " + (f"scores {self.score_text}" if self.sound else "has no score")
+
+    def summary_line(self) -> str:
+        faults = {"failed": self.errors, "skipped": self.skipped}
+        counts = "".join(f", {count} {fault}" for fault, count in faults.items() if count)
+        return f"{self.named_score(self.name)} on {counted(self.n, 'row')}{counts}"
+
+    def to_records(self) -> list[Row]:
+        return [row.to_record() for row in self.rows]
+
+    def measures(self, name: str, difference: Difference | None) -> Row:
+        """Return the score and cost as one record. `name` is the column for the paired `difference`."""
+        score = (self.score, *self.interval) if self.sound else (None, None, None)
+        paired = (difference.mean, *difference.interval, difference.clear) if difference else (None, None, None, None)
+        columns = ("score", "score_low", "score_high", name, f"{name}_low", f"{name}_high", "clear")
+        return {
+            "rows": self.n,
+            **dict(zip(columns, (*score, *paired), strict=True)),
+            "calls_per_row": self.calls_per_row,
+            "tokens_per_row": self.tokens_per_row,
+            "errors": self.errors,
+        }
+
+    def rows_to_show(self) -> list[tuple[int, RowResult]]:
+        """Return a sample of rows with their positions. Harmed, failed and helped rows come first, in turns."""
+        groups: dict[str, list[tuple[int, RowResult]]] = {}
+        for position, row in enumerate(self.rows):
+            groups.setdefault(row.change, []).append((position, row))
+        turns = [(not change, turn, pair) for change, group in groups.items() for turn, pair in enumerate(group)]
+        chosen = sorted(turns, key=lambda entry: entry[:2])[:MOST_SHOWN]
+        return sorted((pair for *_, pair in chosen), key=lambda pair: pair[0])
 
     def to_json(self) -> dict[str, Any]:
         return {**self.summary(), "rows": [row.model_dump(mode="json") for row in self.rows]}

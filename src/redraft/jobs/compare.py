@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import Field
 
 from redraft.core.errors import InputError
-from redraft.core.value import Value
-from redraft.core.viewable import Viewable
+from redraft.core.text import counted
+from redraft.core.value import Row, Value
+from redraft.core.viewable import Viewable, clipped
 from redraft.evaluation import verdicts
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
@@ -52,9 +53,32 @@ class Ranking(Viewable, Value):
         ]
         return {"task": self.task, "verdict": self.verdict, "entries": entries, "left_out": self.left_out}
 
+    def summary_line(self) -> str:
+        entries = [entry.report.named_score(entry.label) for entry in self.entries]
+        return f"{clipped(self.task)!r} on {counted(self.entries[0].report.n, 'row')}, {_first_few(entries, ', ')}"
+
+    def to_records(self) -> list[Row]:
+        return [
+            {"task": self.task, "name": entry.label, "variant": entry.variant, "model": entry.model}
+            | entry.report.measures("behind", entry.behind)
+            | {"efficient": entry.efficient}
+            for entry in self.entries
+        ]
+
 
 class Rankings(Viewable, list[Ranking]):
     """A list with a ranking for each set of rows and metric."""
+
+    def summary_line(self) -> str:
+        return _first_few([ranking.summary_line() for ranking in self], "; ") or "no results"
+
+    def to_records(self) -> list[Row]:
+        return [{"ranking": index, **record} for index, ranking in enumerate(self) for record in ranking.to_records()]
+
+
+def _first_few(items: list[str], separator: str, most: int = 3) -> str:
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])
 
 
 @contextmanager

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from redraft.core.text import visible
 from redraft.core.usage import Usage
+from redraft.core.value import Row
 from redraft.core.viewable import Viewable
 from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
 from redraft.optimizers.record import Search
@@ -39,6 +41,13 @@ class Compiled(Viewable):
     @property
     def usage(self) -> Usage:
         return Usage.sum([self.search.usage, self.held_out.usage])
+
+    def summary_line(self) -> str:
+        name = f"{self.variant.task.name}/{self.name or self.variant.id}"
+        return f"{visible(name)}, {self.held_out.summary_line()}"
+
+    def to_records(self) -> list[Row]:
+        return self.held_out.to_records()
 
     def to_json(self) -> dict[str, Any]:
         return {

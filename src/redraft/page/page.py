@@ -4,12 +4,7 @@ from collections.abc import Sequence
 from difflib import unified_diff
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-
-from redraft.core.diff import opcodes
-from redraft.core.text import describe, visible
-from redraft.core.trajectory import END_RESULT
-from redraft.core.words import segments
+from redraft.core.viewable import environment
 from redraft.evaluation.heldout import points, score
 from redraft.evaluation.report import RowResult
 from redraft.jobs.compare import Entry, Ranking
@@ -21,56 +16,16 @@ MOST_ROWS = 300
 KINDS = {"fixed": "Fixed", "broken": "Broken", "better": "Better", "worse": "Worse", "failed": "Failed"}
 
 
-def environment(package: str) -> Environment:
-    """For the templates of a package, which may import the page's. It escapes markup, and spells out control codes."""
-    made = Environment(
-        loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader("redraft.page", ".")]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: visible(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    made.tests["end_result"] = lambda trajectory: bool(trajectory) and trajectory.attempts[0].note == END_RESULT
-    return made
-
-
 def page(rankings: Sequence[Ranking]) -> str:
-    helpers = {helper.__name__: helper for helper in (describe, points, score, word_changes, kinds, shown_rows)}
+    helpers = {helper.__name__: helper for helper in (points, score, shown_rows)}
     sections = [_section(ranking) for ranking in rankings]
     template = environment("redraft.page").get_template("page.html")
     return template.render(sections=sections, charts=charts, KINDS=KINDS, **helpers)
 
 
-def word_changes(before: str, after: str) -> list[tuple[str, str]]:
-    """`after` as (tag, text) pieces, where the tag is "del", "ins" or "span"."""
-    old, new = segments(before), segments(after)
-    pieces = []
-    for operation, a, b, c, d in opcodes(old, new):
-        tags = ("", "span") if operation == "equal" else ("del", "ins")
-        pieces += [
-            (tag, "".join(words)) for tag, words in zip(tags, (old[a:b], new[c:d]), strict=True) if tag and words
-        ]
-    return pieces
-
-
-def kinds(row: RowResult) -> list[str]:
-    """How the row's output compares with its own first draft."""
-    if not row.attempt_scores:
-        return ["failed"]
-    before, after = row.attempt_scores[0], row.score or 0.0
-    found = {
-        "fixed": before < after == 1,
-        "broken": after < before == 1,
-        "better": after > before,
-        "worse": after < before,
-    }
-    return [kind for kind, holds in found.items() if holds]
-
-
 def shown_rows(entry: Entry) -> list[tuple[int, RowResult]]:
     numbered = list(enumerate(entry.report.scored, 1))
-    return sorted(sorted(numbered, key=lambda pair: not kinds(pair[1]))[:MOST_ROWS], key=lambda pair: pair[0])
+    return sorted(sorted(numbered, key=lambda pair: not pair[1].changes)[:MOST_ROWS], key=lambda pair: pair[0])
 
 
 def _section(ranking: Ranking) -> dict[str, Any]:

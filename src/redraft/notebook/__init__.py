@@ -1,1 +1,0 @@
-"""Views of results for Python prompts and notebooks: a line of text, HTML, and rows for a DataFrame."""
