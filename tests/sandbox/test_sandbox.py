@@ -1,9 +1,12 @@
 import platform
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from redraft.sandbox import confine
 from redraft.sandbox import run as sandbox
 from redraft.sandbox.run import run_python
 
@@ -83,3 +86,42 @@ def test_it_reaches_no_file_socket_or_process_outside(attempt):
 @confined
 def test_it_cannot_raise_its_limits():
     assert "not allowed" in run_python("import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))").fault
+
+
+WITHOUT_THE_KERNEL = """
+import os, runpy, shutil, socket, sqlite3, sys, tempfile
+from pathlib import Path
+runpy.run_path(sys.argv[1])["confine_in_python"]()
+import asyncio, numpy
+asyncio.run(asyncio.sleep(0))
+with tempfile.TemporaryDirectory() as own:
+    Path(own, "note").write_text("mine")
+for act in sys.argv[2:]:
+    try:
+        exec(act)
+    except PermissionError:
+        print("refused")
+"""
+
+
+def test_without_landlock_or_seccomp_model_written_code_still_cannot_touch_your_files(tmp_path):
+    yours, scratch = tmp_path / "yours", tmp_path / "scratch"
+    yours.mkdir()
+    scratch.mkdir()
+    (yours / ".env").write_text("made up")
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        acts = [
+            "print(open('../yours/.env').read())",
+            f"Path({str(yours)!r}, '.env').write_text('')",
+            "os.remove('../yours/.env')",
+            "os.rename('../yours/.env', 'taken')",
+            "shutil.rmtree('../yours')",
+            "print(os.listdir('../yours'))",
+            "sqlite3.connect('../yours/new.db')",
+            "os.system('echo started')",
+            f"socket.socket().connect({listening.getsockname()})",
+        ]
+        command = [sys.executable, "-B", "-c", WITHOUT_THE_KERNEL, confine.__file__, *acts]
+        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, env={})
+    assert done.stdout.split() == ["refused"] * len(acts), done.stderr
+    assert [path.read_text() for path in yours.iterdir()] == ["made up"]

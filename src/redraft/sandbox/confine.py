@@ -4,6 +4,7 @@ Landlock and seccomp are called directly: both need no privilege, no helper prog
 """
 
 import ctypes
+import errno
 import os
 import signal
 import struct
@@ -54,10 +55,49 @@ REFUSED_CALLS: dict[str, tuple[int | None, int | None]] = {
 }
 CLONE, CLONE3, CAPSET = (56, 220), 435, (126, 91)
 AUDIT_ARCH = (0xC000003E, 0xC00000B7)
+# Python's audit events, for systems that lack Landlock or seccomp.
+READ_EVENTS = ("open", "os.listdir", "os.scandir")
+WRITE_EVENTS = (
+    *("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.truncate", "os.chmod"),
+    *("os.chown", "os.utime", "shutil.rmtree", "sqlite3.connect"),
+)
+PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.fork", "os.kill")
+SOCKET_EVENTS = ("socket.connect", "socket.bind", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname")
 
 
 def confine(job: dict[str, Any]) -> list[str]:
-    """Returns what this system could not prevent."""
+    """Confine this process, and return what the operating system could not prevent."""
+    if unenforced := _confine_in_kernel(job):
+        confine_in_python()
+    return unenforced
+
+
+def confine_in_python() -> None:
+    """Refuse the same acts in an audit hook. It stops Python's own functions, but not a library's C code."""
+    writable = [Path.cwd(), *map(Path, (os.devnull, "/dev/stdin", "/dev/stdout", "/dev/stderr"))]
+    readable = [*writable, Path(os.__file__).parent, *map(Path, _readable())]
+    # On Windows, asyncio connects a pair of sockets to each other.
+    refused = (*PROCESS_EVENTS, *(() if sys.platform == "win32" else SOCKET_EVENTS))
+
+    def check(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in refused:
+            raise PermissionError(f"{event} is not allowed here")
+        if event in READ_EVENTS or event in WRITE_EVENTS:
+            writes = event in WRITE_EVENTS or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+            for name in arguments[: 1 if event in READ_EVENTS else 2]:
+                if isinstance(name, str | bytes | os.PathLike) and name != os.devnull:
+                    path = Path(os.path.normpath(Path.cwd() / os.fsdecode(name)))
+                    if not any(map(path.is_relative_to, writable if writes else readable)):
+                        raise PermissionError(errno.EACCES, "Permission denied", name)
+
+    sys.addaudithook(check)
+
+
+def _readable() -> list[str]:
+    return [sys.prefix, sys.base_prefix, *(path for path in sys.path if path.endswith("-packages")), *SYSTEM_PATHS]
+
+
+def _confine_in_kernel(job: dict[str, Any]) -> list[str]:
     if sys.platform == "win32":
         return [FILES, PROCESSES, "using up memory"]
     _limit(job)
@@ -97,8 +137,7 @@ def _landlock(libc: Any) -> bool:
     rules = _call(libc.syscall, create, struct.pack("Q", everything), 8, 0)
     if rules < 0:
         return False
-    readable = [sys.prefix, sys.base_prefix, *(p for p in sys.path if p.endswith("-packages")), *SYSTEM_PATHS]
-    allowed = {path: read_file | (read_folder if Path(path).is_dir() else 0) for path in readable}
+    allowed = {path: read_file | (read_folder if Path(path).is_dir() else 0) for path in _readable()}
     # These lead to the files that stand in for the program's own three streams.
     rewrite = write_file | (everything & truncate)
     streams = {"/dev/stdin": read_file, "/dev/stdout": rewrite, "/dev/stderr": rewrite}

@@ -106,4 +106,6 @@ def _time_signals() -> set[int]:
 
 @functools.cache
 def _warn(unenforced: str) -> None:
-    logger.warning("This system can't keep model-written code from %s. Run redraft in a container.", unenforced)
+    logger.warning(
+        "On this system, only Python's own checks keep model-written code from %s. A container is safer.", unenforced
+    )
