@@ -1,6 +1,7 @@
 """Each task runs its own code, and a metric whose code was edited is another metric."""
 
 import functools
+import linecache
 import re
 import subprocess
 import sys
@@ -9,7 +10,10 @@ from pathlib import Path
 
 import dspy
 import pytest
+from support.engine import Scripted
+from support.files import write_task
 
+import redraft
 from redraft import InputError, Task
 
 TASK = 'name = "t"\nbrief = "Write."\ninputs = ["x"]\n[metric]\nuse = "rules.py:score"\n'
@@ -29,8 +33,14 @@ LAYOUTS = {
     "by way of another": ("from first import VALUE\nscore = lambda row, output: VALUE", "helpers.py"),
     "within a package": ("from kit import front\nscore = lambda row, output: front.VALUE", "kit/values.py"),
     "by name": ("import importlib\nscore = lambda row, output: importlib.import_module('helpers').VALUE", "helpers.py"),
+    "relative": ("from kit.near import VALUE\nscore = lambda row, output: VALUE", "kit/values.py"),
 }
-OTHERS = {"first.py": "from helpers import VALUE", "kit/__init__.py": "", "kit/front.py": "from kit.values import *"}
+OTHERS = {
+    "kit/near.py": "from .values import VALUE",
+    "first.py": "from helpers import VALUE",
+    "kit/__init__.py": "",
+    "kit/front.py": "from kit.values import *",
+}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -105,8 +115,9 @@ def score(row, output, bonus=0.25):
 
 def defined(source):
     """As in a notebook's cell."""
-    names = {"__name__": __name__}
-    exec(compile(source, "<cell>", "exec"), names)
+    names, file = {"__name__": __name__}, f"<cell {hash(source)}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), names)
     return names["score"]
 
 
@@ -132,11 +143,11 @@ def test_any_edit_to_a_python_metric_makes_another_metric(old, new):
     assert identity(defined(SOURCE)) != identity(defined(SOURCE.replace(old, new)))
 
 
-def test_comments_and_use_leave_it_the_same_metric():
+def test_its_place_in_the_file_and_its_use_leave_it_the_same_metric():
     score = defined(SOURCE)
     before = identity(score)
     score({}, "text")
-    assert identity(score) == before == identity(defined("# Note\n" + SOURCE.replace("A docstring", "Another")))
+    assert identity(score) == before == identity(defined("# Note\n" + SOURCE))
 
 
 @pytest.mark.parametrize(
@@ -180,3 +191,64 @@ def test_it_is_the_same_in_another_process():
 )
 def test_its_settings_count(make):
     assert identity(make(1)) == identity(make(1)) != identity(make(2))
+
+
+def test_the_source_counts_and_not_the_bytecode_which_differs_between_pythons():
+    score = defined("def score(row, output):\n    return len(output) < 9")
+    before = identity(score)
+    score.__code__ = score.__code__.replace(co_consts=(*score.__code__.co_consts, "as another compiler might"))
+    assert identity(score) == before
+
+
+def test_lambdas_on_one_line_are_told_apart():
+    less, more, same = (lambda row, output: output < "m"), (lambda row, output: output > "m"), lambda row, output: output < "m"  # noqa: E501 # fmt: skip
+    assert identity(less) == identity(same) != identity(more)
+
+
+def test_a_function_that_has_no_source_is_still_told_from_another():
+    less, more, same = (eval(f"lambda row, output: output {sign} 'm'") for sign in "<><")
+    assert identity(less) == identity(same) != identity(more)
+
+
+READS = {
+    "on import": "MARK = float(FILE.read_text())\nscore = lambda row, output: MARK",
+    "on each call": "score = lambda row, output: float(FILE.read_text())",
+}
+
+
+@pytest.mark.parametrize("when", READS)
+def test_results_are_not_paired_across_an_edit_to_a_file_in_needs(when):
+    code = f"from pathlib import Path\nFILE = Path(__file__).with_name('mark.txt')\n{READS[when]}"
+    path = write_task('needs = ["mark.txt"]\n[metric]\nuse = "rules.py:score"', code=code)
+    Path("task/mark.txt").write_text("0.25")
+    loaded_before, model = Task.load(path), Scripted().lm
+    redraft.compile(loaded_before, model, out="variant.json", track=False, baselines=False, search_calls=40)
+    Path("task/mark.txt").write_text("0.75")
+    assert redraft.evaluate(Task.load(path), model, rounds=1).score == 0.75
+    assert redraft.evaluate("variant.json", model).score == 0.75
+    redraft.evaluate(loaded_before, model, rounds=2)
+    scores = [{entry.report.score for entry in ranking.entries} for ranking in redraft.compare()]
+    assert scores[:2] == [{0.25}, {0.75}]
+    assert len(scores) == 3
+
+
+def test_a_file_in_needs_is_no_part_of_a_built_in_metric_that_reads_no_file():
+    Path("words.txt").write_text("moon")
+    assert Task("t", "Write.", ["x"], label="y", metric="exact_match", needs=["words.txt"]).scoring_code == []
+
+
+def test_a_file_metric_keeps_the_identity_that_stored_results_have():
+    task = write(
+        "a", {"rules.py": LAYOUTS["by way of another"][0], "first.py": OTHERS["first.py"], "helpers.py": "VALUE = 1"}
+    )
+    assert task.scoring_code == ["fdddec32e199cb3bbb4b76b4d5a8865aa5f3e34831d353d87343f526c8ce1b71"]
+
+
+def test_the_files_of_one_task_share_their_classes():
+    files = {
+        "task.toml": TASK.replace("[metric]", 'output = "order.v2.py:Order"\n[metric]'),
+        "order.v2.py": "from shapes import Order",
+        "shapes.py": "import pydantic\nclass Order(pydantic.BaseModel):\n    item: str",
+        "rules.py": "import shapes\nscore = lambda row, output: isinstance(output, shapes.Order)",
+    }
+    assert write("a", files).metric({"x": 1}, '{"item": "pen"}').passed

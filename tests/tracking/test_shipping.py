@@ -26,7 +26,7 @@ CONCEPTS = ["moon", "tide", "sand", "crab"]
 @pytest.fixture
 def variants(cli, server, client):
     """A good variant and a worse one, of a task with code of its own."""
-    task = write_task('feedback = "checks"\n[[checks]]\nuse = "rules.py:covers"', code=CODE)
+    task = write_task('needs = ["shipped_helper.py"]\n[[checks]]\nuse = "rules.py:covers"', code=CODE)
     Path("task/shipped_helper.py").write_text("from redraft.metrics import concept_coverage as covers")
     quick = [*server.flags, "--no-baselines", "--no-track"]
     cli("compile", task, "--out", "good.json", *quick)

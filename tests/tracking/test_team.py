@@ -85,7 +85,7 @@ def test_a_variant_brings_the_files_it_lists_and_names_another_before_any_call(c
     for name in ("listed.txt", "unlisted.txt"):
         Path("task", name).write_text("banned")
     quick = ["--no-baselines", "--limit", 1, "--rounds", 1]
-    assert "The checks read unlisted.txt" in cli("compile", task, "--name", "v1", *quick, *server.flags).err
+    assert "imports or reads unlisted.txt" in cli("compile", task, "--name", "v1", *quick, *server.flags).err
     shutil.rmtree("task")
     move_to("ben")
     server.bodies.clear()

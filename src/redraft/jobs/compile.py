@@ -41,6 +41,7 @@ from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.splits import units_of
 from redraft.tasks.task import Rows, Scoring
+from redraft.tracking.bundle import review_files
 from redraft.tracking.compile_run import CompileRun
 from redraft.tracking.datasets import with_datasets
 from redraft.variants import library
@@ -88,6 +89,7 @@ class CompileJob:
         }
         self._optimizer = self._make_optimizer()
         self._splits = task.splits._replace(test=first_rows(task.splits.test, options.limit))
+        review_files(capture(task, self._untuned), sending=options.track)
         try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
         probe_metric(task, self._splits.train)
         definition = task.definition

@@ -1,236 +1,185 @@
-"""A hash of what a Python function does, so that an edited metric is known to be another metric.
+"""Identifies a metric that was passed in Python by its source, and by the values and functions that it refers to.
 
-It covers the function's bytecode, its defaults, the constants and the user's other functions that it refers to, and
-a callable object's attributes. It leaves out comments, docstrings and line numbers, the insides of installed
-libraries, and whatever the code itself writes to, such as a cache or a count of calls.
+Installed libraries count by name only. Whatever the code itself writes to, such as a cache, is left out.
 """
 
-import dis
+import ast
 import functools
 import inspect
+import linecache
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection
 from datetime import date, time, timedelta
 from enum import Enum
-from importlib.machinery import PathFinder
 from numbers import Number
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import pydantic
 
-from redraft.core.files import digest
-from redraft.tasks.code import code_digest, in_library, is_library
+from redraft.core.files import digest, file_digest
+from redraft.tasks.code import imported_names, in_library, is_library, module_files
 
 _PLAIN = (str, bytes, Number, Enum, PurePath, date, time, timedelta, range, type(None))
-_WRITES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "DELETE_SUBSCR"})
-_MUTATORS = frozenset(
-    ["add", "append", "appendleft", "clear", "extend", "insert", "pop", "popleft", "remove", "setdefault", "update"]
-)
-DEEPEST = 40
+_MUTATOR = re.compile("add|append(left)?|clear|extend|insert|pop(left)?|remove|setdefault|update")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+# A DSPy module records its calls in these attributes, and `stage` is random.
+_DSPY_STATE = {"history", "traces", "train", "stage"}
 
 
 def fingerprint(value: Any) -> str:
-    return digest(_Walk().describe(value))
+    return digest(_describe(value, {}))
 
 
 def fingerprint_outside(value: Any, files: Collection[str]) -> str | None:
-    """A hash of the user's functions that `value` reaches outside `files`, or `None` if there are none."""
-    walk = _Walk()
-    walk.describe(value)
-    outside = [function for function in walk.functions if function.__code__.co_filename not in files]
+    """Return a hash of the user's functions that `value` reaches outside `files`, or `None` if there are none."""
+    seen: dict[int, Any] = {}
+    _describe(value, seen)
+    outside = [part for part in seen.values() if _is_own_function(part) and part.__code__.co_filename not in files]
     return fingerprint(outside) if outside else None
 
 
-class _Walk:
-    """Turns a value, and all that it refers to, into plain data that is the same in every process."""
-
-    def __init__(self) -> None:
-        self.functions: list[FunctionType] = []
-        # Holding each value keeps its id from being used again.
-        self._seen: dict[int, Any] = {}
-        self._depth = 0
-
-    def describe(self, value: Any, names: Collection[str] = ()) -> Any:
-        """`names` are those that the referring code mentions. Of a module, only they count."""
-        if isinstance(value, _PLAIN):
-            return repr(value)
-        if isinstance(value, re.Pattern):
-            return [repr(value.pattern), value.flags]
-        is_data = isinstance(value, tuple | frozenset | ModuleType)
-        if (id(value) in self._seen and not is_data) or self._depth > DEEPEST:
-            return ["again", type(value).__name__, value.__name__ if isinstance(value, FunctionType | type) else ""]
-        self._seen[id(value)] = value
-        self._depth += 1
-        try:
-            return self._parts(value, names)
-        finally:
-            self._depth -= 1
-
-    def _parts(self, value: Any, names: Collection[str]) -> Any:
-        match value:
-            case CodeType():
-                return [[step.opname, self.describe(step.argval)] for step in _steps(value)]
-            case FunctionType():
-                return self._function(value)
-            case MethodType():
-                return self.describe([value.__func__, value.__self__])
-            case functools.partial():
-                return self.describe([value.func, value.args, value.keywords])
-            case staticmethod() | classmethod():
-                return self.describe(value.__func__)
-            case property():
-                return self.describe(value.fget)
-            case functools.cached_property():
-                return self.describe(value.func)
-            case ModuleType():
-                if not _is_users(value):
-                    return value.__name__
-                used = {name: vars(value)[name] for name in sorted(names) if name in vars(value)}
-                return {name: self.describe(part, set(names) - {name}) for name, part in used.items()}
-            case type():
-                return self._class(value)
-            case defaultdict():
-                return self.describe([value.default_factory, _entries_set(value)])
-            case dict() | MappingProxyType():
-                return [[self.describe(key), self.describe(part)] for key, part in list(value.items())]
-            case set() | frozenset():
-                return sorted((self.describe(part) for part in list(value)), key=str)
-            case list() | tuple() | deque():
-                return [self.describe(part) for part in list(value)]
-        return [self._class(type(value)), self.describe(_attributes(value))]
-
-    def _function(self, function: FunctionType) -> Any:
-        closure = {}
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # A variable that has no value yet.
-                closure[name] = cell.cell_contents
-        if not _is_users_function(function):
-            # A library's decorator or factory holds the user's function or settings.
-            held = {name: part for name, part in closure.items() if callable(part) or isinstance(part, _PLAIN)}
-            return [function.__qualname__, self.describe(held)]
-        self.functions.append(function)
-        steps = [step for code in _nested(function.__code__) for step in _steps(code)]
-        names = {name for code in _nested(function.__code__) for name in code.co_names}
-        read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        referred = {name: function.__globals__[name] for name in read if name in function.__globals__} | closure
-        written = _written(function.__code__)
-        return [
-            self.describe([function.__code__, function.__defaults__, function.__kwdefaults__]),
-            {name: self.describe(referred[name], names) for name in sorted(referred.keys() - written)},
-            [_source_digest(step.argval) for step in steps if step.opname == "IMPORT_NAME"],
-        ]
-
-    def _class(self, kind: type) -> Any:
-        # A library may wrap the user's function in a class that it makes on the spot.
-        members: list[Any] = [inspect.getattr_static(kind, "__call__", None)] if "<locals>" in kind.__qualname__ else []
-        for base in kind.__mro__:
-            if _is_users(sys.modules.get(base.__module__)):
-                members.append({name: part for name, part in vars(base).items() if _is_defined(name, part)})
-        if hasattr(kind, "instructions") and hasattr(kind, "output_fields"):  # A DSPy signature.
-            members.append(repr(kind))
-        return [kind.__name__, self.describe(members)]
+def _describe(value: Any, seen: dict[int, Any]) -> Any:
+    """Turn a value into JSON data that is the same in every process."""
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, set | frozenset):
+        return sorted((_describe(part, seen) for part in list(value)), key=str)
+    if id(value) in seen and not isinstance(value, tuple):
+        return value.__name__ if isinstance(value, FunctionType | type) else type(value).__name__
+    seen[id(value)] = value
+    return [_describe(part, seen) for part in _parts(value)]
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    """What decides how an object behaves."""
-    kind, held = type(value), dict(getattr(value, "__dict__", {}))
-    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
-        return {"items": value.tolist()}
-    if kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "to_csv"):
-        return {"items": value.to_csv()}
-    if "__wrapped__" in held:
-        return {"wrapped": held["__wrapped__"]}
-    if "dspy" in sys.modules and isinstance(value, sys.modules["dspy"].Module):
-        # These record past calls, and `stage` is random.
-        held = {name: part for name, part in held.items() if name not in ("history", "traces", "train", "stage")}
-    elif not (_is_users(sys.modules.get(kind.__module__)) or isinstance(value, pydantic.BaseModel)):
-        if not (callable(value) or kind.__name__ == "SimpleNamespace"):
-            return {}  # A client, a lock, a logger.
-        held = {name: part for name, part in held.items() if isinstance(part, _PLAIN) and not name.startswith("_")}
-    for base in kind.__mro__:
-        held |= {name: getattr(value, name, None) for name in vars(base).get("__slots__", ()) if name[0] != "_"}
-        for name, member in vars(base).items():
-            if isinstance(member, functools.cached_property):
-                held.pop(name, None)
-            elif isinstance(member, FunctionType) and _is_users_function(member) and not name.endswith("init__"):
-                held = {key: part for key, part in held.items() if key not in _written(member.__code__)}
-    return dict(sorted(held.items()))
+def _parts(value: Any) -> list[Any]:
+    """Return what decides how a value behaves."""
+    match value:
+        case list() | tuple() | deque():
+            return list(value)
+        case defaultdict(default_factory=factory) if factory:
+            # Reading it adds entries. Only a plain factory, such as `int` or `lambda: 1`, is called to tell which.
+            plain = factory in (int, float, str, list, set, dict) or (
+                inspect.isfunction(factory) and not _names(factory.__code__)
+            )
+            return [factory, *(item for item in list(value.items()) if plain and repr(item[1]) != repr(factory()))]
+        case dict() | MappingProxyType():
+            return list(value.items())
+        case re.Pattern():
+            return [value.pattern, value.flags]
+        case CodeType():
+            return [value.co_code, value.co_names, value.co_consts]
+        case FunctionType():
+            return _function_parts(value)
+        case MethodType() | staticmethod() | classmethod():
+            return [value.__func__, getattr(value, "__self__", None)]
+        case functools.partial() | functools.cached_property() | property():
+            return [getattr(value, name, None) for name in ("func", "args", "keywords", "fget")]
+        case ModuleType():
+            return [value.__name__.rpartition(".")[2]]
+        case type():
+            is_signature = hasattr(value, "instructions") and hasattr(value, "output_fields")
+            return [repr(value) if is_signature else value.__name__, _members(value)]
+    return [type(value), _attributes(value)]
 
 
-def _written(code: CodeType) -> set[str]:
-    """The names in what the code changes: `cache` of `cache[key] = 1`, `self` and `log` of `self.log.append(1)`."""
+def _function_parts(function: FunctionType) -> list[Any]:
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    closure = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+    if not _is_own_function(function):  # A library's decorator holds the user's function or settings.
+        return [function.__name__, [part for part in closure.values() if callable(part) or isinstance(part, _PLAIN)]]
+    text, tree = _source(code, code.co_filename)
+    names = sorted(_names(code) - _written(tree))
+    scopes = [function.__globals__ | closure]
+    for scope in scopes:  # The names may also be attributes of the user's modules, as in `helpers.LIMIT`.
+        modules = [scope[name] for name in names if isinstance(scope.get(name), ModuleType) and _is_own(scope[name])]
+        scopes += [vars(module) for module in modules if all(vars(module) is not known for known in scopes)]
+    used = [(name, scope[name]) for scope in scopes for name in names if name in scope and not name.startswith("__")]
+    imports = [name for name in sorted(imported_names(tree)) if not is_library(name.partition(".")[0])]
+    files = {file_digest(file) for name in imports for entry in sys.path for file in module_files(Path(entry), name)}
+    return [text or code, function.__defaults__, function.__kwdefaults__, used, files]
+
+
+@functools.cache
+def _source(code: CodeType, file: str) -> tuple[str | None, ast.AST]:
+    """Return a function's text and syntax tree. One that was typed at a prompt has no text, so its bytecode counts.
+
+    `inspect.getsource` can't tell apart two lambdas on one line, so the columns of the instructions are used too.
+    """
+    linecache.checkcache(file)
+    text = "".join(linecache.getlines(file))
+    places = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
+    try:
+        nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, _FUNCTIONS)]
+    except SyntaxError:
+        nodes = []
+    for node in reversed(nodes):
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        if (first, getattr(node, "name", "<lambda>")) == (code.co_firstlineno, code.co_name) and (
+            not isinstance(node, ast.Lambda)
+            or all((node.lineno, node.col_offset) < place < (node.end_lineno, node.end_col_offset) for place in places)
+        ):
+            return ast.get_source_segment(text, node), node
+    return None, ast.parse("")
+
+
+def _names(code: CodeType) -> set[str]:
+    return {*code.co_names, *code.co_freevars}.union(*map(_names, filter(inspect.iscode, code.co_consts)))
+
+
+def _written(tree: ast.AST) -> set[str]:
+    """Return the names that the code changes, such as `cache` in `cache[key] = 1` and `log` in `self.log.append(1)`."""
     names = set()
-    for inner in _nested(code):
-        steps = list(_steps(inner))
-        starts = {
-            _start(step)
-            for step in steps
-            if step.opname in _WRITES
-            or (step.opname == "STORE_DEREF" and step.argval in inner.co_freevars)
-            or (step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _MUTATORS)
-        }
-        names |= {step.argval for step in steps if isinstance(step.argval, str) and _start(step) in starts}
+    for node in ast.walk(tree):
+        match node:
+            case ast.Global(names=declared) | ast.Nonlocal(names=declared):
+                names |= set(declared)
+            case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store()):
+                names |= set(ast.unparse(node).partition("[")[0].split("."))
+            case ast.Call(func=ast.Attribute(value=target, attr=method)) if _MUTATOR.fullmatch(method):
+                names |= set(ast.unparse(target).partition("[")[0].split("."))
     return names
 
 
-def _start(step: dis.Instruction) -> tuple[int | None, int | None] | None:
-    return step.positions and (step.positions.lineno, step.positions.col_offset)
+def _members(kind: type) -> list[tuple[str, Any]]:
+    """Return the methods and class attributes that the user wrote, and not Python, pydantic or dataclasses."""
+    # A library may wrap the user's function in a class that it makes on the spot.
+    bases = [base for base in kind.__mro__ if _is_own(sys.modules.get(base.__module__)) or "<locals>" in repr(base)]
+    members = [item for base in bases for item in vars(base).items()]
+    return [(name, part) for name, part in members if name == "__call__" or not name.startswith(("__", "_abc_"))]
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    return (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+def _attributes(value: Any) -> Any:
+    kind, held = type(value), dict(getattr(value, "__dict__", {}))
+    if kind.__module__.partition(".")[0] in ("numpy", "pandas") and hasattr(value, "shape"):
+        return value.to_csv() if hasattr(value, "to_csv") else value.tolist()
+    if "__wrapped__" in held:
+        return held["__wrapped__"]
+    state = {name for name, part in _members(kind) if isinstance(part, functools.cached_property)}
+    for code in (part.__code__ for _, part in _members(kind) if _is_own_function(part)):
+        state |= _written(_source(code, code.co_filename)[1])
+    if "dspy" in sys.modules and isinstance(value, sys.modules["dspy"].Module):
+        state |= _DSPY_STATE
+    elif not (_is_own(sys.modules.get(kind.__module__)) or isinstance(value, pydantic.BaseModel | SimpleNamespace)):
+        # A library's callable has settings. A client, a lock or a logger has none that count.
+        held = {name: part for name, part in held.items() if callable(value) and isinstance(part, _PLAIN)}
+        state |= {name for name in held if name.startswith("_")}
+    held |= {name: getattr(value, name, None) for name, part in _members(kind) if inspect.ismemberdescriptor(part)}
+    return [(name, held[name]) for name in sorted(held.keys() - state)]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _entries_set(table: defaultdict[Any, Any]) -> dict[Any, Any]:
-    """Without those that reading it may have added. Only a plain factory, such as `lambda: 1`, is called to tell."""
-    factory = table.default_factory
-    if factory is None:
-        return dict(table)
-    if isinstance(factory, type) and factory.__module__ == "builtins":
-        return {key: part for key, part in table.items() if part}
-    if isinstance(factory, FunctionType) and not (factory.__code__.co_names or factory.__closure__):
-        return {key: part for key, part in table.items() if repr(part) != repr(factory())}
-    return {}
-
-
-def _source_digest(module: str) -> str | None:
-    """Of the user's module that a function imports when it runs, and so may not have imported yet."""
-    top = module.partition(".")[0]
-    spec = PathFinder.find_spec(top) if top and not is_library(top) else None
-    if spec is None:
-        return None
-    files = [file for folder in spec.submodule_search_locations or () for file in sorted(Path(folder).rglob("*.py"))]
-    return digest([code_digest(file) for file in files or map(Path, filter(None, [spec.origin]))])
-
-
-def _is_defined(name: str, member: Any) -> bool:
-    """Whether the user wrote this member of their class, and not Python, pydantic or dataclasses."""
-    if isinstance(member, FunctionType):
-        return not (name.startswith("__") and member.__code__.co_filename == "<string>" and name != "__call__")
-    return not name.startswith(("__", "_abc_"))
-
-
-def _is_users_function(function: FunctionType) -> bool:
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    return package != "redraft" and not in_library(function.__code__.co_filename)
-
-
-def _is_users(module: ModuleType | None) -> bool:
-    if module is None:
-        return True  # Made by `exec`, or by a loader that does not file its modules.
-    package, file = module.__name__.partition(".")[0], vars(module).get("__file__")
-    if package == "redraft" or package in sys.stdlib_module_names:
+def _is_own_function(value: Any) -> bool:
+    if not isinstance(value, FunctionType):
         return False
-    return not (file and in_library(file))
+    package = str(value.__globals__.get("__name__")).partition(".")[0]
+    return package != "redraft" and not in_library(value.__code__.co_filename)
+
+
+def _is_own(module: ModuleType | None) -> bool:
+    """Whether a module is the user's. Code that `exec` ran may have no module."""
+    package = module.__name__.partition(".")[0] if module else ""
+    is_installed = in_library(getattr(module, "__file__", None) or "")
+    return not (package == "redraft" or package in sys.stdlib_module_names or is_installed)

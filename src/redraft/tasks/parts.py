@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 from redraft.core.errors import InputError
+from redraft.core.files import digest, file_digest
 from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
 from redraft.metrics.answers import SAME_ANSWER
+from redraft.tasks.credentials import require_no_secret, with_variables
 from redraft.tasks.from_mlflow import is_scorer
 from redraft.tasks.imports import defined_in
 from redraft.tasks.judge_file import with_judge_files
@@ -19,12 +21,13 @@ from redraft.tasks.output import OutputType
 from redraft.tasks.schema import (
     IN_PYTHON,
     STEPS,
+    Key,
     TaskFile,
     Use,
 )
 from redraft.tasks.scorer import ScoreFunction, Scorer, from_mlflow, scorer_for, weighted
 from redraft.tasks.spec import TaskSpec
-from redraft.tasks.toml import Key, place_of
+from redraft.tasks.toml import place_of
 
 Scoring = ScoreFunction | str | Mapping[str, Any]
 
@@ -57,8 +60,20 @@ class TaskParts:
 
     @property
     def scoring_code(self) -> list[str]:
-        """Hashes of the user's code behind the metric, helpers included. It imports that code, and hashes what runs."""
-        return [code for scorer in self._metric_parts for code in scorer.identity]
+        """Hashes that identify the metric: of the user's code behind it, and of the files in `needs`."""
+        parts = self._metric_parts
+        code = [code for scorer in parts for code in scorer.identity]
+        if not self.definition.needs or not (code or any(scorer.name in DATABASE_OPTIONS for scorer in parts)):
+            return code
+        # The code may read a file when it is imported or on each call, so an edit in between adds a second hash.
+        return [*code, *dict.fromkeys([parts[0].needs_digest, self._needs_digest()])]
+
+    @property
+    def _needs(self) -> list[Path]:
+        return [self.find(name) for name in self.definition.needs]
+
+    def _needs_digest(self) -> str:
+        return digest(sorted(file_digest(path) for path in self._needs if path.is_file()))
 
     def spec(self, *, with_checks: bool) -> TaskSpec:
         definition = self.definition
@@ -133,10 +148,19 @@ class TaskParts:
                 if isinstance(name := getattr(use, option, None), str):
                     use = use.model_copy(update={option: self._database(name)})
                 code = self.find(use.code_file) if use.code_file else None
-                scorer = scorer_for(use, code, self.definition, is_check=key[0] == "checks")
+                scorer = scorer_for(use, code, self._needs, self.definition, is_check=key[0] == "checks")
+        with self._at(key):
+            with_variables(use.model_extra)  # Reports a variable that is not set, before any model call.
         inputs, label = self.definition.inputs, self.definition.label
         fields = self.spec(with_checks=False).fields if self.definition.outputs else None
-        return dataclasses.replace(scorer, output_type=self.output_type, inputs=inputs, label=label, fields=fields)
+        return dataclasses.replace(
+            scorer,
+            output_type=self.output_type,
+            inputs=inputs,
+            label=label,
+            fields=fields,
+            needs_digest=self._needs_digest(),
+        )
 
     def _database(self, name: str) -> Path:
         """Beside the rows, or else beside the task file, or else under the working folder."""
@@ -148,7 +172,7 @@ class TaskParts:
             return self.from_python(self.functions, name)
         if (file := Use(use=name).code_file) is None:
             raise InputError(f"{name!r} names no {kind}. Write it as file.py:name.")
-        return defined_in(self.find(file), name.rpartition(":")[2], kind)
+        return defined_in(self.find(file), name.rpartition(":")[2], kind, self._needs)
 
     @contextmanager
     def _at(self, key: Key) -> Iterator[None]:
@@ -199,7 +223,9 @@ def define(functions: dict[str, Any], *, drafter: Any = None, **keys: Any) -> Ta
         keys[key] = name_code(functions, keys.get(key))
     if drafter:
         keys["draft"] = {**keys.get("draft", {}), "module": name_code(functions, drafter)}
-    return with_judge_files(TaskFile.checked(**keys), None)
+    definition = TaskFile.checked(**keys)
+    require_no_secret(definition)
+    return with_judge_files(definition, None)
 
 
 def name_code(functions: dict[str, Any], given: Any) -> Any:

@@ -8,6 +8,8 @@ from redraft.core.value import Value
 from redraft.metrics import RUN_CODE
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+# The path to a value in a task file, such as ("checks", 1, "use").
+Key = tuple[int | str, ...]
 Feedback = Literal["checks", "self"]
 Pick = Literal["last", "best", "pairwise"]
 StepName = Literal["draft", "critique", "refine"]

@@ -18,7 +18,8 @@ from redraft.core.value import Row
 from redraft.metrics import BUILT_IN, MODEL_CALLS
 from redraft.metrics.judged import Subject
 from redraft.tasks.calling import as_score, call, dspy_extras, is_dspy_metric
-from redraft.tasks.code import code_digest, describe_error, line_in, neighbours
+from redraft.tasks.code import code_digest, describe_error, imported_files, line_in
+from redraft.tasks.credentials import masked, with_variables
 from redraft.tasks.fingerprint import fingerprint, fingerprint_outside
 from redraft.tasks.from_mlflow import MlflowScorer, is_scorer
 from redraft.tasks.imports import defined_in
@@ -57,6 +58,8 @@ class Scorer:
     fields: Callable[[str], Row] | None = None
     dspy_style: bool = False
     files: CodeFiles | None = None
+    # A hash of the files in the task's `needs`, as they were when the scorer was made.
+    needs_digest: str = ""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         return self
@@ -71,12 +74,12 @@ class Scorer:
         except RedraftError:
             raise
         except (Exception, SystemExit) as error:
-            fix = "Mend it so that it scores any text."
+            fix = "Fix it so that it scores any text."
             if isinstance(error, KeyError):
                 fix = f"It is given the fields {', '.join(row)}; a check never sees the label."
             raise InputError(
-                f"{self._place(error)}{self.name} raised {describe_error(error)} on the output {output[:60]!r}"
-                f"{self._which(row)}. {fix}"
+                f"{self._place(error)}{self.name} raised {masked(describe_error(error), self.options)} "
+                f"on the output {output[:60]!r}{self._which(row)}. {fix}"
             ) from error
         if (score := as_score(result)) is None:
             shown = " ".join(reprlib.repr(result).split())
@@ -84,7 +87,12 @@ class Scorer:
                 f"{self._place(None)}{self.name} returned {shown} for the output {output[:60]!r}"
                 f"{self._which(row)}. Return a bool, a number from 0 to 1, or a Score."
             )
-        return score
+        # Feedback is sent to the model and stored with the row.
+        return (
+            score.but(feedback=masked(score.feedback, self.options))
+            if score.feedback and not self.reads_text
+            else score
+        )
 
     @property
     def identity(self) -> list[str]:
@@ -103,7 +111,7 @@ class Scorer:
 
     def _call(self, row: Row, output: str, parsed: Any) -> Any:
         """Two bare parameters don't say what a function expects. An attribute that it misses on them does."""
-        options, errors = dspy_extras(self.function) | self.options, []
+        options, errors = dspy_extras(self.function) | with_variables(self.options), []
         for arguments in self._arguments(row, output, parsed):
             try:
                 return call(functools.partial(self.function, *arguments, **options))
@@ -178,13 +186,13 @@ def from_mlflow(scorer: Any, use: Use, task: TaskFile, *, is_check: bool, files:
     return Scorer(scorer.name, function, weight=use.weight, model_calls=function.model_calls, files=files)
 
 
-def scorer_for(use: Use, code: Path | None, task: TaskFile, *, is_check: bool) -> Scorer:
+def scorer_for(use: Use, code: Path | None, needs: Sequence[Path], task: TaskFile, *, is_check: bool) -> Scorer:
     """What a task file's `use` names: a function in its Python file `code`, a built-in, or a plugin's."""
     options = dict(use.model_extra or {})
     if code is not None:
         name = use.use.rpartition(":")[2]
-        function = defined_in(code, name, "function")
-        files = CodeFiles(code_digest(code), frozenset(map(str, [code, *neighbours(code)])))
+        function = defined_in(code, name, "function", needs)
+        files = CodeFiles(code_digest(code), frozenset(map(str, [code, *imported_files(code)])))
         if is_scorer(function):
             return from_mlflow(function, use, task, is_check=is_check, files=files)
         return Scorer(name, function, _checked_options(name, function, options, typed=False), use.weight, files=files)

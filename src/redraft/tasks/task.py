@@ -13,6 +13,7 @@ from typing import Any, Self
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
 from redraft.metrics.aligned import AlignedJudge
+from redraft.tasks.credentials import require_no_secret
 from redraft.tasks.judge_file import with_judge, with_judge_files
 from redraft.tasks.output import OutputType
 from redraft.tasks.parts import Scoring as Scoring
@@ -232,6 +233,7 @@ class Task:
         functions = dict(self.parts.functions)
         label = self.definition.label or (None if callable(metric) else next(iter(self.definition.outputs), None))
         definition = self.definition.but(metric=name_code(functions, metric), label=label)
+        require_no_secret(definition)
         task = self._with(with_judge_files(definition, None), functions=functions)
         vars(task).pop("splits", None)
         return task

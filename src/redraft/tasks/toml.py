@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from redraft.core.errors import InputError, unknown_name
+from redraft.tasks.credentials import require_no_secret
 from redraft.tasks.decode import read_text
 from redraft.tasks.limits import MAX_DEPTH, MAX_TASK_BYTES, parser_limits, require_within_limits, too_deep
-from redraft.tasks.schema import DataFiles, DraftPrompt, StepPrompt, TaskFile, misplaced
+from redraft.tasks.schema import DataFiles, DraftPrompt, Key, StepPrompt, TaskFile, misplaced
 
-Key = tuple[int | str, ...]
 MOST_FAULTS_SHOWN = 20
 _NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 # tomllib takes quadratic time and memory over `a.a.a...`, so such a key is refused before it is parsed.
@@ -28,7 +28,7 @@ def read_task_file(path: Path) -> TaskFile:
         with parser_limits(str(path)):
             keys = tomllib.loads(text)
         require_within_limits(str(path), keys)
-        return TaskFile.model_validate(keys)
+        task = TaskFile.model_validate(keys)
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
         place = f"{path}:{line[1]}" if line else str(path)
@@ -38,6 +38,8 @@ def read_task_file(path: Path) -> TaskFile:
         errors = error.errors()[:MOST_FAULTS_SHOWN]
         faults = [_explain(path, fault["loc"], fault["type"], fault["msg"], fault["input"]) for fault in errors]
         raise InputError("\n".join(dict.fromkeys(filter(None, faults)))) from None
+    require_no_secret(task, lambda key: f"{place_of(path, key)}: ")
+    return task
 
 
 def place_of(path: Path, key: Key) -> str:

@@ -1,20 +1,23 @@
-"""The files of a logged model: the variant, what its checks need, and results. Nothing is pickled, and no rows go.
+"""The files of a logged model: the variant, its results, and the files that its task names or lists in `needs`.
 
-It lists no requirements, since an installer would look for redraft in a public index.
+No other file is copied, since an imported one may hold a key. Nothing is pickled, and no rows go.
+The model lists no requirements, since an installer would look for redraft in a public index.
 """
 
 import ast
 import json
+import logging
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from redraft.core.errors import InputError
 from redraft.core.value import Value
 from redraft.metrics import DATABASE_OPTIONS
-from redraft.tasks.code import neighbours
+from redraft.tasks.code import imported_files, syntax_of
+from redraft.tasks.credentials import require_no_secret, require_no_secret_in
+from redraft.tasks.schema import Use
 from redraft.tasks.task import Task, built_in_folder
 from redraft.tracking.store import VARIANT_FILE
 from redraft.variants.provenance import locate
@@ -22,8 +25,9 @@ from redraft.variants.results import Result
 from redraft.variants.variant import FileRef, Variant
 
 RESULT_FILE = "result.json"
-# Paths in the bundle of the files that `_left_behind` found.
+# Paths in the bundle of the files that the checks use and that the task does not list.
 LEFT_BEHIND_FILE = "left_behind.json"
+logger = logging.getLogger(__name__)
 
 
 class Scored(Value):
@@ -60,25 +64,48 @@ def write_bundle(
     (folder / "MLmodel").write_text(json.dumps(description, indent=2), "utf-8")  # JSON is YAML.
 
 
-def unsent(variant: Variant) -> list[str]:
-    """The names of what the checks read and the bundle lacks: files of the user's code, and databases."""
+def review_files(variant: Variant, *, sending: bool) -> None:
+    """Before a compile, refuse any secret, list the files that MLflow gets, and name those that `needs` lacks."""
+    for member in (variant, *variant.refiners.values()):
+        require_no_secret(member.task)
+    sent = {name: path for name, (path, _) in _sources(variant).items()}
+    if sending and sent:
+        for path in sent.values():
+            require_no_secret_in(path)
+        logger.info("MLflow gets these files of the task, and no others: %s.", ", ".join(sent))
     task = variant.task
-    databases = [getattr(use, DATABASE_OPTIONS[use.use], "") for use in task.checks if use.use in DATABASE_OPTIONS]
-    built_in = any(Path(file.path).is_relative_to(built_in_folder()) for file in variant.files.values())
-    unlisted = [name for name in databases if not any(Path(need).is_relative_to(name) for need in task.needs)]
-    return [*(path.name for path in _left_behind(variant)), *(() if built_in else unlisted)]
+    missing = list(_unlisted(variant, task.code_uses).values())
+    if not any(Path(file.path).is_relative_to(built_in_folder()) for file in variant.files.values()):
+        databases = [getattr(use, DATABASE_OPTIONS[use.use], "") for use in task.checks if use.use in DATABASE_OPTIONS]
+        missing += [name for name in databases if name and not any(Path(n).is_relative_to(name) for n in task.needs)]
+    if missing:
+        logger.warning(
+            "The task imports or reads %s, which MLflow does not get. To run the variant from MLflow, add the files "
+            "that hold no secret to the task: needs = %s",
+            ", ".join(missing),
+            json.dumps([*task.needs, *missing], ensure_ascii=False),
+        )
 
 
-def _left_behind(variant: Variant) -> list[Path]:
-    """Files that the checks seem to read, and that the task does not list. They may hold a key, so they stay."""
-    own = {locate(variant, name)[0].resolve() for name in variant.files}
-    named: list[Path] = []
-    for use in variant.task.checks:
-        if use.code_file and (code := locate(variant, use.code_file)[0]).is_file():
+def _sources(variant: Variant) -> dict[str, tuple[Path, bool]]:
+    """Return the files that may leave this machine, each with whether it is unchanged since the compile."""
+    own = [name for name, file in variant.files.items() if not Path(file.path).is_relative_to(built_in_folder())]
+    return {name: locate(variant, name) for name in own if name not in variant.task.data_files}
+
+
+def _unlisted(variant: Variant, uses: Sequence[Use]) -> dict[Path, str]:
+    """Return the files that this code imports or seems to read and the task lacks, each with its name for `needs`."""
+    listed, found = {locate(variant, name)[0].resolve() for name in variant.files}, {}
+    for use in uses:
+        if use.code_file in _sources(variant) and (code := locate(variant, use.code_file)[0]).is_file():
+            imported = imported_files(code)
             texts = [value for value in (use.model_extra or {}).values() if isinstance(value, str)]
-            texts += [text for file in (code, *neighbours(code)) for text in _strings_in(file)]
-            named += [code.parent / text for text in texts if not Path(text).is_absolute()]
-    return sorted({path.resolve() for path in named if os.path.isfile(path)} - own)  # noqa: PTH113 (it never raises)
+            texts += [text for file in (code, *imported) for text in _strings_in(file)]
+            for path in (*imported, *(code.parent / text for text in texts if not Path(text).is_absolute())):
+                if os.path.isfile(path) and path.resolve() not in listed:  # noqa: PTH113 (it never raises)
+                    name = Path(use.code_file).parent / os.path.relpath(path, code.parent)
+                    found[path.resolve()] = name.as_posix()
+    return found
 
 
 def require_complete(variant: Variant, task: Task, bundle: Path | None) -> None:
@@ -96,9 +123,9 @@ def require_complete(variant: Variant, task: Task, bundle: Path | None) -> None:
 
 def _copy_task_files(folder: Path, variant: Variant) -> dict[str, FileRef]:
     """The task's files keep their places beside each other, since its code finds them that way."""
+    sources = _sources(variant)
     ours = [name for name, file in variant.files.items() if not Path(file.path).is_relative_to(built_in_folder())]
-    sources = {name: locate(variant, name) for name in ours if name not in variant.task.data_files}
-    behind = _left_behind(variant) if sources else []
+    behind = _unlisted(variant, variant.task.checks)
     paths = [*(source.resolve() for source, _ in sources.values()), *behind]
     root = Path(os.path.commonpath([path.parent for path in paths])) if paths else folder
 
@@ -109,10 +136,11 @@ def _copy_task_files(folder: Path, variant: Variant) -> dict[str, FileRef]:
     for name, (source, intact) in sources.items():
         source = source.resolve()
         places[name] = place(source)
-        for original in (source, *(neighbours(source) if source.suffix == ".py" else ())) if intact else ():
-            place(original).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, place(original))
-    if names := [place(path).relative_to(folder).as_posix() for path in behind if not place(path).exists()]:
+        if intact:
+            require_no_secret_in(source)
+            places[name].parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, places[name])
+    if names := [place(path).relative_to(folder).as_posix() for path in behind]:
         (folder / LEFT_BEHIND_FILE).write_text(json.dumps(names), "utf-8")
     return {name: variant.files[name].but(path=str(path)) for name, path in places.items()}
 
@@ -125,6 +153,4 @@ def _strings_in(file: Path) -> list[str]:
             return [*joined(node.left), *joined(node.right)]
         return [node.value] if isinstance(node, ast.Constant) and isinstance(node.value, str) else []
 
-    with suppress(SyntaxError, ValueError):
-        return ["/".join(parts) for node in ast.walk(ast.parse(file.read_bytes())) if (parts := joined(node))]
-    return []
+    return ["/".join(parts) for node in ast.walk(syntax_of(file)) if (parts := joined(node))]

@@ -20,7 +20,7 @@ from redraft.core.spans import Span
 from redraft.core.text import counted
 from redraft.evaluation.heldout import HeldOut
 from redraft.optimizers.record import Search
-from redraft.tracking.bundle import Scored, unsent
+from redraft.tracking.bundle import Scored
 from redraft.tracking.candidates import log_candidates
 from redraft.tracking.experiments import create_run, save_view
 from redraft.tracking.logged_model import NAME_TAG, NOTE_TAG, log_model
@@ -91,12 +91,6 @@ class CompileRun:
     ) -> None:
         if not self._enabled:
             return
-        if behind := ", ".join(unsent(variant)):
-            logger.warning(
-                "The checks read %s, which MLflow does not get. To send files with the variant, list them under "
-                "`needs` in a task file.",
-                behind,
-            )
         record = Record.checked(
             started=self._started,
             run_id=self._begun,

@@ -6,6 +6,7 @@ from redraft.core.errors import InputError
 from redraft.core.files import digest, home, write_text
 from redraft.metrics import DATABASE_OPTIONS
 from redraft.tasks.code import code_digest
+from redraft.tasks.credentials import variables_in
 from redraft.tasks.digests import has_digest
 from redraft.tasks.schema import Use
 from redraft.variants.variant import Variant
@@ -22,7 +23,10 @@ def remember(variant: Variant) -> None:
 def require_harmless(variant: Variant) -> None:
     """A variant's prompts decide what the model writes, so running that is running its author's code."""
     settings, scoring = vars(variant.settings), (*variant.task.checks, *variant.task.metrics)
+    # A task's Python file needs consent of its own, and a plugin does not.
+    variables = variables_in([use.model_extra for use in scoring if not use.code_file])
     acts = {
+        f"reads the environment variable {', '.join(variables)}": variables,
         "runs the code that the model writes": variant.task.runs_outputs or "python" in (settings.get("tools") or ()),
         f"sends the model the files in {settings.get('documents')}": settings.get("documents"),
         "reads a database and shows the model its values": any(use.use in DATABASE_OPTIONS for use in scoring),
@@ -42,6 +46,8 @@ def locate(variant: Variant, name: str) -> tuple[Path, bool]:
     if _note(file.sha256).is_file():
         places.append(Path(_note(file.sha256).read_text("utf-8")))
     present = [place for place in places if place.is_file()]
+    if name in variant.task.needs:
+        present = present[:1]  # The code reads the copy beside it, even if another copy is unchanged.
     intact = [place for place in present if has_digest(place, file.sha256)]
     return (intact or present or places)[0], bool(intact)
 

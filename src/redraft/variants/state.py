@@ -101,11 +101,11 @@ def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
 
     def find(name: str) -> Path:
         path, intact = locate(variant, name)
-        uses = [use for use in variant.task.code_uses if use.code_file == name]
-        for use in uses:
-            require_trusted(variant, use, trust_code=trust_code)
-        if not uses and not intact:
-            if name in variant.task.data_files and path.is_relative_to(home("fetched")):
+        for use in variant.task.code_uses:
+            if use.code_file == name:
+                require_trusted(variant, use, trust_code=trust_code)
+        if name in variant.task.data_files and not intact:
+            if path.is_relative_to(home("fetched")):
                 raise InputError(f"a variant's rows don't come with it from MLflow. Pass --data with its {path.name}.")
             fault = "has changed, so its test rows may now be rows that were tuned on" if path.exists() else "is gone"
             raise InputError(f"{path} {fault}. Pass --data with rows to score.")
