@@ -13,7 +13,7 @@ from redraft.core.value import Row
 from redraft.evaluation.report import Report, RowResult
 from redraft.models.judge import judging
 from redraft.models.meter import metering
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.programs.steps.writers import Written
 from redraft.tasks.splits import group_of
 
@@ -37,7 +37,7 @@ class Grader:
 
 
 def run_rows(
-    program: Program,
+    program: Runnable,
     rows: Sequence[Row],
     grade: Metric | None,
     *,
@@ -58,7 +58,7 @@ def run_rows(
 
 
 def retried(
-    jobs: Sequence[tuple[Program, Row]], first: Sequence[RowResult], grade: Metric | None, threads: int
+    jobs: Sequence[tuple[Runnable, Row]], first: Sequence[RowResult], grade: Metric | None, threads: int
 ) -> list[RowResult]:
     """The jobs' results, with those that met an outage tried again for as long as that helps."""
     results, waiting = list(first), list[int]()
@@ -70,7 +70,7 @@ def retried(
     return results
 
 
-def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
+def run_row(program: Runnable, row: Row, grade: Metric | None) -> RowResult:
     """The program is handed the row's inputs; only `grade` sees the rest. A judge's calls are not the row's usage."""
     result = RowResult.of(row, program.spec.inputs)
     with metering() as meter:
@@ -101,7 +101,7 @@ def run_row(program: Program, row: Row, grade: Metric | None) -> RowResult:
     return result.but(score=score.value, feedback=score.feedback, parts=score.parts, attempt_scores=every)
 
 
-def run_again(program: Program, row: Row, grade: Metric | None, first: RowResult) -> RowResult:
+def run_again(program: Runnable, row: Row, grade: Metric | None, first: RowResult) -> RowResult:
     """A second try at a row. Its finished calls are not sent again, and what the first try paid still counts."""
     second = run_row(program, row, grade)
     # A row that the budget can't try again is still lost to the outage.

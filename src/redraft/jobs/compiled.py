@@ -13,6 +13,7 @@ from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
 from redraft.optimizers.record import Search
 from redraft.programs.methods.draft import Draft
 from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.tasks.task import Task
 from redraft.tracking.bundle import Scored
 from redraft.variants import library, results
@@ -64,7 +65,7 @@ class Compiled(Viewable):
 
 
 def store_arms(
-    task: Task, variant: Variant, held_out: HeldOut, programs: Mapping[str, Program], optimizer: str
+    task: Task, variant: Variant, held_out: HeldOut, programs: Mapping[str, Runnable], optimizer: str
 ) -> tuple[results.Result | None, list[Scored]]:
     """Returns the tuned variant's result, and every arm that has one.
 
@@ -88,7 +89,7 @@ def store_arms(
     return result, arms
 
 
-def store_front(task: Task, front: Mapping[str, Program], chosen: Variant) -> dict[str, Variant]:
+def store_front(task: Task, front: Mapping[str, Runnable], chosen: Variant) -> dict[str, Variant]:
     """The variants, other than the chosen one, that nothing beat on dev at their cost."""
     variants = {name: capture(task, program) for name, program in front.items()}
     for variant in variants.values():
@@ -96,7 +97,7 @@ def store_front(task: Task, front: Mapping[str, Program], chosen: Variant) -> di
     return {name: variant for name, variant in variants.items() if variant.id != chosen.id}
 
 
-def _simplest(task: Task, program: Program) -> Program:
+def _simplest(task: Task, program: Runnable) -> Runnable:
     """A loop of no rounds is stored as a draft, so that every compile of a task has the same one to compare with."""
     if program.rounds or program.refiners:
         return program

@@ -8,8 +8,8 @@ from redraft.jobs.evaluate import frozen
 from redraft.jobs.sources import Source, own_program
 from redraft.jobs.targets import Opened
 from redraft.optimizers.auto import CALLS_PER_INPUT
-from redraft.programs.program import Program
 from redraft.programs.registry import METHODS, setting_names
+from redraft.programs.runnable import Runnable
 from redraft.variants.model_options import ModelOptions
 
 AUTO = "auto"
@@ -21,10 +21,10 @@ def contestants(
     method: str | None,
     calls_per_input: int | None,
     settings: dict[str, Any],
-) -> tuple[Program, list[Program]]:
+) -> tuple[Runnable, list[Runnable]]:
     task = source.task
 
-    def build(name: str | None, given: dict[str, Any], calls: int | None) -> Program | None:
+    def build(name: str | None, given: dict[str, Any], calls: int | None) -> Runnable | None:
         program = frozen(_program(source, model_options, name, given))
         return program if calls is None else program.within(calls)
 
@@ -48,7 +48,7 @@ def contestants(
     return program, rivals
 
 
-def _program(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Program:
+def _program(source: Source, model_options: ModelOptions, method: str | None, settings: dict[str, Any]) -> Runnable:
     if source.program:
         return own_program(source, model_options, method, settings)
     if not (source.start and source.start.variant):

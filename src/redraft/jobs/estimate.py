@@ -11,7 +11,7 @@ from redraft.core.value import Value
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.baselines import MOST_SAMPLES
 from redraft.optimizers.plan import FEWEST_CALLS, dev_rows_for
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.tasks.splits import Splits
 
 # Under a cap, the report gets this share, unless it needs less.
@@ -40,7 +40,7 @@ class Estimate(Value):
 
 
 def estimate(
-    program: Program,
+    program: Runnable,
     splits: Splits,
     budget: Budget,
     typical: Amount,

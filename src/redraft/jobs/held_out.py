@@ -16,11 +16,11 @@ from redraft.models.meter import Meter, metering
 from redraft.optimizers.baselines import UNTUNED, generic_feedback, only_samples, sampling
 from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.plan import FEWEST_CALLS
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.programs.steps.step import Step
 from redraft.tasks.task import Task
 
-DrafterTuner = Callable[[Budget], Program]
+DrafterTuner = Callable[[Budget], Runnable]
 SELF_JUDGED = (
     "The model judged its own work, which a small one may do no better than chance. "
     "Read the outputs, or give the judge a stronger model."
@@ -35,16 +35,16 @@ class HeldOutEvaluation:
     """
 
     task: Task
-    untuned: Program
-    tuned: Program
+    untuned: Runnable
+    tuned: Runnable
     typical_call: Amount
     threads: int
     announce: Callable[[str], None]
     notes: list[str] = field(default_factory=list)
-    candidates: Mapping[str, Program] = field(default_factory=dict)
+    candidates: Mapping[str, Runnable] = field(default_factory=dict)
     with_baselines: bool = False
     loop_untried: str = ""
-    arms: dict[str, Program] = field(default_factory=dict)
+    arms: dict[str, Runnable] = field(default_factory=dict)
 
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
         """`tune_drafter` makes that baseline, where the search itself left the drafter alone."""
@@ -104,7 +104,7 @@ class HeldOutEvaluation:
             programs = {contender.name: contender.program for contender in found}
         return self._usable([self._within_the_cap(name, program, rows, meter) for name, program in programs.items()])
 
-    def _within_the_cap(self, name: str, program: Program, rows: Sequence[Row], meter: Meter) -> Report:
+    def _within_the_cap(self, name: str, program: Runnable, rows: Sequence[Row], meter: Meter) -> Report:
         """Most rows stop early, so it starts if two new calls a row fit. Rows that then don't fit are `skipped`."""
         most, results = max(1, program.most_calls - 1), list[RowResult]()
         while rows and (left := self._calls_left(meter)) >= max(most, min(2, most) * len(rows)):
@@ -135,7 +135,7 @@ class HeldOutEvaluation:
             self.notes.append(f"Too many calls failed to score these baselines: {', '.join(unsound)}.")
         return [report for report in reports if report.sound and not report.skipped]
 
-    def _score(self, name: str, program: Program, rows: Sequence[Row]) -> Report:
+    def _score(self, name: str, program: Runnable, rows: Sequence[Row]) -> Report:
         self.arms[name] = program
         if program is not self.tuned and isinstance(program.drafter, Step) and isinstance(self.tuned.drafter, Step):
             # Asked alike, the arms share their drafts: that costs less, and pairs them.
@@ -147,6 +147,6 @@ class HeldOutEvaluation:
         return meter.calls_left(self.typical_call)
 
 
-def _draft_prompts(program: Program) -> list[object]:
+def _draft_prompts(program: Runnable) -> list[object]:
     drafters = [own.drafter for own in program.refiners.values() or [program]]
     return [(step.signature.instructions, step.demos) for drafter in drafters for step in drafter.predictors()]

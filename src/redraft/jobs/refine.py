@@ -17,7 +17,7 @@ from redraft.jobs.evaluate import job, row_progress
 from redraft.jobs.outputs import Resumable, sole_writer
 from redraft.jobs.row_files import Batch, require_row_file, writing_rows
 from redraft.jobs.targets import fetch_weights
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.programs.tree import Watch
 from redraft.tasks.rows import stream_rows
 from redraft.tasks.task import Task
@@ -26,7 +26,7 @@ REMEMBERED_REPLIES = 2000
 
 
 def refine_one(
-    program: Program, inputs: Row, *, draft: str | None, budget: Budget, threads: int, watch: Watch | None
+    program: Runnable, inputs: Row, *, draft: str | None, budget: Budget, threads: int, watch: Watch | None
 ) -> Trajectory:
     with job(program.models, budget, threads):
         fetch_weights(program)
@@ -34,7 +34,7 @@ def refine_one(
 
 
 def refine_file(
-    program: Program,
+    program: Runnable,
     task: Task,
     data: Path,
     out: Path,
@@ -76,7 +76,7 @@ def refine_file(
     return file, meter.usage
 
 
-def _refine_row(program: Program, row: Row) -> RowResult:
+def _refine_row(program: Runnable, row: Row) -> RowResult:
     """Rows are written as they come, so one that meets an outage is tried again at once."""
     result = run_row(program, row, None)
     return run_again(program, row, None, result) if result.worth_retrying else result

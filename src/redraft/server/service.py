@@ -13,7 +13,7 @@ from redraft.core.errors import BadReplyError, ContextOverflowError, InputError,
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
 from redraft.models.faults import Fault, classify, named_wait
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.server.protocol import Answer, ApiError
 from redraft.server.trace_queue import TraceQueue
 from redraft.tasks.chat import chat_columns
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 class Service:
     """A program that is being served under the model name `name`. With no `traces`, nothing is recorded."""
 
-    def __init__(self, name: str, task: Task, program: Program, traces: TraceQueue | None = None) -> None:
+    def __init__(self, name: str, task: Task, program: Runnable, traces: TraceQueue | None = None) -> None:
         self.name, self._task, self._program, self._traces = name, task, program, traces
         self.inputs = task.definition.inputs
 

@@ -24,8 +24,6 @@ def signature_of(source: Any) -> Signature:
         return _declared(source)
     if isinstance(getattr(source, "signature", None), type):
         return source.signature  # type: ignore[no-any-return]
-    if getattr(source, "task", None) is not None and (own := getattr(source.task, "signature", None)):
-        return own  # type: ignore[no-any-return]
     stages = _stages(source)
     if not stages:
         raise InputError(
@@ -96,7 +94,7 @@ def _stages(module: dspy.Module) -> list[Signature]:
     for value in vars(module).values():
         for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
             if isinstance(part, dspy.Module):
-                own = getattr(part, "signature", None) or getattr(getattr(part, "task", None), "signature", None)
+                own = getattr(part, "signature", None)
                 stages += [own] if own else _stages(part)
     return stages
 

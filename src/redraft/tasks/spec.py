@@ -1,4 +1,4 @@
-"""The part of a task that a program may see. It holds no rows, and names no file of them."""
+"""The part of a task that a program may see. It holds no rows."""
 
 import json
 from collections.abc import Callable, Hashable, Mapping
