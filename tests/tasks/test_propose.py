@@ -191,6 +191,14 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_reply_that_is_marked_as_bad_is_no_label(proposed, layout):
+    task = proposed([LAYOUTS[layout](n) for n in range(12)])
+    labels = {row[task.definition.label] for rows in task.splits for row in rows}
+    assert labels == {alpaca(n)["output"] for n in range(12) if n % 3}
+    assert len(task.read("rows.jsonl", labelled=False)) == 12
+
+
 def test_the_marks_are_the_labels_if_that_is_asked_for(cli):
     write_rows("rows.jsonl", [LAYOUTS["unpaired"](n) for n in range(12)])
     assert cli("init", "--from", "rows.jsonl", "--label", "label").status == 0

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.value import Row
+from redraft.metrics import READ_LABEL
 from redraft.metrics.aligned import AlignedJudge
 from redraft.tasks.credentials import require_no_secret
 from redraft.tasks.judge_file import with_judge, with_judge_files
@@ -59,6 +60,7 @@ class Task:
         label: str | None = None,
         lists: Sequence[str] = (),
         columns: Mapping[str, str] | None = None,
+        where: Mapping[str, bool | int | str] | None = None,
         needs: Sequence[str | PathLike[str]] = (),
         output: type | str | Mapping[str, Any] | None = None,
         checks: Sequence[Scoring] = (),
@@ -85,6 +87,7 @@ class Task:
             data=self._name_data(data),
             lists=lists,
             columns=columns or {},
+            where=where or {},
             needs=[str(file) for file in needs],
             output=output,
             checks=checks,
@@ -102,6 +105,7 @@ class Task:
         )
         self._find: Callable[[str], Path] = Path.cwd().joinpath
         self.parts = TaskParts(self.definition.but(data=None), self._find, functions, folders=(*self._data_folders(),))
+        vars(self).update(vars(self._with_default_metric()))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -121,7 +125,7 @@ class Task:
         task = cls(**given)
         task.parts = task.parts.with_signature(signature, has_own_output="output" in options)
         task.definition = task.parts.definition.but(data=task.definition.data)
-        return task
+        return task._with_default_metric()
 
     @classmethod
     def from_spec(cls, spec: TaskSpec) -> Self:
@@ -144,7 +148,8 @@ class Task:
                 raise InputError(f"{unknown_name('task', name, built_in_tasks())} Or name a task file.")
             path = built_in_tasks()[name]
         definition = with_judge_files(read_task_file(path), path) if aligned else read_task_file(path)
-        return cls.from_definition(definition, path.resolve().parent.joinpath, path)
+        task = cls.from_definition(definition, path.resolve().parent.joinpath, path)
+        return task._with_default_metric() if aligned else task
 
     @classmethod
     def from_definition(
@@ -226,17 +231,37 @@ class Task:
         task.definition = self.definition.but(data=named, columns=columns)
         given = {name: Path(name).resolve() for name in task.definition.data_files}
         task._find = lambda name: given.get(name) or self.parts.find(name)
-        return task._with(task.definition, folders=(*task._data_folders(), *self.parts.folders))
+        task = task._with(task.definition, folders=(*task._data_folders(), *self.parts.folders))
+        return task._with_default_metric() if task.parts.signature else task
 
     def with_metric(self, metric: Scoring | list[Scoring]) -> Self:
-        """The same task under another metric. With no label named, a built-in reads the output's own column."""
+        """Return the task with another metric. If that needs a label and none is named, it is the output's column."""
         functions = dict(self.parts.functions)
-        label = self.definition.label or (None if callable(metric) else next(iter(self.definition.outputs), None))
-        definition = self.definition.but(metric=name_code(functions, metric), label=label)
+        definition = self.definition.but(metric=name_code(functions, metric))
         require_no_secret(definition)
+        # `field_match` reads a column for each of several outputs.
+        readers = READ_LABEL - {"field_match"} if len(definition.outputs) > 1 else READ_LABEL
+        if not definition.label and any(use.use in readers for use in definition.metrics):
+            definition = definition.but(label=next(iter(definition.outputs), None))
         task = self._with(with_judge_files(definition, None), functions=functions)
         vars(task).pop("splits", None)
         return task
+
+    def _with_default_metric(self) -> Self:
+        """Name `field_match` as the metric of a typed output that has labels and no metric.
+
+        The name is written into the definition, so a stored variant that names no metric is still scored by its checks.
+        """
+        definition, is_labelled = self.definition, bool(self.definition.label)
+        if definition.metric or not definition.output:
+            return self
+        if str(definition.output).startswith(IN_PYTHON) and self.output_type and self.output_type.is_text:
+            return self
+        if not is_labelled and definition.outputs and definition.data:
+            with suppress(InputError):  # Bad rows are reported when they are used.
+                rows = self._named_rows(definition.data_files[0])
+                is_labelled = any(name in row for row in rows for name in definition.outputs)
+        return self._with(definition.but(metric="field_match")) if is_labelled else self
 
     def _with(self, definition: TaskFile, **changes: Any) -> Self:
         """Return a copy with this definition, and with these changes to its parts."""
@@ -295,6 +320,7 @@ class Task:
         chosen = {field: column for field, column in (columns or definition.columns).items() if field in fields}
         defaults = definition.defaults | self.parts.defaults
         shape = Shape(fields, definition.lists, chosen, definition.label if labelled else None, defaults)
+        shape = shape._replace(where=definition.where if labelled else {})
         return shape if columns or not chosen or has_columns(rows, shape) else shape._replace(columns={})
 
     def _named_rows(self, name: str) -> list[Row]:

@@ -1,0 +1,88 @@
+"""A typed output with labels needs no metric of the user's, and a metric that reads no label needs no label."""
+
+import json
+import re
+from pathlib import Path
+
+import dspy
+import pytest
+from support.engine import Scripted
+from support.files import write_rows
+
+import redraft
+from redraft import Task
+from redraft.cli import compile_report, render
+from redraft.variants.state import capture
+
+SIGNATURE = "text -> city, size: int"
+ROWS = [{"text": f"Order {n}", "city": "Oslo", "size": n % 2} for n in range(24)]
+REPLY = json.dumps({"city": "Oslo", "size": 1})
+TASK = """
+name = "orders"
+brief = "Extract the order."
+inputs = ["text"]
+label = "order"
+data = "rows.jsonl"
+output = {type = "object"}
+checks = [{use = "max_words", limit = 50}]
+"""
+
+
+@pytest.fixture
+def task_file():
+    write_rows("rows.jsonl", [{"text": row["text"], "order": {"city": "Oslo", "size": row["size"]}} for row in ROWS])
+    Path("task.toml").write_text(TASK)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda lm: Task.from_signature(SIGNATURE),
+        lambda lm: redraft.SelfRefine(SIGNATURE, lm, checks=[lambda inputs, output: True]),
+    ],
+)
+def test_a_signature_is_scored_by_the_columns_named_like_its_outputs(target, capsys):
+    lm = Scripted(lambda _: REPLY).lm
+    report = redraft.evaluate(target(lm), lm, data=ROWS, rounds=0)
+    assert (report.score, report.parts) == (0.75, {"city": 1, "size": 0.5, "all fields right": 0.5})
+    render.evaluation(report)
+    assert "  city: 100.0\n  size: 50.0\n  all fields right: 50.0\n" in capsys.readouterr().out
+
+
+def test_a_compile_reports_each_field(capsys):
+    rows = [row | {"size": 0} for row in ROWS]
+    result = redraft.compile(SIGNATURE, Scripted(lambda _: REPLY).lm, data=rows, rounds=0, search_calls=40, track=False)
+    compile_report.compiled(result, Path("v.json"), capped=False)
+    assert re.search(r"city +100.0 +100.0\s+size +0.0 +0.0\s+all fields right +0.0 +0.0", capsys.readouterr().out)
+
+
+def test_checks_score_a_signature_whose_rows_have_no_labels():
+    task = Task.from_signature(SIGNATURE, checks=[lambda inputs, output: True], data=[{"text": "?"}])
+    assert task.metric({"text": "?"}, REPLY).value == 1
+
+
+def test_text_with_a_constraint_is_not_held_to_its_label():
+    signature = dspy.Signature({"text": (str, dspy.InputField()), "city": (str, dspy.OutputField(max_length=9))})
+    task = Task.from_signature(signature, checks=[lambda inputs, output: True], data=ROWS)
+    assert task.metric(ROWS[0], "Lima").value == 1
+
+
+def test_a_task_file_is_scored_by_its_labels_and_not_by_its_checks(task_file):
+    assert Task.load("task.toml").metric({"text": "?", "order": {"city": "Oslo", "size": 0}}, REPLY).value == 0.5
+
+
+def test_a_stored_variant_that_names_no_metric_is_still_scored_by_its_checks(task_file):
+    lm, task = Scripted(lambda _: REPLY).lm, Task.load("task.toml", aligned=False)
+    variant = capture(task, redraft.SelfRefine(task, lm, rounds=0))
+    assert variant.task.metric is None
+    variant.save("variant.json")
+    assert redraft.evaluate("variant.json", lm).score == 1
+
+
+@pytest.mark.parametrize(
+    "metric", [{"use": "judge"}, "judge", [{"use": "max_words", "limit": 5}], [lambda row, text: 1]]
+)
+def test_a_metric_that_reads_no_label_demands_none(metric):
+    task = Task.from_signature("topic -> line", rubric={"clear": "It is clear."}).with_metric(metric)
+    assert task.read([{"topic": "rain"}]) == [{"topic": "rain"}]
+    assert task.metric.name in ("judge", "metrics")
