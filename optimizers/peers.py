@@ -19,7 +19,7 @@ from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
 from redraft.evaluation.runner import run_row
 from redraft.models.adapter import ADAPTER, usable_demos
-from redraft.models.connect import connect
+from redraft.models.connect import as_metered
 from redraft.models.meter import metering
 from redraft.optimizers.loop import loop_of, with_prompts
 from redraft.optimizers.optimizer import DEMOS, Optimizer
@@ -50,7 +50,7 @@ class Peer(Optimizer):
         self._fault: InputError | None = None
         # Without a threshold, bootstrapping takes any score above 0 for a success.
         self._threshold = max(median(case.score.value for case in cases), 1e-6)
-        self._writer = connect(self.teacher) if self.teacher else student.models[0]
+        self._writer = as_metered(self.teacher) if self.teacher else student.models[0]
         refines = student.critic is not None and student.settings.rounds > 0
         program = loop_of(student) if refines else student.with_settings(rounds=0)
         unfrozen = program.with_settings()

@@ -17,7 +17,7 @@ from redraft.core.text import as_text
 from redraft.core.threads import in_order
 from redraft.core.trajectory import Attempt, Trajectory
 from redraft.core.value import Row
-from redraft.models.connect import connect
+from redraft.models.connect import as_metered
 from redraft.models.context import current, using
 from redraft.models.meter import metering
 from redraft.optimizers.baselines import GENERIC, UNTUNED
@@ -113,7 +113,7 @@ class Stage:
         self.whole, self.path, self.refiner = whole, path, refiners_in(whole.module)[path]
         self.pipeline = whole.module.deepcopy()
         for predictor in self.pipeline.predictors():
-            predictor.lm = predictor.lm and connect(predictor.lm)
+            predictor.lm = predictor.lm and as_metered(predictor.lm)
         put(self.pipeline, path, _StandIn(refiners_in(self.pipeline)[path]))
 
     def rows(self, rows: Sequence[Row], calls: float, threads: int) -> list[Row]:
@@ -158,7 +158,7 @@ class Stage:
         return {**labels, **visit.inputs, SOURCE: row} if visit.inputs else "these rows skip it."
 
     def _run(self, row: Row, visit: _Visit) -> Any:
-        lm = connect(dspy.settings.lm or self.refiner.lm)
+        lm = as_metered(dspy.settings.lm or self.refiner.lm)
         with dspy.context(lm=lm), using(step="pipeline", visit=visit), suppress(_ReachedError):
             return self.pipeline(**{name: row[name] for name in self.whole.inputs})
 

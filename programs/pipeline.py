@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from redraft.core.errors import InputError
 from redraft.core.trajectory import END_RESULT, StopReason
 from redraft.core.value import Row
-from redraft.models.connect import Model, connect
+from redraft.models.connect import Model, as_metered
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable, Source
 from redraft.programs.settings import Settings
@@ -74,11 +74,11 @@ class Pipeline(Runnable):
     def standalone(self) -> dspy.Module:
         """A copy of the module, to call by itself. Its own steps keep this model, unless it is DSPy's anyway."""
         module, model, configured = self.module.deepcopy(), self.drafter.model, dspy.settings.lm
-        if model and not (configured and getattr(configured, "name", configured.model) == connect(model).name):
+        if model and not (configured and getattr(configured, "name", configured.model) == as_metered(model).name):
             inner = {id(own) for refiner in refiners_in(module).values() for own in refiner.predictors()}
             for own in module.predictors():
                 if id(own) not in inner:
-                    own.lm = own.lm or connect(model)
+                    own.lm = own.lm or as_metered(model)
         return module
 
     @property

@@ -9,7 +9,7 @@ import greenback
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.trajectory import StopReason, Trajectory
-from redraft.models.connect import Model, connect
+from redraft.models.connect import Model, as_metered
 from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
@@ -65,7 +65,7 @@ class Runnable(dspy.Module):
         self.signature = spec.signature
         # A model that the task names for a step comes before the one that is given for all.
         named = {step: prompt.model or model for step, prompt in self.spec.prompts.items()}
-        shared = functools.cache(connect)  # So that all steps know what one has learned of the provider.
+        shared = functools.cache(as_metered)  # So that all steps know what one has learned of the provider.
         self.step_models: Any = {
             s: m and shared(m) for s, m in (model if isinstance(model, Mapping) else named).items()
         }
@@ -154,9 +154,9 @@ class Runnable(dspy.Module):
 
     def default_to(self, model: Model) -> None:
         """Give this model to each step that has none of its own."""
-        self.step_models = {step: own or connect(model) for step, own in self.step_models.items()}
+        self.step_models = {step: own or as_metered(model) for step, own in self.step_models.items()}
         for role in roles_in(self):
-            role.model = role.model or connect(model)
+            role.model = role.model or as_metered(model)
 
     @property
     def prompts(self) -> dict[str, Step]:
@@ -169,7 +169,7 @@ class Runnable(dspy.Module):
 
     @property
     def lm(self) -> MeteredLM:
-        return connect(self.drafter.lm)
+        return as_metered(self.drafter.lm)
 
     @property
     def models(self) -> list[MeteredLM]:

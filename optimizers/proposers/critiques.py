@@ -13,7 +13,7 @@ from redraft.core.value import Row
 from redraft.core.words import contains
 from redraft.metrics.answers import normal_text
 from redraft.metrics.numbers import last_number, numbers_in
-from redraft.models.connect import Model, connect
+from redraft.models.connect import Model, as_metered
 from redraft.optimizers.proposers.labels import label_difference, label_output
 from redraft.optimizers.trials import Case, Trials
 from redraft.programs.program import Program
@@ -38,7 +38,7 @@ def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int
     }
     if teacher:
         taught = program.critic.deepcopy()
-        taught.model, taught.predict.lm = connect(teacher), None
+        taught.model, taught.predict.lm = as_metered(teacher), None
         sources["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
     return {name: source for name, source in sources.items() if program.critic.writes_feedback or name not in FREE}
 

@@ -54,7 +54,7 @@ class Student:
                 f"and this one as --teacher. {ELSEWHERE}"
             )
         self._checkpoint = weights.checkpoint(name, advice=ELSEWHERE)
-        self._kind, self._folder, self._cache = kind, folder, base.journal is not None
+        self._kind, self._folder, self._cache = kind, folder, base.cacheable
         needed = DISK_NEEDED * sum(file.stat().st_size for file in self._checkpoint.glob("*.safetensors"))
         for place in (folder if folder.exists() else folder.parent, home()):
             if (free := shutil.disk_usage(place).free) < needed:

@@ -6,9 +6,8 @@ import dspy
 
 from redraft.core.errors import BadReplyError, InputError, RedraftError
 from redraft.core.value import Row
-from redraft.models.connect import connect
-from redraft.models.context import using
-from redraft.models.metered import MeteredLM
+from redraft.models.connect import as_metered
+from redraft.models.metered import MeteredLM, calling_as
 from redraft.programs.steps.step import Models, Role
 from redraft.programs.steps.writers import Written
 from redraft.tasks.from_dspy import GUESSED
@@ -39,7 +38,7 @@ class OwnDrafter(Role):
 
     @property
     def lm(self) -> MeteredLM:
-        return connect(next((own.lm for own in self.module.predictors() if own.lm), self.model))
+        return as_metered(next((own.lm for own in self.module.predictors() if own.lm), self.model))
 
     def forward(self, inputs: Row, sample: int = 0, hint: str = "", model: MeteredLM | None = None) -> str:
         module, given = self.module, dict(inputs)
@@ -51,7 +50,7 @@ class OwnDrafter(Role):
         ):
             module = module.deepcopy()
             for own in module.predictors():
-                lm = connect(own.lm or model or self.model)
+                lm = as_metered(own.lm or model or self.model)
                 own.lm = lm.copy(**lm.options(sample, None)) if sample else lm
         if hint and as_input:
             given |= {"hint": hint, "signature": self.predict.signature.append("hint", dspy.InputField(), str)}
@@ -59,7 +58,7 @@ class OwnDrafter(Role):
             for own in self._writers(module):
                 own.signature = own.signature.with_instructions(f"{own.signature.instructions}\n{hint}")
         try:
-            with using(step=self.name), dspy.context(lm=model or connect(self.model or self.lm)):
+            with calling_as(self.name), dspy.context(lm=model or as_metered(self.model or self.lm)):
                 result = module(**given)
         except dspy.AdapterParseError as error:
             fields = ", ".join(error.signature.output_fields)

@@ -10,10 +10,9 @@ from redraft.core.errors import BadReplyError, ContextOverflowError
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.models.adapter import ADAPTER, LeanAdapter, usable_demos
-from redraft.models.connect import Model, connect
-from redraft.models.context import using
+from redraft.models.connect import Model, as_metered
 from redraft.models.dspy_internals import prompt_to_openai_messages
-from redraft.models.metered import MeteredLM
+from redraft.models.metered import MeteredLM, calling_as
 from redraft.programs.steps.retrieval import nearest_demos
 from redraft.signatures.derive import Signature, derive, input_values, schema_line
 from redraft.tasks.schema import StepName
@@ -41,11 +40,11 @@ class Role(dspy.Module):
             model = model.get(self.name) or model.get(self.kin)
         model = model or spec.prompts[self.kin].model
         # Not on a predictor, where DSPy's optimizers would drop it and its saved state would hold it.
-        self.model = connect(model) if model else None
+        self.model = as_metered(model) if model else None
 
     @property
     def lm(self) -> MeteredLM:
-        return connect(self.model)
+        return as_metered(self.model)
 
     def demo(self, inputs: Row, **fields: Any) -> Row:
         """An example as plain data, so that it is sent alike before and after it is stored."""
@@ -88,7 +87,7 @@ class Step(Role):
 
     @property
     def lm(self) -> MeteredLM:
-        return connect(self.predict.lm or self.model)
+        return as_metered(self.predict.lm or self.model)
 
     @property
     def demos(self) -> list[Row]:
@@ -123,7 +122,7 @@ class Step(Role):
         lm, adapter = lm or self.lm, self.active_adapter
         config = lm.options(sample, self.reply_tokens) | (options or {})
         try:
-            with using(step=self.name), dspy.context(adapter=adapter):
+            with calling_as(self.name), dspy.context(adapter=adapter):
                 return self.predict(lm=lm, config=config, **self.arguments(inputs, **fields))
         except ContextOverflowError as error:
             raise ContextOverflowError(f"the {self.name} step does not fit the model's context: {error}") from None

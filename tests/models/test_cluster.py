@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.engine import Scripted
@@ -13,6 +14,9 @@ from support.writer import concepts_task, writer
 
 import redraft
 from redraft import Budget, InputError
+from redraft.models.cluster import Cluster
+from redraft.models.context import using
+from redraft.models.journal import Reply
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +79,13 @@ def test_each_worker_runs_its_own_embedded_model(cli, real_model):
     command = ["run", "task.toml", "--input", "question=What is the capital of France?", "--rounds", 0, "--json"]
     command += ["--model", real_model, "--no-cache"]
     assert cli(*command, "--ray", "local").json["output"] == cli(*command).json["output"]
+
+
+@pytest.mark.parametrize("kind", ["OutOfMemoryError", "NodeDiedError", "WorkerCrashedError", "RayActorError"])
+def test_a_call_whose_worker_is_lost_in_any_way_goes_to_another_worker(kind):
+    exceptions = pytest.importorskip("ray.exceptions")
+    error = getattr(exceptions, kind)(*(["killed"] if kind in ("OutOfMemoryError", "NodeDiedError") else []))
+    ray = mock.Mock(exceptions=exceptions, nodes=lambda: [{"Alive": True}])
+    ray.get.side_effect = [[1, 2], error, Reply("Hello.", False, 1, 1)]
+    with using(cluster=Cluster(ray, 2)):
+        assert redraft.connect("scripted", api_base="http://127.0.0.1:1/v1")("Hi") == ["Hello."]

@@ -25,6 +25,14 @@ def test_a_route_and_its_model_data():
     assert {"api_key", "api_base", "timeout"} <= internals.CLIENT_KEYS
 
 
+def test_the_thinking_budget_that_dspy_adds_to_the_limit(provider):
+    server = provider("claude-thinking")
+    lm = server.lm(thinking=None, reasoning_effort="low", max_tokens=100)
+    request = internals.build_request(lm, "Hello")
+    assert internals.complete(lm, request).text
+    assert server.calls[0].limit == 100 + internals.added_thinking_tokens(request) > 100
+
+
 def test_a_stored_part_keeps_its_spelling():
     stored = {"type": "tool_call", "id": "1", "name": "add", "input": {"a": 1}}
     assert internals.part_from_dict(stored) == lm15.ToolCallPart(id="1", name="add", input={"a": 1})

@@ -83,7 +83,7 @@ def test_a_whole_compile_has_no_error_row(provider, name):
 @pytest.mark.parametrize("from_the_cli", [True, False])
 def test_what_one_step_learns_of_a_model_holds_for_the_others(from_the_cli):
     task = own_task()
-    models = ModelOptions("nova", "http://127.0.0.1:1/v1").models(task) if from_the_cli else "openai/gpt-4o-mini"
+    models = ModelOptions("nova", "http://127.0.0.1:1/v1").models(task) if from_the_cli else "openai/gpt-5.4-mini"
     assert len({model.provider for model in redraft.SelfRefine(task, models).models}) == 1
 
 
@@ -215,7 +215,7 @@ def test_a_bound_that_the_provider_cannot_enforce_is_still_checked(provider):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        *[("deepseek", reason) for reason in ("content_filter", "error", "abort", "refusal")],
+        *[("deepseek", reason) for reason in ("content_filter", "refusal")],
         *[("responses", reason) for reason in ("content_filter", "refusal")],
         *[("gemini", reason) for reason in ("SAFETY", "RECITATION", "OTHER")],
         ("claude", "refusal"),

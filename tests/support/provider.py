@@ -23,6 +23,9 @@ class Refusal(NamedTuple):
     status: int
     message: str
     retry_delay: str | None = None
+    # The Retry-After header, and OpenRouter's details.
+    retry_after: str | None = None
+    metadata: dict | None = None
 
 
 class Stopped(NamedTuple):
@@ -49,12 +52,15 @@ class Rules:
     # Past this many tokens, the oldest turns are dropped in silence.
     context: int | None = None
     options: dict = field(default_factory=dict)
+    # Fields that are added to each reply, and to its usage.
+    reply_fields: dict = field(default_factory=dict)
+    usage_fields: dict = field(default_factory=dict)
 
 
 THINKING = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
 PROVIDERS = {
     "claude": Rules("anthropic/claude-opus-4-7", takes_temperature=False, schemas="closed"),
-    "claude-thinking": Rules("anthropic/claude-sonnet-4-5", schemas="closed", thinks=600, options=THINKING),
+    "claude-thinking": Rules("anthropic/claude-haiku-4-5", schemas="closed", thinks=600, options=THINKING),
     "gemini": Rules("gemini/gemini-2.5-flash", takes_logprobs=False, thinks=600),
     "responses": Rules("openai/gpt-5", takes_temperature=False, takes_logprobs=False, thinks=600),
     "deepseek": Rules("deepseek/deepseek-chat", schemas="none"),
@@ -105,11 +111,13 @@ class ProviderHandler(Handler):
         outcome = broken_rule(rules, call, body) or self.generate(rules, call)
         if isinstance(outcome, Refusal):
             call.status = outcome.status
-            self.answer(outcome.status, api.error(outcome))
+            self.answer(outcome.status, api.error(outcome), outcome.retry_after)
         elif body.get("stream"):
             self.stream(outcome)
         else:
-            self.answer(200, api.write(outcome, rules))
+            written = api.write(outcome, rules) | rules.reply_fields
+            written.get("usage", {}).update(rules.usage_fields)
+            self.answer(200, written)
 
     def generate(self, rules, call):
         messages = list(call.messages)
@@ -158,6 +166,8 @@ class MockProvider(ModelServer):
 def broken_rule(rules, call, body):
     if call.temperature is not None and not rules.takes_temperature:
         return Refusal(400, "`temperature` is deprecated for this model.")
+    if call.api == "responses" and call.limit is not None and call.limit < 16:
+        return Refusal(400, "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16.")
     if thinking := body.get("thinking"):
         if call.temperature not in (None, 1):
             return Refusal(400, "`temperature` may only be set to 1 when thinking is enabled.")
@@ -289,7 +299,8 @@ class Chat:
         }
 
     def error(self, refusal):
-        return {"error": {"message": refusal.message, "type": "invalid_request_error", "code": None}}
+        error = {"message": refusal.message, "type": "invalid_request_error", "code": None}
+        return {"error": error | ({"metadata": refusal.metadata} if refusal.metadata else {})}
 
 
 class Responses(Chat):

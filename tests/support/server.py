@@ -27,7 +27,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.keys.add(self.headers.get("Authorization"))
         reply = self.server.script(body["messages"]) if self.path == "/v1/chat/completions" else Fault(404)
         if not isinstance(reply, Fault):
-            self.answer(200, completion(body, reply))
+            answer = completion(body, reply)
+            self.server.billed.append((body["model"], answer["usage"]))
+            self.answer(200, answer)
         elif reply.status:
             self.answer(reply.status, {"error": {"message": reply.message}}, reply.retry_after)
         else:
@@ -54,6 +56,8 @@ class ModelServer(ThreadingHTTPServer):
     def __init__(self, script=writer):
         super().__init__(("127.0.0.1", 0), self.handler)
         self.script, self.bodies, self.keys = script, [], set()
+        # The model and the usage of each call that was answered.
+        self.billed = []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.flags = ["--model", "scripted", "--api-base", self.url]
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()

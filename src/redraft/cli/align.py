@@ -48,7 +48,7 @@ def align(
             aligned = align(
                 loaded,
                 ratings,
-                options.access(model, api_base, no_cache, price),
+                options.model_options(model, api_base, no_cache, price),
                 out=path,
                 columns=options.pairs("--map", mapped),
                 budget=options.budget(max_calls, max_tokens, max_cost),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from redraft.core.errors import InputError, unknown_name
-from redraft.core.usage import Budget
+from redraft.core.usage import Budget, checked_price
 
 if TYPE_CHECKING:
     from redraft.variants.model_options import ModelOptions
@@ -46,7 +46,8 @@ MaxCalls = Annotated[int | None, Option(min=0, help="A hard cap on model calls."
 MaxTokens = Annotated[int | None, Option(min=0, help="A hard cap on tokens, in and out.")]
 MaxCost = Annotated[float | None, Option(min=0, help="A hard cap in US dollars.")]
 Price = Annotated[
-    str | None, Option(metavar="IN,OUT", help="Dollars per million tokens, where DSPy doesn't know the model's.")
+    list[str] | None,
+    Option(metavar="[NAME=]IN,OUT", help="Dollars per million tokens, of --model or of the named model. Repeatable."),
 ]
 NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the journal; such a run can't resume.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
@@ -65,10 +66,14 @@ def dataset(data: Path | None) -> Path | None:
     return rows_file(str(data))
 
 
-def model_options(model: str | None, api_base: str | None, no_cache: bool, price: str | None) -> "ModelOptions":
+def model_options(model: str | None, api_base: str | None, no_cache: bool, price: list[str] | None) -> "ModelOptions":
     from redraft.variants.model_options import ModelOptions
 
-    return ModelOptions(model, api_base, not no_cache, _prices(price) if price else None)
+    given = [text.rpartition("=") for text in price or ()]
+    prices = {name.strip(): checked_price(pair.split(",")) for name, _, pair in given}
+    if len(prices) < len(given) or {"", model} <= prices.keys():
+        raise InputError("--price is given twice for one model. Write each other model's as --price NAME=IN,OUT.")
+    return ModelOptions(model, api_base, not no_cache, prices.pop("", None), prices)
 
 
 def spread(ray: str | None, workers: int | None) -> AbstractContextManager[object]:
@@ -110,16 +115,6 @@ def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
             raise InputError(f"{flag} {name} is given twice. For a list, write one value with commas.")
         found[name] = value
     return found
-
-
-def _prices(text: str) -> tuple[float, float]:
-    try:
-        per_input, per_output = map(float, text.split(","))
-    except ValueError:
-        per_input = per_output = -1.0
-    if not (0 <= per_input < 1e6 and 0 <= per_output < 1e6):
-        raise InputError(f"--price {text}: write two numbers, dollars per million tokens in and out, as 0.15,0.60")
-    return per_input, per_output
 
 
 access = model_options

@@ -1,12 +1,16 @@
 """Calls, tokens and money."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
+from redraft.core.errors import InputError
 from redraft.core.text import counted
 from redraft.core.value import Value
+
+# Dollars per million input tokens, and per million output tokens.
+Price: TypeAlias = tuple[NonNegativeFloat, NonNegativeFloat]
 
 
 class Amount(NamedTuple):
@@ -22,8 +26,8 @@ class Amount(NamedTuple):
         return self.input_tokens + self.output_tokens
 
     @staticmethod
-    def of_call(input_tokens: int, output_tokens: int, price: tuple[float, float] | None) -> "Amount":
-        """One call of this size. `price` is dollars per million input and output tokens."""
+    def of_call(input_tokens: int, output_tokens: int, price: Price | None) -> "Amount":
+        """One call of this size, at this price."""
         per_input, per_output = price or (0.0, 0.0)
         return Amount(1, input_tokens, output_tokens, (input_tokens * per_input + output_tokens * per_output) / 1e6)
 
@@ -95,6 +99,14 @@ class Budget(Value):
     def capped(self) -> bool:
         return (self.max_calls, self.max_tokens, self.max_cost) != (None, None, None)
 
+    def require_price(self, model: str, price: Price | None) -> None:
+        """Refuse a model with no price under a cap on cost, because its calls would count as free."""
+        if price is None and self.max_cost is not None:
+            raise InputError(
+                f"a cap on cost needs the price of {model}. Pass --price {model}=IN,OUT, in dollars per million "
+                f"tokens. In Python, pass price={{{model!r}: (IN, OUT)}} to redraft.connect."
+            )
+
     def passed_by(self, amount: Amount) -> str | None:
         """The cap that `amount` is over, in words."""
         if self.max_calls is not None and amount.calls > self.max_calls:
@@ -122,3 +134,14 @@ class Budget(Value):
         if self.max_cost is not None and typical.cost:
             room.append((self.max_cost - spent.cost) // typical.cost)
         return min(room)
+
+
+def checked_price(given: Iterable[float | str]) -> Price:
+    """Convert two numbers, or their texts, to a price. Raises `InputError` for anything else."""
+    try:
+        per_input, per_output = map(float, given)
+    except (TypeError, ValueError):
+        per_input = per_output = -1.0
+    if not (0 <= per_input < 1e6 and 0 <= per_output < 1e6):
+        raise InputError(f"a price is two numbers, dollars per million tokens in and out, as 0.15,0.60. Got {given}.")
+    return per_input, per_output

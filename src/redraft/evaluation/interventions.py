@@ -19,7 +19,7 @@ from redraft.core.value import Row
 from redraft.evaluation.audit import BLANK, CONTROL, PARAPHRASED, SWAPPED, Curve, Effect, Share
 from redraft.evaluation.runner import Metric
 from redraft.evaluation.stats import mean_interval, paired
-from redraft.models.metered import asking_again
+from redraft.models.context import using
 from redraft.programs.program import Program
 from redraft.programs.steps.step import Step
 from redraft.programs.steps.step_scores import numbered, split_steps
@@ -97,7 +97,7 @@ class Interventions:
             if (feedback := alter(n, rewrite.feedback)) is None:
                 return None
             original = self._refine(rewrite, rewrite.feedback)
-            with asking_again(again):
+            with using(again=again):
                 text = self._refine(rewrite, feedback)
             return Outcome(float(text.split() != original.split()), self.grade(rewrite.row, text).value)
 

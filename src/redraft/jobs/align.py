@@ -20,11 +20,11 @@ from redraft.evaluation.stats import Difference, mean_interval, paired
 from redraft.evaluation.verdicts import outcome
 from redraft.jobs.evaluate import job, require_limits
 from redraft.metrics.aligned import DEFAULT_RUBRIC, Agreement, AlignedJudge, JudgePrompt, Rating
-from redraft.models.connect import Model, connect
+from redraft.models.connect import Model
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.tasks.task import Task
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 
 GUESS, UNTUNED, ALIGNED = "constant guess", "untuned judge", "aligned judge"
 MOST_COMMENTS = 100
@@ -74,7 +74,7 @@ class Aligned:
 def align(
     task: Task | str | os.PathLike[str],
     ratings: Any,
-    model: Model | Access | None = None,
+    model: Model | ModelOptions | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -90,7 +90,7 @@ def align(
     require_limits(budget, threads)
     if out:
         require_writable(Path(out), task.source, ratings)
-    rated, lm = read_ratings(task.definition, ratings, columns), _judge_model(task, Access.of(model))
+    rated, lm = read_ratings(task.definition, ratings, columns), _judge_model(task, ModelOptions.of(model))
     untuned, texts = _untuned(task), {name: sum(map(len, getattr(rated, name))) for name in ("train", "dev", "test")}
     expected = texts["train"] + most_candidates(rated.kind) * texts["dev"] + 2 * texts["test"] + 1
     search_budget = _search_budget(budget or Budget(), texts["dev"], 2 * texts["test"], expected)
@@ -163,12 +163,12 @@ def _untuned(task: Task) -> JudgePrompt:
     return JudgePrompt(brief=definition.brief, rubric=rubric or DEFAULT_RUBRIC)
 
 
-def _judge_model(task: Task, access: Access) -> MeteredLM:
+def _judge_model(task: Task, model_options: ModelOptions) -> MeteredLM:
     """The model that was asked for, or else the one that the task names for its judge, or else the default."""
     named = next((getattr(use, "model", None) for use in task.definition.metrics if use.use == "judge"), None)
-    if access.model is None and named:
-        return access.other(named)
-    return connect(access.model, api_base=access.api_base, cache=access.cache, price=access.price)
+    if model_options.model is None and named:
+        return model_options.other(named)
+    return model_options.main()
 
 
 def _search_budget(budget: Budget, dev_calls: int, test_calls: int, expected: int) -> Budget:

@@ -21,10 +21,10 @@ from redraft.jobs.compiled import Compiled as Compiled
 from redraft.jobs.compiled import store_arms, store_front
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
-from redraft.jobs.evaluate import first_rows, job, require_limits, require_prices
+from redraft.jobs.evaluate import first_rows, job, require_limits
 from redraft.jobs.held_out import HeldOutEvaluation
 from redraft.jobs.outputs import Resumable, partial, save_variant, sole_writer
-from redraft.jobs.preflight import probe_metric, try_scoring
+from redraft.jobs.preflight import probe_metric, require_prices, try_scoring
 from redraft.jobs.sources import Source, source_of
 from redraft.jobs.targets import Opened
 from redraft.models.connect import Model
@@ -79,7 +79,7 @@ class CompileJob:
         require_storable(self._untuned)
         self._teacher = model_options.other(options.teacher) if options.teacher else None
         self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
-        require_prices(self._models, self.budget)
+        require_prices(self._models, self.budget, task)
         self._search_options: dict[str, Any] = {
             "demos": options.demos,
             "demo_tokens": options.demo_tokens,

@@ -52,7 +52,7 @@ def estimate(
     second_search: bool = False,
     threads: int,
 ) -> Estimate:
-    """It plans in `typical` calls, each of which brings a judge's along."""
+    """Divide the budget and estimate the compile's size. One `typical` call includes the judge's calls for it."""
     rows, per_row, each = len(splits.test), calls_per_input or program.most_calls, typical.calls
     cap = budget.calls_left(Amount(), typical)
     # The tuned loop may add one critique, of its last attempt.
@@ -97,7 +97,7 @@ def estimate(
         expected_calls=each * expected,
         expected_test_calls=each * test,
         expected_tokens=expected * typical.tokens,
-        expected_cost=None if model.price is None else expected * typical.cost,
+        expected_cost=None if any(lm.price is None for lm in program.models) else expected * typical.cost,
         expected_seconds=each * expected * (float(timed.read_text()) if timed.exists() else guess),
         timed_here=timed.exists(),
     )
@@ -110,5 +110,5 @@ def remember_speed(model: MeteredLM, threads: int, seconds: float, paid_calls: i
 
 
 def _speed_note(model: MeteredLM, threads: int, brief: str) -> Path:
-    """A speed holds for one task, which is known by its brief: another's calls may be ten times as long."""
+    """The file that holds the measured speed. Each task has its own, as calls differ greatly in length."""
     return home("speeds") / digest([model.name, threads, brief])[:16]

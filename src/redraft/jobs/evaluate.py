@@ -15,10 +15,10 @@ from redraft.core.value import Row
 from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.jobs.outputs import Resumable
-from redraft.jobs.preflight import try_scoring
+from redraft.jobs.preflight import require_prices, try_scoring
 from redraft.jobs.sources import Source, own_program, source_of
 from redraft.jobs.targets import Opened, Target, as_task, fetch_weights, open_target
-from redraft.models.connect import Model, metering_default_lm
+from redraft.models.connect import Model, running_job
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.runnable import Runnable
@@ -70,6 +70,7 @@ def evaluate(
     else:
         program = frozen(opened.program(model, method or ("draft" if source else None), **settings))
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.spec.checks))
+    require_prices(program.models, budget, task)
     _warn_of_examples(program, chosen)
     variant = None if source else opened.as_run(program)
     resumable = Resumable(program.models, "eval", variant.id if variant else task.name, chosen)
@@ -97,15 +98,12 @@ def evaluate(
 
 @contextmanager
 def job(models: Sequence[MeteredLM], budget: Budget | None, threads: int) -> Iterator[Meter]:
-    """One outermost meter. A job that ends by itself needs nothing kept for a resume."""
+    """Run the block as one job: its calls are journaled, and are counted and capped by one outermost meter."""
     require_prices(models, budget)
-    with metering(budget, threads) as meter, metering_default_lm(models[0]):
+    with metering(budget, threads) as meter, running_job(models):
         yield meter
     if meter.too_small and not meter.spent.calls:
         logger.warning("No call was made: %s.", meter.too_small)
-    for model in models:
-        if model.journal:
-            model.journal.job_done()
 
 
 def frozen(program: Runnable) -> Runnable:
@@ -118,13 +116,6 @@ def require_limits(budget: Budget | None, threads: int) -> None:
         raise InputError("budget must be a redraft.Budget, such as Budget(max_calls=300).")
     if threads < 1:
         raise InputError("threads must be 1 or more.")
-
-
-def require_prices(models: Sequence[MeteredLM], budget: Budget | None) -> None:
-    if budget and budget.max_cost is not None and (unpriced := [lm.name for lm in models if lm.price is None]):
-        raise InputError(
-            f"a cap on cost needs the price of {unpriced[0]}. Pass --price IN,OUT in dollars per million tokens."
-        )
 
 
 def first_rows(rows: list[Row], limit: int | None) -> list[Row]:

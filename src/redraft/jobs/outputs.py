@@ -56,7 +56,7 @@ class Resumable:
 
     def __init__(self, models: Sequence[MeteredLM], *identity: object) -> None:
         self._mark: Path | None = None
-        if any(model.journal for model in models):
+        if any(model.cacheable for model in models):
             self._mark = home("unfinished") / digest([[model.name for model in models], *identity])[:32]
 
     def start(self) -> None:

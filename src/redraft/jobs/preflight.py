@@ -1,4 +1,4 @@
-"""Faults in a task's scoring that can be found before any model call."""
+"""Checks of a job's prices and scoring that run before any model call."""
 
 import functools
 import logging
@@ -7,7 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from redraft.core.text import as_text, counted
+from redraft.core.usage import Budget
 from redraft.core.value import Row
+from redraft.models.connect import beside
+from redraft.models.metered import MeteredLM
 from redraft.tasks.labels import free_score, label_texts, score_without_model
 from redraft.tasks.task import Task
 
@@ -22,8 +25,18 @@ Probe = Callable[[Row], str]
 logger = logging.getLogger(__name__)
 
 
+def require_prices(models: Sequence[MeteredLM], budget: Budget | None, task: Task | None = None) -> None:
+    """Refuse a cap on cost if one of the models, or a judge that the task names, has no price."""
+    if budget is None or budget.max_cost is None:
+        return
+    uses = (*task.definition.checks, *task.definition.metrics) if task else ()
+    judges = [beside(models[0], getattr(use, "model", None)) for use in uses if ":" not in use.use]
+    for lm in (*models, *judges):
+        budget.require_price(lm.name, lm.price)
+
+
 def try_scoring(task: Task, rows: Sequence[Row], *, with_checks: bool) -> None:
-    """Most built-ins are cheap, and meet every row. What may be slow meets one, and a judge meets none."""
+    """Score a sample output to find errors early: on every row, or on one if scoring may be slow. Skips judges."""
     definition = task.definition
     slow = definition.runs_outputs or any(":" in use.use for use in (*definition.checks, *definition.metrics))
     checks = task.checks if with_checks else ()
@@ -73,7 +86,7 @@ def probe_metric(task: Task, rows: Sequence[Row]) -> list[str]:
 
 
 def _probes(task: Task, rows: Sequence[Row]) -> dict[str, Probe]:
-    """Outputs that take no work, by how to name them."""
+    """Functions that make an output without doing the task, each under its description."""
     definition, typed = task.definition, task.output_type
     constants = ["pass" if definition.runs_outputs else SAMPLE_OUTPUT]
     labels = Counter(text for row in rows for text in _label_texts(task, row)[:1])

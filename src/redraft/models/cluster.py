@@ -80,7 +80,9 @@ class Cluster:
                 try:
                     call = self.workers[index].send.remote(lm.name, lm.api_base, lm.source(), request, limit)
                     reply = self._ray.get(call)
-                except self._ray.exceptions.RayActorError:
+                except self._ray.exceptions.RayTaskError:
+                    raise  # The worker is alive, and its code raised.
+                except self._ray.exceptions.RayError:  # The worker or its node died, or was killed for its memory.
                     lost.add(index)
                     self._await_restart(lost)
                     continue

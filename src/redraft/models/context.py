@@ -1,41 +1,33 @@
 """The run context: what a model call needs to know about the job and the step that it is made for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, NamedTuple
 
 import dspy
 
-if TYPE_CHECKING:
-    from redraft.models.cluster import Cluster
-    from redraft.models.meter import Meter
-    from redraft.models.metered import MeteredLM
+from redraft.core.usage import Price
 
 
-@dataclass(frozen=True)
-class RunContext:
-    # Counts and caps the calls.
-    meter: "Meter | None" = None
-    # The name that the calls are counted under.
+class RunContext(NamedTuple):
+    """The meter, the cluster and the judge are untyped here, because their modules import this one."""
+
+    # The `Meter` that counts and caps the calls.
+    meter: Any = None
+    # Inside a job, such as a compile, calls are journaled. `prices` are those that the user gave, by model name.
+    in_job: bool = False
+    prices: Mapping[str, Price] = {}
+    # The name that the calls are counted under, and for each reply of this step, a function that discards it.
     step: str = "other"
-    # Whether even a greedy request that was made before is a call of its own.
+    discards: list[Callable[[], None]] | None = None
+    # Whether a repeated greedy request is sent again.
     again: bool = False
-    # Where the calls run, if not in this process.
-    cluster: "Cluster | None" = None
-    # The model of a judge that names none.
-    judge: "Callable[[], MeteredLM] | None" = None
-    # While a refiner inside a pipeline is tuned: what this run of the pipeline is to do when it gets there.
+    # The `Cluster` that runs the calls, if this process does not.
+    cluster: Any = None
+    # A function that returns the model for judges that name none.
+    judge: Any = None
+    # While a refiner inside a pipeline is tuned: what this run of the pipeline does when it reaches the refiner.
     visit: Any = None
-
-
-class _Changes(TypedDict, total=False):
-    meter: "Meter | None"
-    step: str
-    again: bool
-    cluster: "Cluster | None"
-    judge: "Callable[[], MeteredLM] | None"
-    visit: Any
 
 
 _OUTSIDE_ANY_JOB = RunContext()
@@ -47,7 +39,7 @@ def current() -> RunContext:
     return context
 
 
-def using(**changes: Unpack[_Changes]) -> AbstractContextManager[None]:
-    """Inside the block, the run context has these changes."""
-    block: AbstractContextManager[None] = dspy.context(redraft=replace(current(), **changes))
+def using(**changes: Any) -> AbstractContextManager[None]:
+    """Change these fields of the run context inside the block."""
+    block: AbstractContextManager[None] = dspy.context(redraft=current()._replace(**changes))
     return block

@@ -11,13 +11,16 @@ from typing import Any
 import dspy
 from dspy import lm15
 from dspy.adapters.base import prompt_to_openai_messages, user_message
+from dspy.clients import execution
 from dspy.clients.backend_selection import CLIENT_KEYS, resolve
 from dspy.clients.call_context import adapter_fallback_scope as watching_the_stream
 from dspy.clients.call_result import CallResult, combine, response_text
+from dspy.clients.costs import estimate_cost
+from dspy.clients.errors import error_boundary
 from dspy.clients.execution import PreparedCall, finalize, prepare
 from dspy.clients.lm15_boundary import request_kwargs
 from dspy.clients.model_metadata import model_info
-from dspy.clients.requests import build_request
+from dspy.clients.requests import build_request, close_object_schemas
 from dspy.predict.parameter import Parameter
 from dspy.streaming.messages import sync_send_to_stream
 from dspy.utils.exceptions import LMError
@@ -27,8 +30,12 @@ __all__ = [
     "MeteredUsage",
     "Parameter",
     "WrappingLM",
+    "added_thinking_tokens",
     "build_request",
+    "close_object_schemas",
+    "complete",
     "error_body",
+    "estimate_cost",
     "model_info",
     "part_from_dict",
     "part_to_dict",
@@ -46,6 +53,7 @@ __all__ = [
 # Only this corner of DSPy ships types. After an import statement, mypy would take the rest of `dspy` to be empty.
 _serde = importlib.import_module("dspy._vendor.lm15.serde")
 part_from_dict, part_to_dict = _serde.part_from_dict, _serde.part_to_dict
+_anthropic = importlib.import_module("dspy._vendor.lm15.providers.anthropic")
 
 
 class WrappingLM(dspy.BaseLM):
@@ -74,6 +82,27 @@ def route(lm: dspy.BaseLM) -> Any:
         return resolve(lm)
     except (lm15.LM15Error, LMError):
         return None
+
+
+def added_thinking_tokens(request: lm15.Request) -> int:
+    """The thinking budget that DSPy adds to `max_tokens` as it writes a request to Claude 4.5 or earlier."""
+    if _anthropic.anthropic_adaptive_class(request.model):
+        return 0
+    return _anthropic._reasoning_thinking_budget(request) or 0
+
+
+def complete(lm: dspy.BaseLM, request: lm15.Request) -> lm15.Response:
+    """Send a request that was validated before, once.
+
+    Unlike `lm(request)`, this does not price the call, which takes DSPy 10 ms for a model that it does not know.
+    """
+    if type(lm).__call__ is not dspy.BaseLM.__call__:
+        return lm(request)
+    call, attempt = PreparedCall(request, None, {}, False, None, 1, False), execution._Attempt()
+    engine, provider = execution._engine(lm, call, False)
+    with error_boundary(lm.model, provider=provider, unexpected=True):
+        execution._attempt(lm, call, engine, provider, attempt, [])
+    return attempt.result.responses[0]
 
 
 def record(lm: dspy.BaseLM, call: PreparedCall, answers: list[tuple[lm15.Response, bool]], cost: float | None) -> Any:

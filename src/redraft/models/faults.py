@@ -1,9 +1,11 @@
 """Telling what went wrong at a provider, from its error or from a reply that only looks like one."""
 
+import json
 import re
 from enum import Enum, auto
 from http import HTTPStatus
 
+import regex
 from dspy import lm15
 from dspy.utils import exceptions
 
@@ -17,8 +19,9 @@ _TOO_LONG = re.compile(r"context (size|length|window|limit)|exceed_context|too m
 _NO_CREDIT = re.compile(r"credit balance|insufficient[ _](balance|credit|funds|quota)|API usage limits", re.I)
 _THROTTLED = re.compile(r"throttl|rate.?limit|too many tokens,? please wait|too many requests", re.I)
 _NAMED_WAIT = re.compile(r'(?:"retryDelay":\s*"|(?:retry|try again) in )(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?)(ms|s)', re.I)
-# The runs of text that a tokenizer splits but never joins.
-_PIECE = re.compile(r"[^\w\s]?[^\W\d]+|\d{1,3}|[^\w\s]+")
+_FLAGGED = re.compile(r"flagged|moderation|content.(policy|filter)|prompt injection", re.I)
+# The runs of text that a tokenizer splits but never joins. Unlike `re`, `regex` counts vowel signs as part of a word.
+_PIECE = regex.compile(r"[^\w\s]?[^\W\d]+(?:'[a-z]+)?|\d{1,3}|[^\w\s]+")
 _UNUSABLE = (
     exceptions.LMAuthError,
     exceptions.LMConfigurationError,
@@ -26,7 +29,9 @@ _UNUSABLE = (
     exceptions.LMUnsupportedFeatureError,
     ImportError,
 )
-_UNFINISHED = ("content_filter", "error", "abort", "failed", "cancelled", "insufficient_system_resource", "other")
+# Finish reasons of a reply that a filter ended, and of one that a failure at the provider ended.
+_FILTERED = ("content_filter", "other")
+_BROKEN_OFF = ("error", "abort", "failed", "cancelled", "insufficient_system_resource", "network_error")
 
 
 class Fault(Enum):
@@ -43,12 +48,20 @@ class Fault(Enum):
 
 
 def classify(error: Exception) -> Fault:
-    """By status first, then by type, then by text: DSPy takes any text with "token" and "limit" for an overflow."""
-    status, text = getattr(error, "status", None) or 0, str(getattr(error, "message", error))
+    """Classify by status, then type, then text. DSPy's types take any text with "token" and "limit" for an overflow."""
+    status, text = getattr(error, "status", None) or 0, message_of(error)
+    # OpenRouter answers 402 with Retry-After while the calls in flight hold all of the credit.
+    if status == HTTPStatus.PAYMENT_REQUIRED and getattr(error, "retry_after", None) is not None:
+        return Fault.RATE_LIMIT
     if status == HTTPStatus.PAYMENT_REQUIRED or isinstance(error, exceptions.LMBillingError):
         return Fault.UNUSABLE
+    # Groq and OpenAI report a request that is larger than a whole minute's quota as a rate limit. Waiting can't help.
+    if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or "request too large" in text.lower():
+        return Fault.TOO_LONG
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         return Fault.RATE_LIMIT
+    if status == HTTPStatus.FORBIDDEN and _FLAGGED.search(text):
+        return Fault.BLOCKED
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or isinstance(error, _UNUSABLE):
         return Fault.UNUSABLE
     if status > HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.REQUEST_TIMEOUT:
@@ -71,6 +84,15 @@ def classify(error: Exception) -> Fault:
     return Fault.REJECTED
 
 
+def message_of(error: Exception) -> str:
+    """The error's message. For OpenRouter, this includes the upstream provider's message from `metadata.raw`."""
+    message = str(getattr(error, "message", error) or "")
+    try:
+        return f"{message} {json.loads(error_body(error))['error']['metadata']['raw']}"
+    except (ValueError, LookupError, TypeError):
+        return message
+
+
 def named_wait(error: Exception) -> float | None:
     """The seconds that the provider asks for: in a header, or as Gemini and Groq do, in the body."""
     if seconds := getattr(error, "retry_after", None):
@@ -79,15 +101,26 @@ def named_wait(error: Exception) -> float | None:
     return 60 * int(found[1] or 0) + float(found[2]) / (1000 if found[3] == "ms" else 1) if found else None
 
 
-def why_unfinished(response: lm15.Response) -> str | None:
-    """Why the reply is a refusal or a fragment, if it is. DSPy reads a finish reason that is new to it as `stop`."""
+def why_blocked(response: lm15.Response) -> str | None:
+    """The reason, if the model refused or the provider's filter stopped the reply."""
     if refusals := response.message.parts_of(lm15.RefusalPart):
         return f"the model refused: {refusals[0].text}"
+    return _stopped_for(_FILTERED, response)
+
+
+def why_broken_off(response: lm15.Response) -> str | None:
+    """The reason, if the provider failed while it wrote the reply but still answered 200."""
+    return _stopped_for(_BROKEN_OFF, response)
+
+
+def _stopped_for(reasons: tuple[str, ...], response: lm15.Response) -> str | None:
+    # DSPy reads a finish reason that it does not know as `stop`, so the provider's own fields are read too.
     raw = response.provider_data or {}
     choice = (raw.get("choices") or raw.get("candidates") or [{}])[0]
-    reasons = (response.finish_reason, choice.get("finish_reason"), choice.get("finishReason"), raw.get("status"))
-    reason = next((reason for reason in reasons if str(reason).lower() in _UNFINISHED), None)
-    return reason and f"the provider stopped the reply ({raw.get('stop_reason') or reason})"
+    given = (choice.get("finish_reason"), choice.get("finishReason"), raw.get("status"), response.finish_reason)
+    reason = next((reason for reason in given if str(reason).lower() in reasons), None)
+    detail = raw.get("stop_reason") or choice.get("finishReason") or reason
+    return reason and f"the provider stopped the reply ({detail})"
 
 
 def was_truncated(request: lm15.Request, response: lm15.Response) -> bool:

@@ -1,6 +1,8 @@
 """Every finished call on disk. It is both the cache and what a killed job resumes from."""
 
+import functools
 import json
+import os
 import sqlite3
 import threading
 import time
@@ -11,8 +13,10 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from redraft.core.errors import InputError, RedraftError
+from redraft.core.files import home
 
 FORMAT = 1
+_SIDE_TABLES = ("logprobs", "messages", "costs", "dates")
 
 
 class Reply(NamedTuple):
@@ -24,9 +28,11 @@ class Reply(NamedTuple):
     logprobs: Sequence[tuple[str, dict[str, float]]] = ()
     # The whole message, where it is more than text: tool calls, thinking, citations.
     parts: Sequence[dict[str, Any]] = ()
-    # Whether the model was seen to think, and why the reply can't be used. Neither is stored.
+    # In dollars at the model's list price, if that is known.
+    cost: float | None = None
+    # Whether the model was seen to think, and the error of a reply that was paid for but can't be used. Not stored.
     thought: bool = False
-    fault: str = ""
+    error: RedraftError | None = None
     # When the reply was journaled, if it was read from there. It is 0 if the journal has no date for it.
     journaled_at: float | None = None
 
@@ -42,6 +48,7 @@ class Journal:
         self._path = path
         self._lock = threading.Lock()
         self._unsettled: set[str] = set()
+        self._unreadable: set[str] = set()
         self._running: set[str] = set()
         try:
             with FileLock(f"{path}.lock"):
@@ -57,6 +64,7 @@ class Journal:
                     ) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS logprobs (key TEXT PRIMARY KEY, tokens TEXT) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS messages (key TEXT PRIMARY KEY, parts TEXT) WITHOUT ROWID;
+                    CREATE TABLE IF NOT EXISTS costs (key TEXT PRIMARY KEY, cost REAL) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS dates (key TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
                     PRAGMA user_version = {FORMAT};
                 """)
@@ -65,14 +73,14 @@ class Journal:
 
     def look_up(self, key: str) -> tuple[Reply | None, int]:
         """The reply, if there is one, and how many tries at it died with their process."""
-        columns = "lost, text, cut_off, input_tokens, output_tokens, coalesce(time, 0), tokens, parts"
-        tables = "calls LEFT JOIN logprobs USING (key) LEFT JOIN messages USING (key) LEFT JOIN dates USING (key)"
+        columns = "lost, text, cut_off, input_tokens, output_tokens, coalesce(time, 0), cost, tokens, parts"
+        tables = " ".join(["calls", *(f"LEFT JOIN {table} USING (key)" for table in _SIDE_TABLES)])
         rows = self._run(f"SELECT {columns} FROM {tables} WHERE key = ?", key)
         if not rows or key in self._running:
             return None, 0
-        lost, text, cut_off, tokens_in, tokens_out, date, *extras = rows[0]
+        lost, text, cut_off, tokens_in, tokens_out, date, cost, *extras = rows[0]
         logprobs, parts = (json.loads(extra) if extra else () for extra in extras)
-        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, journaled_at=date)
+        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, cost, journaled_at=date)
         reply = None if text is None else stored
         self._note(key, reply, lost)
         return reply, lost
@@ -88,12 +96,20 @@ class Journal:
             self._run("REPLACE INTO messages VALUES (?, ?)", key, json.dumps(reply.parts))
         if reply and reply.logprobs:
             self._run("REPLACE INTO logprobs VALUES (?, ?)", key, json.dumps(reply.logprobs))
+        if reply and reply.cost is not None:
+            self._run("REPLACE INTO costs VALUES (?, ?)", key, reply.cost)
         self._run("REPLACE INTO dates VALUES (?, ?)", key, time.time())
         self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply[:4] if reply else [None] * 4))
         self._running.discard(key)
 
+    def forget_after_job(self, key: str) -> None:
+        """Keep an unreadable reply only until the job ends, so that a resume still makes the same choices."""
+        self._unreadable.add(key)
+
     def job_done(self) -> None:
-        """Forget what only a resume needs: lost tries, and empty replies, which deserve another try."""
+        """Forget what only a resume needs: lost tries, and empty or unreadable replies, which deserve another try."""
+        while self._unreadable:
+            self.forget(self._unreadable.pop())
         for key in list(self._unsettled):
             reply, _ = self.look_up(key)
             if reply is None or reply.is_empty:
@@ -102,7 +118,7 @@ class Journal:
         self._unsettled.clear()
 
     def forget(self, key: str) -> None:
-        for table in ("calls", "logprobs", "messages", "dates"):
+        for table in ("calls", *_SIDE_TABLES):
             self._run(f"DELETE FROM {table} WHERE key = ?", key)
 
     def _note(self, key: str, reply: Reply | None, lost: int) -> None:
@@ -118,3 +134,13 @@ class Journal:
                 raise RedraftError(
                     f"{self._path}: {error}. Free some space and run the same command, or pass --no-cache."
                 ) from error
+
+
+def home_journal() -> Journal:
+    """The journal in `REDRAFT_HOME`, which is opened once for each process."""
+    return _open_in_home(os.environ.get("REDRAFT_HOME"))
+
+
+@functools.cache
+def _open_in_home(setting: str | None) -> Journal:
+    return Journal(home() / "journal.db")

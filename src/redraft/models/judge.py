@@ -15,8 +15,8 @@ from redraft.core.replies.judgements import choice_in, ratings_in
 from redraft.core.score import Score
 from redraft.models import context
 from redraft.models.adapter import LeanAdapter
-from redraft.models.connect import beside, connect
-from redraft.models.metered import MeteredLM
+from redraft.models.connect import as_metered, beside
+from redraft.models.metered import MeteredLM, calling_as
 
 Mark = Literal[1, 2, 3, 4, 5]
 Reader = Callable[[str], dict[str, Any]]
@@ -56,7 +56,7 @@ def judging(default: Callable[[], MeteredLM]) -> Iterator[None]:
 def judge_model(name: str | None) -> MeteredLM:
     """The named model, else the one set by `judging`. Inside `judging`, its calls count against the same budget."""
     default = context.current().judge
-    return beside(default(), name) if default else connect(name)
+    return beside(default(), name) if default else as_metered(name)
 
 
 def rate(lm: MeteredLM, brief: str, rubric: Mapping[str, str], task_input: str, text: str) -> Score:
@@ -110,10 +110,10 @@ def _is_usable_field_name(name: str) -> bool:
 def _ask(lm: MeteredLM, signature: type[dspy.Signature], read: Reader, **fields: str) -> dspy.Prediction:
     options = lm.options(0, None)
     # A judge never samples, but a temperature that the user left unset stays unset.
-    if "temperature" in options:
+    if "temperature" in options and not lm.provider.keeps_default_temperature:
         options["temperature"] = 0.0
     try:
-        with dspy.context(adapter=_JudgeAdapter(read)), context.using(step="judge"):
+        with dspy.context(adapter=_JudgeAdapter(read)), calling_as("judge"):
             return dspy.Predict(signature)(lm=lm, config=options, **fields)
     except BadReplyError as error:
         raise NoVerdictError(f"the judge gave no verdict: {error}") from None

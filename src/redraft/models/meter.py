@@ -17,7 +17,7 @@ import dspy
 
 from redraft.core.errors import BudgetSpentError, ContextOverflowError, ModelError, RejectedError, UnavailableError
 from redraft.core.threads import Gate, wait
-from redraft.core.usage import Amount, Budget, Spend, Usage
+from redraft.core.usage import Amount, Budget, Price, Spend, Usage
 from redraft.models import context
 from redraft.models.outside_calls import OutsideCalls
 
@@ -101,6 +101,14 @@ class Meter:
         return any((meter.budget.max_tokens, meter.budget.max_cost) != (None, None) for meter in self.chain)
 
     @property
+    def caps_cost(self) -> bool:
+        return any(meter.budget.max_cost is not None for meter in self.chain)
+
+    def require_price(self, model: str, price: Price | None) -> None:
+        for meter in self.chain:
+            meter.budget.require_price(model, price)
+
+    @property
     def stopped(self) -> bool:
         return any(meter.closed for meter in self.chain)
 
@@ -111,7 +119,7 @@ class Meter:
         """Hold room for a call of at `most` this size, of which `lost` earlier tries died with a process."""
         if lost:
             with self._lock:
-                # Perhaps paid for, so the whole job's cap bears them; its stages plan as if they never were.
+                # Lost calls count against the job's cap only, so that a resumed search makes the same choices.
                 self.chain[-1]._lost = self.chain[-1]._lost.plus(most, lost)
         while settled := self._try_to_reserve(most):
             wait(settled)
@@ -187,7 +195,8 @@ class Meter:
 
 
 def current_meter() -> Meter | None:
-    return context.current().meter
+    meter: Meter | None = context.current().meter
+    return meter
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 This is an LM subclass because DSPy swallows an exception from a callback and wraps one from an engine.
 """
 
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,18 +17,18 @@ import greenback
 from dspy import lm15
 from dspy.utils.callback import with_callbacks
 
-from redraft.core.errors import BadReplyError, ModelError, OutageError
+from redraft.core.errors import BadReplyError, ModelError, OutageError, UnavailableError
 from redraft.core.files import digest
 from redraft.core.spans import record_model_call
-from redraft.core.threads import off_loop, wait
-from redraft.core.usage import Amount
+from redraft.core.threads import off_loop, sleep, wait
+from redraft.core.usage import Amount, Price
 from redraft.models import context
 from redraft.models.dspy_internals import CLIENT_KEYS, WrappingLM, part_from_dict, prepare, record
-from redraft.models.journal import Journal, Reply
+from redraft.models.journal import Journal, Reply, home_journal
 from redraft.models.meter import Meter
 from redraft.models.providers import Format, Provider
-from redraft.models.requests import essence, most_input_tokens
-from redraft.models.sender import BLOCKING_CALLS, Sender
+from redraft.models.requests import key_fields, most_input_tokens
+from redraft.models.sender import BLOCKING_CALLS, TRIES, Sender
 
 SAMPLING_TEMPERATURE = 0.7
 LOGPROB_ALTERNATIVES = 5
@@ -44,7 +45,9 @@ _PROVIDERS: WeakKeyDictionary[dspy.BaseLM, Provider] = WeakKeyDictionary()
 class MeteredLM(WrappingLM):
     """Wraps a DSPy LM. `source()` tells one server or set of weights from another of the same name.
 
-    For a local model, its first call fetches and checks the weights.
+    For a local model, the first call of `source` fetches and checks the weights. Every call uses `journal`, if one
+    is given. Without one, a `cacheable` model uses the home folder's journal during a job, and none outside it.
+    `prices` are those that the user gave, by model name. They may include the job's other models, such as a judge.
     """
 
     def __init__(
@@ -54,7 +57,8 @@ class MeteredLM(WrappingLM):
         name: str,
         source: Callable[[], str],
         journal: Journal | None = None,
-        price: tuple[float, float] | None = None,
+        cacheable: bool = False,
+        prices: Mapping[str, Price] | None = None,
     ) -> None:
         super().__init__(inner.model, engine=self, cache=False, num_retries=0, callbacks=inner.callbacks)
         self.kwargs = {key: value for key, value in inner.kwargs.items() if key not in CLIENT_KEYS}
@@ -63,8 +67,10 @@ class MeteredLM(WrappingLM):
         self.provider = _PROVIDERS.get(inner) or _PROVIDERS.setdefault(inner, Provider(self.inner))
         self.name = name
         self.source = source
-        self.journal = journal
-        self.price = price or self.provider.price
+        self.own_journal = journal
+        self.cacheable = cacheable or journal is not None
+        self.prices = dict(prices or {})
+        self.price = self.prices.get(name) or self.provider.price
         self.by_name = False
         self._source: str | None = None
 
@@ -79,6 +85,11 @@ class MeteredLM(WrappingLM):
         return self
 
     @property
+    def journal(self) -> Journal | None:
+        """The journal that a call made here and now would use."""
+        return self.own_journal or (home_journal() if self.cacheable and context.current().in_job else None)
+
+    @property
     def supports_response_schema(self) -> bool:
         """Whether to ask for a schema. It is weakened to what the provider takes as it is sent."""
         return self.provider.best_format > Format.NONE
@@ -90,7 +101,7 @@ class MeteredLM(WrappingLM):
 
     @property
     def reasons(self) -> bool:
-        """Whether it is one of OpenAI's reasoning models."""
+        """Whether it is one of OpenAI's reasoning models, with reasoning on."""
         return self.provider.is_openai_reasoning_model
 
     @property
@@ -116,11 +127,12 @@ class MeteredLM(WrappingLM):
         """
         options: dict[str, Any] = {"rollout_id": sample} if sample else {}
         if self._temperature is not None:
-            options["temperature"] = SAMPLING_TEMPERATURE if sample else self._temperature
+            varies = sample and not self.provider.keeps_default_temperature
+            options["temperature"] = SAMPLING_TEMPERATURE if varies else self._temperature
         if limit := self._own_limit or reply_tokens:
             options["max_tokens"] = limit
         if schema is not None and self.supports_response_schema:
-            # Strict mode would refuse a schema that has optional fields.
+            # `Provider.fit` turns strict mode on where the provider and the schema allow it.
             form = {"name": "Output", "schema": schema, "strict": False}
             options["response_format"] = {"type": "json_schema", "json_schema": form}
         if logprobs and not self.reasons and "logprobs" in self.supported_params:
@@ -145,26 +157,31 @@ class MeteredLM(WrappingLM):
         options = {name: value for name, value in options.items() if name != "cache" and name not in CLIENT_KEYS}
         call, run = prepare(self, prompt, options, rollout_id=rollout_id), context.current()
         meter = run.meter or Meter()
+        meter.require_price(self.name, self.price)
         answers, cost = [], 0.0
         for index in range(call.n):
             start = time.time_ns()
-            reply, paid = self._once(call.request, [call.rollout_id, index] if index else call.rollout_id, meter)
+            sample = [call.rollout_id, index] if index else call.rollout_id
+            key = self._key(call.request, sample)
+            reply, paid = self._once(key, call.request, sample, meter)
             amount = self._amount(reply)
             meter.need(run.step, amount)
             record_model_call(self.name, run.step, call.request, reply.text, amount, start=start, reused=not paid)
-            if reply.fault:
-                raise BadReplyError(reply.fault)
+            if reply.error:
+                raise BadReplyError(str(reply.error))
+            # A cut-off reply stays, because the same limit would cut it off again at the highest cost.
+            if run.discards is not None and not reply.cut_off:
+                run.discards.append(functools.partial(self._discard, key, call.request, sample))
             answers.append((self._response(reply), paid))
             cost += paid * amount.cost
         return record(self, call, answers, cost if self.price else None)
 
     def send(self, request: lm15.Request, limit: int | None, meter: Meter) -> Reply:
-        """Past the journal and the caps, which the caller has seen to."""
+        """Send a request directly. The caller has checked the journal and reserved the cost."""
         return Sender(self.inner, self.name, self.provider, (FIRST_WAIT, LONGEST_WAIT)).send(request, limit, meter)
 
-    def _once(self, request: lm15.Request, sample: Any, meter: Meter) -> tuple[Reply, bool]:
+    def _once(self, key: str, request: lm15.Request, sample: Any, meter: Meter) -> tuple[Reply, bool]:
         """The reply, and whether this call paid for it. Callers that ask the same thing share one call."""
-        key = self._key(request, sample)
         while True:
             mine: Future[Reply | ModelError | None] = Future()
             mine.set_running_or_notify_cancel()  # So that a waiter's cancellation stays its own.
@@ -191,16 +208,24 @@ class MeteredLM(WrappingLM):
         reply, lost = self._journaled(key, request, sample)
         limit = self._limit(request, meter)
         if reply is not None:
-            most = self._worst_case(request, limit)
+            most = self._worst_case(request, limit, meter)
             meter.reserve(most, lost)
             meter.settle(most, self._amount(reply), paid=False, journaled_at=reply.journaled_at)
             breaker.replayed()
             return reply, False
         try:
             reply = self._pay(key, request, limit, lost, meter)
+            # Part of a streamed reply has been shown already, so that one is not tried again here.
+            for failures in range(0 if dspy.settings.send_stream else TRIES - 1):
+                if not isinstance(reply.error, UnavailableError):
+                    break
+                sleep(FIRST_WAIT * 2**failures)
+                reply = self._pay(key, request, limit, 0, meter)
             # A model that nobody knew to think has used up its limit on that.
             if reply.cut_off and (roomier := self._limit(request, meter)) != limit:
                 reply = self._pay(key, request, roomier, 0, meter)
+            if isinstance(reply.error, ModelError):
+                raise reply.error
         except ModelError as error:
             if breaker.trips_on(key, error, meter.threads):
                 raise OutageError(f"every call is failing, so the job stops here. The last error: {error}") from None
@@ -209,52 +234,60 @@ class MeteredLM(WrappingLM):
         return reply, True
 
     def _pay(self, key: str, request: lm15.Request, limit: int | None, lost: int, meter: Meter) -> Reply:
-        most, reply, spent = self._worst_case(request, limit), None, Amount()
+        most, journal, reply, spent = self._worst_case(request, limit, meter), self.journal, None, Amount()
         meter.reserve(most, lost)
         try:
             with meter.gate:
-                if self.journal and meter.capped:
-                    self.journal.start(key)
+                if journal and meter.capped:
+                    journal.start(key)
                 cluster, request, spent = context.current().cluster, self._seeded(request, key), Amount(calls=1)
                 if cluster:
                     reply = off_loop(cluster.send, self, request, limit, pool=BLOCKING_CALLS)
                 else:
                     reply = self.send(request, limit, meter)
-            spent = self._amount(reply)
+            # As with any retry, a reply that an outage ended is not counted as a call. Its tokens are billed.
+            spent = self._amount(reply)._replace(calls=int(not isinstance(reply.error, UnavailableError)))
             self.provider.has_thought |= reply.thought
             return reply
         finally:
             try:
-                if self.journal:
+                if journal:
                     starved = reply and reply.cut_off and limit != self._limit(request, meter)
-                    self.journal.end(key, None if reply is None or reply.fault or starved else reply, lost)
+                    journal.end(key, None if reply is None or reply.error or starved else reply, lost)
             finally:
                 meter.settle(most, spent, paid=True)
 
     def _key(self, request: lm15.Request, sample: Any) -> str:
         self._source = self._source or off_loop(self.source)
         again = ["again"] if context.current().again else []
-        return digest([self._source, essence(request), None if request.config.temperature == 0 else sample, *again])
+        return digest([self._source, key_fields(request), None if request.config.temperature == 0 else sample, *again])
 
     def _journaled(self, key: str, request: lm15.Request, sample: Any) -> tuple[Reply | None, int]:
-        if not self.journal:
+        if not (journal := self.journal):
             return None, 0
-        reply, lost = self.journal.look_up(key)
-        if reply is None and (earlier := self._as_first_released(request, sample)) is not request:
-            reply, _ = self.journal.look_up(self._key(earlier, sample))
+        reply, lost = journal.look_up(key)
+        for earlier in self._earlier_keys(request, sample):
+            reply = reply or journal.look_up(earlier)[0]
         asked = request.config.max_tokens or 0
         if reply and reply.cut_off and reply.output_tokens <= asked and self._gets_room(asked, reply):
-            self.journal.forget(key)
+            journal.forget(key)
             return None, lost
         return reply, lost
+
+    def _discard(self, key: str, request: lm15.Request, sample: Any) -> None:
+        """Remove an unreadable reply from the journal: when the job ends, or at once outside a job."""
+        if journal := self.journal:
+            forget = journal.forget_after_job if context.current().in_job else journal.forget
+            for stored in (key, *self._earlier_keys(request, sample)):
+                forget(stored)
 
     def _gets_room(self, asked: int, cut_off: Reply) -> bool:
         """Whether a reply that was cut off with no room for thinking would now have some."""
         starved = cut_off.is_empty or cut_off.text.lstrip().startswith("<think>")
         return asked != self._own_limit and (self.provider.thinks or (self.provider.is_hosted and starved))
 
-    def _as_first_released(self, request: lm15.Request, sample: Any) -> lm15.Request:
-        """The request as version 0.1 would have asked it, so that its journals still answer."""
+    def _earlier_keys(self, request: lm15.Request, sample: Any) -> list[str]:
+        """The keys under which earlier releases journaled this request, where they differ from today's."""
         config, changes = request.config, dict[str, Any]()
         if self.reasons:
             changes["max_tokens"] = self.kwargs.get("max_completion_tokens")
@@ -262,7 +295,12 @@ class MeteredLM(WrappingLM):
             changes["temperature"] = SAMPLING_TEMPERATURE if sample else 0.0
         if config.response_format and not self.inner.supports_response_schema:
             changes["response_format"] = None
-        return replace(request, config=replace(config, **changes)) if changes else request
+        earlier = [changes] if changes else []
+        if self.by_name and not self.reasons and (default := self.kwargs.get("max_completion_tokens")):
+            # gpt-5.1 and later were sent no temperature, no logprobs and no default limit.
+            limit = None if config.max_tokens == default else config.max_tokens
+            earlier.append({"temperature": None, "logprobs": None, "max_tokens": limit})
+        return [self._key(replace(request, config=replace(config, **changed)), sample) for changed in earlier]
 
     @property
     def _temperature(self) -> float | None:
@@ -281,7 +319,8 @@ class MeteredLM(WrappingLM):
         asked: int | None = request.config.max_tokens
         if asked is None:
             return min(LONGEST_REPLY, self.provider.limit(LONGEST_REPLY)) if meter.caps_tokens else None
-        return asked if asked == self._own_limit else self.provider.limit(asked)
+        needs_no_room = asked == self._own_limit or self.provider.added_thinking_tokens(request)
+        return max(self.provider.smallest_limit, asked if needs_no_room else self.provider.limit(asked))
 
     def _seeded(self, request: lm15.Request, key: str) -> lm15.Request:
         """Samples repeat from run to run where the engine takes a seed for certain."""
@@ -289,11 +328,18 @@ class MeteredLM(WrappingLM):
             return replace(request, config=replace(request.config, seed=int(key[:7], 16)))
         return request
 
-    def _worst_case(self, request: lm15.Request, limit: int | None) -> Amount:
-        return self.priced(most_input_tokens(request), limit or LONGEST_REPLY)
+    def _worst_case(self, request: lm15.Request, limit: int | None, meter: Meter) -> Amount:
+        """The most that the call can use, with the output limit that goes on the wire."""
+        tokens = most_input_tokens(request), (limit or LONGEST_REPLY) + self.provider.added_thinking_tokens(request)
+        if meter.caps_cost and self.provider.price and self.name not in self.prices:
+            return Amount(1, *tokens, self.provider.price_list.highest_cost(request, *tokens))
+        return self.priced(*tokens)
 
     def _amount(self, reply: Reply) -> Amount:
-        return self.priced(reply.input_tokens, reply.output_tokens)
+        """What the call used. A price that the user gave takes precedence over the cost at list price."""
+        if reply.cost is None or self.name in self.prices:
+            return self.priced(reply.input_tokens, reply.output_tokens)
+        return Amount(1, reply.input_tokens, reply.output_tokens, reply.cost)
 
     def _response(self, reply: Reply) -> lm15.Response:
         parts = [part_from_dict(part) for part in reply.parts] or [lm15.TextPart(reply.text)]
@@ -308,9 +354,17 @@ class MeteredLM(WrappingLM):
         )
 
 
-def asking_again(again: bool) -> AbstractContextManager[None]:
-    """Inside the block, even a greedy request is a call of its own, which shows how far the model repeats itself."""
-    return context.using(again=again)
+@contextmanager
+def calling_as(step: str) -> Iterator[None]:
+    """Count the block's calls under `step`. If the block can't read a reply, that reply is not replayed later."""
+    discards: list[Callable[[], None]] = []
+    with context.using(step=step, discards=discards):
+        try:
+            yield
+        except (BadReplyError, dspy.AdapterParseError):
+            if discards:
+                discards[-1]()
+            raise
 
 
 def _token(text: str, logprobs: dict[str, float]) -> lm15.TokenLogprob:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from dspy import lm15
 from dspy.utils.usage_tracker import UsageTracker
 
 from redraft.core.usage import Amount
 from redraft.models import context
 from redraft.models.dspy_internals import MeteredUsage
-from redraft.models.providers import list_price
+from redraft.models.prices import price_list
 
 
 class OutsideCalls(UsageTracker):
@@ -29,8 +30,15 @@ class OutsideCalls(UsageTracker):
     def add_usage(self, lm: str, usage_entry: dict[str, Any]) -> None:
         if self._users_own is not None:
             self._users_own.add_usage(lm, usage_entry)
-        meter = context.current().meter
-        if meter is None or isinstance(usage_entry, MeteredUsage):
+        run = context.current()
+        if run.meter is None or isinstance(usage_entry, MeteredUsage):
             return
-        tokens = usage_entry.get("prompt_tokens") or 0, usage_entry.get("completion_tokens") or 0
-        meter.charge(context.current().step, Amount.of_call(*tokens, list_price(lm)))
+        details = usage_entry.get("prompt_tokens_details") or {}
+        read, written = details.get("cached_tokens") or 0, details.get("cache_creation_tokens") or 0
+        tokens = usage_entry.get("prompt_tokens") or read + written, usage_entry.get("completion_tokens") or 0
+        amount, listed = Amount.of_call(*tokens, run.prices.get(lm)), price_list(*lm.partition("/")[::2])
+        if lm not in run.prices:
+            usage = lm15.Usage(*tokens, cache_read_tokens=read, cache_write_tokens=written)
+            amount = amount._replace(cost=listed.cost_of_usage(usage))
+        run.meter.charge(run.step, amount)
+        run.meter.require_price(lm, run.prices.get(lm) or listed.price)

@@ -4,6 +4,7 @@ The facts start from DSPy's model data. What that lacks or has wrong is learned 
 model that is newer than this code costs a refused call or two and then works.
 """
 
+import datetime
 import functools
 import logging
 import re
@@ -14,13 +15,18 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from redraft.models.dspy_internals import model_info, response_text, route
-from redraft.models.schemas import Schema, simplified
+from redraft.core.usage import Price
+from redraft.models.dspy_internals import added_thinking_tokens, close_object_schemas, response_text, route
+from redraft.models.prices import price_list
+from redraft.models.schemas import Schema, can_be_strict, simplified
 
 logger = logging.getLogger(__name__)
 
 # A model thinks out of the same limit as it replies, so this much is added to the limit of one that does.
 THINKING_TOKENS = 8_192
+# OpenAI's Responses API refuses a smaller output limit, also behind a gateway.
+SMALLEST_OPENAI_LIMIT = 16
+RETIREMENT_NOTICE = datetime.timedelta(days=90)
 SAMPLING = ("temperature", "top_p", "top_k")
 # Settings that a call can do without, each with how a refusal spells it.
 OPTIONAL = {
@@ -28,6 +34,7 @@ OPTIONAL = {
     "top_p": "top_?p",
     "top_k": "top_?k",
     "seed": "seed",
+    "store": r"store\b",
     "logprobs": "log_?probs|log probabilities",
     "presence_penalty": "presence_?penalty",
     "frequency_penalty": "frequency_?penalty",
@@ -37,6 +44,7 @@ _NAMES_THE_FORMAT = re.compile(
     r"structured output|additionalProperties",
     re.I,
 )
+_GEMINI_3_OR_LATER = re.compile(r"gemini-([3-9]|\d\d|[a-z-]+-latest)")
 _REFUSES_EVERY_SCHEMA = re.compile(r"response_format.{0,40}unavailable|not support.{0,30}json_schema", re.I)
 
 
@@ -47,6 +55,7 @@ class Format(IntEnum):
     ANY_JSON = 1
     SIMPLE_SCHEMA = 2
     SCHEMA = 3
+    STRICT_SCHEMA = 4
 
 
 class Provider:
@@ -56,31 +65,48 @@ class Provider:
         self._lm = lm
         self.is_hosted = isinstance(lm.engine, str)
         self._route = route(lm) if self.is_hosted else None
+        self._adapter = self._route.adapter if self._route else ""
+        provider, model = (self._route.provider, self._route.model) if self._route else lm.model.partition("/")[::2]
+        self.price_list = price_list(provider, model if self.is_hosted else "")
+        self.data = self.price_list.data
+        self._address = lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or ""
         self._refused: set[str] = set()
         # The strongest format left for each schema: one that is too intricate says nothing of the others.
         self._formats: dict[str, Format] = {}
-        self._strongest = Format.SCHEMA
+        self._strongest = Format.STRICT_SCHEMA
         self.has_thought = False
         # Until when, by the monotonic clock, the provider has asked for no more calls.
         self.paused_until = 0.0
         self.answers = 0
         self.has_truncated = False
 
-    @functools.cached_property
-    def data(self) -> dict[str, Any]:
-        """DSPy's entry for the model, which is empty for one that it does not know."""
-        if self._route:
-            return dict(model_info(self._route.provider, self._route.model))
-        return _data_by_name(self._lm.model) if self.is_hosted else {}
+    @property
+    def price(self) -> Price | None:
+        """The list price. It does not apply to a server of the user's own."""
+        return None if self._address else self.price_list.price
 
     @property
-    def price(self) -> tuple[float, float] | None:
-        """The list price, in dollars per million input and output tokens."""
-        return None if self._lm.kwargs.get("api_base") else _price_in(self.data)
+    def retirement_warning(self) -> str | None:
+        """A warning, if the provider has retired the model or will soon."""
+        date, today = self.data.get("deprecation_date"), datetime.date.today()
+        if self._address or not date or date > str(today + RETIREMENT_NOTICE):
+            return None
+        successor = f" Its successor is {name}." if (name := self.data.get("successor_model")) else ""
+        return f"{self._lm.model} {'was' if date <= str(today) else 'will be'} retired on {date}.{successor}"
 
     @property
     def is_openai_reasoning_model(self) -> bool:
-        return "max_completion_tokens" in self._lm.kwargs
+        """Whether it is one of OpenAI's reasoning models, with reasoning on. From gpt-5.1, that can be turned off."""
+        settings = self._lm.kwargs
+        if "max_completion_tokens" not in settings:
+            return False
+        effort = (settings.get("reasoning") or {}).get("effort") or settings.get("reasoning_effort")
+        return (effort or self.data.get("default_reasoning_effort")) != "none"
+
+    @property
+    def keeps_default_temperature(self) -> bool:
+        """Whether redraft must choose no temperature. Google warns that Gemini 3 can loop below its default of 1."""
+        return self.is_openai_reasoning_model or (self.is_hosted and bool(_GEMINI_3_OR_LATER.search(self._lm.model)))
 
     @property
     def thinks(self) -> bool:
@@ -89,7 +115,7 @@ class Provider:
             return True
         if self._is_claude:
             return bool(self.data.get("thinking_always_on") or self.data.get("thinking_on_by_default"))
-        return bool(self.data.get("supports_reasoning"))
+        return bool(self.data.get("supports_reasoning")) and self.data.get("default_reasoning_effort") != "none"
 
     def takes(self, setting: str) -> bool:
         if setting in self._refused:
@@ -111,8 +137,8 @@ class Provider:
         if self._is_claude:
             return Format.SIMPLE_SCHEMA if self._lm.supports_response_schema or not self.data else Format.NONE
         # A server that DSPy has no data on is offered the most: Ollama, vLLM and llama.cpp all enforce a schema.
-        if self._lm.supports_response_schema or not self.data or self._lm.kwargs.get("api_base"):
-            return Format.SCHEMA
+        if self._lm.supports_response_schema or not self.data or self._address:
+            return Format.STRICT_SCHEMA if self._is_openai else Format.SCHEMA
         return Format.ANY_JSON if "response_format" in self._lm.supported_params else Format.NONE
 
     def limit(self, reply_tokens: int) -> int:
@@ -120,18 +146,28 @@ class Provider:
         tokens = reply_tokens + (max(THINKING_TOKENS, self._thinking_budget) if self.thinks else 0)
         return min(tokens, self.data.get("max_output_tokens") or tokens)
 
+    @property
+    def smallest_limit(self) -> int:
+        return SMALLEST_OPENAI_LIMIT if self._is_openai or (self.is_hosted and "gpt-" in self._lm.model) else 1
+
+    def added_thinking_tokens(self, request: lm15.Request) -> int:
+        """The tokens by which the output limit on the wire exceeds the request's `max_tokens`."""
+        return added_thinking_tokens(request) if self._is_claude and "claude" in self._lm.model else 0
+
     def fit(self, request: lm15.Request) -> lm15.Request:
         """`request` without the settings that the provider refuses, and with the strongest format that it takes."""
         config = request.config
         changes: dict[str, Any] = {
             name: None for name in OPTIONAL if getattr(config, name) is not None and not self.takes(name)
         }
+        if config.store is None and self._is_openai and self.takes("store"):
+            changes["store"] = False  # Otherwise OpenAI keeps every request and reply for 30 days.
         if config.response_format and self.is_hosted:
             changes["response_format"] = self._format(config.response_format)[1]
         return replace(request, config=replace(config, **changes)) if changes else request
 
     def learn_refusal(self, asked: lm15.Request, sent: lm15.Request, message: str) -> bool:
-        """Take note of what a 400 names. Returns whether `asked` would now be sent differently."""
+        """Remember the setting that an error names. Returns whether `asked` would now be sent differently."""
         for name, spelling in OPTIONAL.items():
             if getattr(sent.config, name) is not None and re.search(rf"(?<![a-z])(?:{spelling})", message, re.I):
                 if name not in self._refused:
@@ -153,7 +189,9 @@ class Provider:
     def _format(self, wanted: dict[str, Any]) -> tuple[Format, dict[str, Any] | None]:
         strength = min(self._formats.get(repr(wanted), self.best_format), self._strongest)
         schema: Schema | None = wanted.get("schema")
-        if schema is not None and strength == Format.SCHEMA:
+        if strength == Format.STRICT_SCHEMA and schema and schema.get("type") == "object" and can_be_strict(schema):
+            return strength, {**wanted, "schema": close_object_schemas(schema), "strict": True}
+        if schema is not None and strength >= Format.SCHEMA:
             return strength, wanted
         if schema is not None and strength == Format.SIMPLE_SCHEMA and (simple := simplified(schema)):
             return strength, {**wanted, "schema": simple}
@@ -163,8 +201,14 @@ class Provider:
         return Format.NONE, None
 
     @property
+    def _is_openai(self) -> bool:
+        """Whether calls go to OpenAI or Azure, or to another Responses API."""
+        named = self._lm.model.startswith(("openai/", "azure/")) or "openai." in self._address
+        return self.is_hosted and (named or self._adapter == "OpenAILM")
+
+    @property
     def _is_claude(self) -> bool:
-        return self.is_hosted and (self._route.adapter == "AnthropicLM" if self._route else "claude" in self._lm.model)
+        return self.is_hosted and (self._adapter == "AnthropicLM" if self._route else "claude" in self._lm.model)
 
     @property
     def _asked_to_think(self) -> bool:
@@ -178,23 +222,6 @@ class Provider:
     def _thinking_budget(self) -> int:
         thinking = self._lm.kwargs.get("thinking")
         return int(thinking.get("budget_tokens") or 0) if isinstance(thinking, dict) else 0
-
-
-@functools.cache
-def list_price(model: str) -> tuple[float, float] | None:
-    """The price of `provider/model`, in dollars per million input and output tokens."""
-    return _price_in(_data_by_name(model))
-
-
-def _data_by_name(model: str) -> dict[str, Any]:
-    provider, _, name = model.partition("/")
-    return dict(model_info(provider, name)) if name else {}
-
-
-def _price_in(data: dict[str, Any]) -> tuple[float, float] | None:
-    if "input_cost_per_token" not in data or "output_cost_per_token" not in data:
-        return None
-    return data["input_cost_per_token"] * 1e6, data["output_cost_per_token"] * 1e6
 
 
 def shows_thinking(response: lm15.Response) -> bool:

@@ -18,8 +18,8 @@ TOKENS_PER_FILE = 50_000
 _MEDIA_TOKENS = {"image": TOKENS_PER_IMAGE} | dict.fromkeys(("audio", "video", "document", "binary"), TOKENS_PER_FILE)
 
 
-def essence(request: lm15.Request) -> list[Any]:
-    """What decides the reply, spelled so that a journal outlives a DSPy upgrade."""
+def key_fields(request: lm15.Request) -> list[Any]:
+    """The parts of a request that decide its reply, in a form that stays the same when DSPy is upgraded."""
     config = request.config
     settings = {name: getattr(config, name) for name in config.__dataclass_fields__ if name != "cache"}
     given = {name: value for name, value in settings.items() if value not in (None, ())}
@@ -33,9 +33,9 @@ def prompt_text(request: lm15.Request) -> str:
 
 
 def most_input_tokens(request: lm15.Request) -> int:
-    """No tokenizer makes more than a token of each byte."""
-    tools = len(repr(request.tools).encode()) if request.tools else 0
-    return tools + sum(TOKENS_PER_TURN + _most_tokens(part) for part in _parts(request))
+    """An upper bound on the prompt's tokens: one for each byte, including the tools and the reply's schema."""
+    extras = sum(len(repr(extra).encode()) for extra in (request.tools, request.config.response_format) if extra)
+    return extras + sum(TOKENS_PER_TURN + _most_tokens(part) for part in _parts(request))
 
 
 def _parts(request: lm15.Request) -> Iterator[Any]:

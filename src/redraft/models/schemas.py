@@ -1,4 +1,4 @@
-"""Weakening a JSON Schema to what strict providers can enforce. The reply is still validated against the whole."""
+"""Adapting a JSON Schema to what strict providers can enforce. The reply is still validated against the original."""
 
 from typing import Any
 
@@ -24,6 +24,17 @@ def simplified(schema: Schema) -> Schema | None:
     except OpenObjectError:
         return None
     return simple
+
+
+def can_be_strict(node: Any) -> bool:
+    """Whether every object lists and requires all of its keys, so that strict mode rules out no valid value."""
+    if not isinstance(node, dict):
+        return not isinstance(node, list) or all(map(can_be_strict, node))
+    if node.get("type") == "object":
+        keys = set(node.get("properties", ()))
+        if not keys or keys != set(node.get("required", ())) or node.get("additionalProperties", False) is not False:
+            return False
+    return all(map(can_be_strict, node.values()))
 
 
 def _simplify(schema: Any) -> Any:

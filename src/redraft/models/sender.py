@@ -26,8 +26,8 @@ from redraft.core.errors import (
 )
 from redraft.core.text import estimate_tokens
 from redraft.core.threads import in_portal, off_loop, sleep
-from redraft.models.dspy_internals import part_to_dict, response_text, watching_the_stream
-from redraft.models.faults import Fault, classify, named_wait, was_truncated, why_unfinished
+from redraft.models.dspy_internals import complete, part_to_dict, response_text, watching_the_stream
+from redraft.models.faults import Fault, classify, message_of, named_wait, was_truncated, why_blocked, why_broken_off
 from redraft.models.journal import Reply
 from redraft.models.meter import Meter
 from redraft.models.providers import Provider, shows_thinking
@@ -64,12 +64,13 @@ class Sender:
                 fault = classify(error)
                 # A reply that was partly streamed can't be taken back.
                 final = meter.stopped or stream.emitted
-                if not final and fault in (Fault.REJECTED, Fault.TOO_LONG):
-                    if fault == Fault.REJECTED and provider.learn_refusal(request, sent, self._cause(error)):
-                        continue
-                    if smaller := _less_room(request, limit, error):
-                        limit = smaller
-                        continue
+                # OpenAI refuses `logprobs` with a 403.
+                refused = fault == Fault.REJECTED or getattr(error, "status", None) == HTTPStatus.FORBIDDEN
+                if not final and refused and provider.learn_refusal(request, sent, self._cause(error)):
+                    continue
+                if not final and (smaller := _less_room(request, limit, error, fault)):
+                    limit = smaller
+                    continue
                 # While other calls get through, a rate limit is a queue and not a failure.
                 failures += not (fault == Fault.RATE_LIMIT and provider.answers > answers_before)
                 answers_before = provider.answers
@@ -88,7 +89,9 @@ class Sender:
             stream = stream if can_stream and (awaits or _is_streaming_thread()) else None
         # The caller reports to DSPy, once for all the tries.
         with dspy.context(callbacks=[], usage_tracker=None, disable_history=True, send_stream=stream):
-            return greenback.await_(lm.acall(request)) if awaits else off_loop(lm, request, pool=BLOCKING_CALLS)
+            if awaits:
+                return greenback.await_(lm.acall(request))
+            return off_loop(complete, lm, request, pool=BLOCKING_CALLS)
 
     def _back_off(self, error: Exception, fault: Fault, failures: int) -> None:
         """A wait that the provider names, or a rate limit, holds back every call to it and not only this one."""
@@ -102,8 +105,6 @@ class Sender:
         sleep(min(max(seconds, pause) + random.uniform(0, min(seconds / 2, 2)), self._longest_wait))
 
     def _reply(self, sent: lm15.Request, response: lm15.Response) -> Reply:
-        if self._provider.is_hosted and was_truncated(sent, response):
-            raise self._truncated(response.usage.input_tokens)
         text, parts = response_text(response) or "", response.message.parts
         return Reply(
             # Half of a surrogate pair could be neither stored nor sent again.
@@ -113,9 +114,18 @@ class Sender:
             response.usage.output_tokens or estimate_tokens(text),
             [(t.token, {other.token: other.logprob for other in (t, *t.top)}) for t in response.logprobs or ()],
             [part_to_dict(part) for part in parts] if any(part.type not in ("text", "data") for part in parts) else (),
+            cost=self._provider.price and self._provider.price_list.cost(sent, response),
             thought=self._provider.is_hosted and shows_thinking(response),
-            fault=why_unfinished(response) or "",
+            error=self._error_in(sent, response),
         )
+
+    def _error_in(self, sent: lm15.Request, response: lm15.Response) -> RedraftError | None:
+        """The error in a reply that came with a 200. It is returned and not raised, since its tokens are billed."""
+        if self._provider.is_hosted and was_truncated(sent, response):
+            return self._truncated(response.usage.input_tokens)
+        if reason := why_blocked(response):
+            return BadReplyError(reason)
+        return UnavailableError(f"{self._name}: {reason}") if (reason := why_broken_off(response)) else None
 
     def _truncated(self, read: int) -> ContextOverflowError:
         message = (
@@ -149,7 +159,7 @@ class Sender:
     def _cause(self, error: Exception) -> str:
         """The error in words. Errors are stored with their rows, and servers echo keys and addresses."""
         status = getattr(error, "status", None)
-        cause = f"{f'HTTP {status}' if status else ''} {getattr(error, 'message', error) or ''}"
+        cause = f"{f'HTTP {status}' if status else ''} {message_of(error)}"
         if key := self._lm.kwargs.get("api_key"):
             cause = cause.replace(str(key), "[key]")
         return re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b", "the server", cause).strip()
@@ -160,16 +170,11 @@ def _with_limit(request: lm15.Request, limit: int | None) -> lm15.Request:
     return request if same else replace(request, config=replace(request.config, max_tokens=limit))
 
 
-def _less_room(request: lm15.Request, limit: int | None, error: Exception) -> int | None:
-    """A smaller limit, if the room that we added may be what a small context or output limit can't hold."""
+def _less_room(request: lm15.Request, limit: int | None, error: Exception, fault: Fault) -> int | None:
+    """A smaller output limit, if the error may come from the room that was added for thinking."""
     asked = request.config.max_tokens or 1024
-    if (
-        limit is None
-        or limit <= asked
-        or not (classify(error) == Fault.TOO_LONG or _NAMES_THE_LIMIT.search(str(error)))
-    ):
-        return None
-    return max(asked, limit // 2)
+    too_large = fault == Fault.TOO_LONG or (fault == Fault.REJECTED and _NAMES_THE_LIMIT.search(message_of(error)))
+    return max(asked, limit // 2) if too_large and limit and limit > asked else None
 
 
 def _is_streaming_thread() -> bool:

@@ -18,7 +18,7 @@ from redraft.core.value import Row
 from redraft.models import context
 from redraft.models.dspy_internals import build_request
 from redraft.models.judge import NoVerdictError
-from redraft.models.metered import MeteredLM
+from redraft.models.metered import MeteredLM, calling_as
 
 
 class Question(NamedTuple):
@@ -53,11 +53,15 @@ QUESTIONS = {
 
 def ask(lm: MeteredLM, question: Question, instructions: str, turns: Sequence[str]) -> tuple[float, str]:
     """The expected verdict from 0 to 1, and the reason. Without probabilities, the verdict is the word as written."""
-    response = reply_to(lm, instructions, turns, question.reply_tokens, logprobs=True)
     try:
-        text = without_thinking(response.text or "")
+        with calling_as("judge"):
+            return _read(question, reply_to(lm, instructions, turns, question.reply_tokens, logprobs=True))
     except BadReplyError as error:
         raise NoVerdictError(f"the judge gave no verdict: {error}") from None
+
+
+def _read(question: Question, response: lm15.Response) -> tuple[float, str]:
+    text = without_thinking(response.text or "")
     words = [word.lower() for word in question.words]
     # A reason may hold the word "no" too.
     lead = r"(?:\bverdict\W*|\A\W*(?=\w+\W*\Z))" if question.explains else r"\b"
@@ -73,7 +77,7 @@ def ask(lm: MeteredLM, question: Question, instructions: str, turns: Sequence[st
         # A small model may start a sentence instead. The verdicts were still among its choices for the first word.
         weights = _probabilities(tokens[0], words)
     if not weights:
-        raise NoVerdictError("the judge gave no verdict: unreadable reply")
+        raise BadReplyError("unreadable reply")
     expected = sum(words.index(word) * weight for word, weight in weights.items()) / sum(weights.values())
     return expected / (len(words) - 1), reason
 
@@ -84,7 +88,9 @@ def reply_to(
     """The model's whole response to a chat. The turns are the user's and the assistant's in turn."""
     roles = (lm15.Message.user, lm15.Message.assistant)
     prompt = Prompt(system=instructions, messages=[roles[n % 2](turn) for n, turn in enumerate(turns)])
-    options = lm.options(0, tokens, logprobs=logprobs) | ({} if lm.reasons else {"temperature": 0.0})
+    options = lm.options(0, tokens, logprobs=logprobs)
+    if not lm.provider.keeps_default_temperature:
+        options["temperature"] = 0.0
     with context.using(step="judge"):
         response: lm15.Response = lm(build_request(lm, prompt, options))
     return response

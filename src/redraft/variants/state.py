@@ -71,6 +71,7 @@ def capture(task: Task, program: Runnable) -> Variant:
         settings=program.settings,
         steps=_step_states(program),
         files=files,
+        prices={name: price for lm in program.models for name, price in lm.prices.items()},
         refiners={path: _nested(refiner) for path, refiner in program.refiners.items()},
     )
 
@@ -93,7 +94,7 @@ def recapture(variant: Variant, program: Runnable) -> Variant:
 
 def _nested(refiner: Runnable) -> Variant:
     """A refiner inside a pipeline. Its code and files come with the pipeline's module."""
-    return capture(Task.from_spec(refiner.spec), refiner).but(files={})
+    return capture(Task.from_spec(refiner.spec), refiner).but(files={}, prices={})
 
 
 def task_of(variant: Variant, *, trust_code: bool = False) -> Task:

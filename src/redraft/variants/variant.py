@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, SerializeAsAny, ValidationError, Validation
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, write_text
+from redraft.core.usage import Price
 from redraft.core.value import Value, explain
 from redraft.optimizers.record import Example
 from redraft.programs.migrations import FORMAT
@@ -53,6 +54,8 @@ class Variant(Value):
     files: dict[str, FileRef] = {}
     # Of a pipeline: the refiners inside it, by their paths in the module.
     refiners: dict[str, "Variant"] = {}
+    # The prices that the compile was given, by model name. They are not part of the id.
+    prices: dict[str, Price] = {}
 
     @field_validator("settings", mode="before")
     @classmethod
@@ -64,7 +67,7 @@ class Variant(Value):
     @property
     def id(self) -> str:
         """A hash of the content, wherever the variant and its task's files are kept."""
-        content = self.model_dump(mode="json", exclude={"files"}, exclude_defaults=True)
+        content = self.model_dump(mode="json", exclude={"files", "prices"}, exclude_defaults=True)
         return digest([content, {name: file.sha256 for name, file in self.files.items()}])[:12]
 
     @property
