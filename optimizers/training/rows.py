@@ -1,7 +1,6 @@
 """Training rows: how they are kept, and how TRL and OpenAI want them."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Self
@@ -86,11 +85,6 @@ class Collected(Value):
 
     def as_jsonl(self, format: str) -> str:
         return "".join(json.dumps(FORMATS[format](row)) + "\n" for row in self.rows)
-
-
-def is_export(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return re.match(rb'{("input": {)?"(prompt|messages)": \[{"role"', stream.read(64)) is not None
 
 
 def _reply(text: str) -> list[dict[str, str]]:

@@ -55,6 +55,7 @@ class Student:
             )
         self._checkpoint = weights.checkpoint(name, advice=ELSEWHERE)
         self._kind, self._folder, self._cache = kind, folder, base.cacheable
+        self._earlier_weights = set(folder.glob("*.gguf"))
         needed = DISK_NEEDED * sum(file.stat().st_size for file in self._checkpoint.glob("*.safetensors"))
         for place in (folder if folder.exists() else folder.parent, home()):
             if (free := shutil.disk_usage(place).free) < needed:
@@ -84,9 +85,9 @@ class Student:
         return Learned(model, path, adapters, json.loads(losses.read_text("utf-8")))
 
     def keep(self, kept: Learned, others: Sequence[Learned]) -> None:
-        """Leaves the kept weights in the folder, with their adapters for use with PEFT."""
+        """Remove this run's other weights from the folder, and add the kept ones' adapters for use with PEFT."""
         for other in others:
-            if other.weights != kept.weights:
+            if other.weights not in (kept.weights, *self._earlier_weights):
                 other.weights.unlink(missing_ok=True)
         for number, adapter in enumerate(kept.adapters, 1):
             shutil.copytree(

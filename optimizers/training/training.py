@@ -1,6 +1,5 @@
 """What every kind of training shares: collecting a stage's rows once, learning them, and scoring the result."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import Field
 
 from redraft.core.errors import BadReplyError, BudgetSpentError, InputError, ModelError, RedraftError
-from redraft.core.files import digest, file_digest, write_text
+from redraft.core.files import digest, write_output
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.text import counted
 from redraft.core.threads import in_order
@@ -31,7 +30,6 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-logger = logging.getLogger(__name__)
 
 
 class NoRowsError(RedraftError):
@@ -147,12 +145,7 @@ class Training:
                 raise InputError("the cap left no room to collect a training row. Raise it; finished calls are reused.")
             raise NoRowsError(f"nothing to train on from {counted(len(items), 'train row')}: {self.why_none(stage)}")
         self.folder.mkdir(exist_ok=True)
-        if known and any(row not in rows for row in known.rows):
-            earlier = path.with_name(f"{path.name}.{file_digest(path)[:8]}")
-            path.replace(earlier)
-            why = "unfinished" if known.recipe == recipe else "from another model, target or setting"
-            logger.warning("%s was %s, so it was collected again. The earlier rows are in %s.", path, why, earlier)
-        write_text(path, collected.model_dump_json(indent=2))
+        write_output(path, collected.model_dump_json(indent=2))
         return collected
 
     def why_none(self, stage: str) -> str:

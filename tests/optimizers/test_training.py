@@ -263,7 +263,7 @@ def test_edited_rows_are_used_and_are_kept_aside_when_a_setting_changes():
     file.write_text(file.read_text().replace("We saw", "I saw"))
     assert collect("star", task, Scripted(), epochs=9).rows[0].chosen.startswith("I saw")
     assert collect("star", task, Scripted(), min_score=0.9).rows[0].chosen.startswith("We saw")
-    assert ["I saw" in kept.read_text() for kept in file.parent.glob(f"{file.name}.*")] == [True]
+    assert ["I saw" in kept.read_text() for kept in file.parent.glob(f"{file.stem}.*.json")] == [True]
 
 
 @pytest.mark.parametrize(
