@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import dspy
 import pytest
@@ -252,3 +253,25 @@ def test_the_files_of_one_task_share_their_classes():
         "rules.py": "import shapes\nscore = lambda row, output: isinstance(output, shapes.Order)",
     }
     assert write("a", files).metric({"x": 1}, '{"item": "pen"}').passed
+
+
+def test_a_global_that_only_shares_its_name_with_a_local_or_an_attribute_does_not_count():
+    source = "{0}\ndef score(row, output):\n    return any(word in output for word in row.words)"
+    assert identity(defined(source.format("output = words = 1"))) == identity(defined(source.format("")))
+
+
+def test_an_attribute_of_the_users_module_counts():
+    score = defined("def score(row, output):\n    return len(output) < settings.limits.MOST")
+    settings = score.__globals__["settings"] = ModuleType("settings")
+    settings.limits, seen = ModuleType("settings.limits"), []
+    for settings.limits.MOST, settings.limits.OTHER in ((1, 1), (1, 2), (2, 2)):
+        seen.append(identity(score))
+    assert seen[0] == seen[1] != seen[2]
+
+
+def test_a_task_never_gets_another_tasks_helper_and_pickle_finds_its_own():
+    rules = "import pickle\nscore = lambda row, output: pickle.loads(b'cpickled_helper\\nVALUE\\n.')"
+    first = write("a", {"rules.py": rules, "pickled_helper.py": "VALUE = 0.5", "helpers.py": "VALUE = 1"})
+    assert first.metric({"x": 1}, "").value == 0.5
+    with pytest.raises(InputError, match="No module named 'helpers'"):
+        write("b", {"rules.py": LAYOUTS["plain"][0]}).metric({"x": 1}, "")

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,8 @@ import os
 import settings
 from config import limits
 from redraft import Score
+
+DOTENV = ".env"
 
 def score(row, output, api_key, service):
     assert (api_key, service["headers"]["Authorization"]) == (os.environ["GRADER"], os.environ["GRADER_HEADER"])
@@ -81,12 +84,14 @@ def test_the_needs_that_a_compile_suggests_are_enough_on_another_machine(cli, se
     assert needs in " ".join(cli("compile", task, "--name", "bare", *QUICK, *server.flags).err.split())
     write_task(f"{needs}\n{table}")
     assert "does not get" not in cli("compile", task, "--name", "whole", *QUICK, *server.flags).err
-    shutil.rmtree("task")
+    shutil.move("task", "installed")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     monkeypatch.setenv("REDRAFT_HOME", "elsewhere")
     command = ["--input", "concepts=moon", "--trust-code", *server.flags]
     assert "only if `needs` lists it" in " ".join(cli("run", "concepts/bare", *command).err.split())
     assert cli("run", "concepts/whole", *command).status == 0
+    monkeypatch.syspath_prepend(Path("installed").resolve())
+    assert cli("run", "concepts/bare", *command).status == 0
 
 
 @pytest.mark.parametrize("table", ["[metric]", "[[metric]]", "[[checks]]"])
@@ -173,6 +178,12 @@ def test_a_variable_must_be_set_and_its_value_is_no_part_of_the_metric_or_of_an_
     assert identities[0] == identities[1]
     with pytest.raises(InputError, match=r"ValueError: \$GRADER was refused"):
         task().metric({"concepts": []}, "text")
+
+
+def test_an_option_from_python_may_be_any_object():
+    options = {"table": {1: b"\xff"}, "lock": threading.Lock(), "words": iter(["moon"])}
+    metric = concepts_task(metric={"use": lambda row, output, words, **_: next(words) == output, **options}).metric
+    assert metric({"concepts": []}, "moon").passed
 
 
 def test_a_stored_variant_with_a_literal_secret_opens_and_is_not_compiled_again(cli, server):

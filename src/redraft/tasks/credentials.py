@@ -4,13 +4,14 @@ An option written as `{ env = "NAME" }` is read from the environment on each cal
 """
 
 import ast
+import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import pydantic_core
+import pydantic
 
 from redraft.core.errors import InputError
 from redraft.metrics import BUILT_IN
@@ -37,10 +38,10 @@ _SETTING = re.compile(r"(?:^|[?&;\s])([\w-]++)=([^&;\s]+)|^([\w-]++): *+(?!//)(\
 def require_no_secret(task: TaskFile, place: Callable[[Key], str] = lambda key: "") -> None:
     """Refuse a task that holds a secret. The message names the key and never the value."""
     known = _in_environment().values()
-    stored = pydantic_core.to_jsonable_python(task, fallback=repr)
+    texts = list(_texts(task))
     # Prompts and the options of built-ins may be about secrets, so only the environment's are looked for in them.
-    own = [key[:-1] for key, text in _texts(stored) if _names_a_scorer(key) and text not in BUILT_IN]
-    for key, text in _texts(stored):
+    own = [key[:-1] for key, text in texts if _names_a_scorer(key) and text not in BUILT_IN]
+    for key, text in texts:
         is_own = any(key[: len(start)] == start for start in (("defaults",), *own)) and not _names_a_scorer(key)
         if any(secret in text for secret in known) or (is_own and _is_secret(_name_of(key), text)):
             raise InputError(
@@ -113,10 +114,15 @@ def _in_environment() -> dict[str, str]:
 
 
 def _texts(value: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
-    if isinstance(value, dict | list) and not _variable(value):
+    """Yield each text or whole number that a variant would store of this value, with its key."""
+    if isinstance(value, pydantic.BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict | list | tuple | set | frozenset) and not _variable(value):
         for name, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _texts(part, (*key, name))
-    elif type(value) in (str, int):
+    elif isinstance(value, str | bytes | int | pydantic.AnyUrl) and not isinstance(value, bool):
         yield key, str(value)
 
 

@@ -4,6 +4,7 @@ Installed libraries count by name only. Whatever the code itself writes to, such
 """
 
 import ast
+import dis
 import functools
 import inspect
 import linecache
@@ -62,7 +63,7 @@ def _parts(value: Any) -> list[Any]:
         case defaultdict(default_factory=factory) if factory:
             # Reading it adds entries. Only a plain factory, such as `int` or `lambda: 1`, is called to tell which.
             plain = factory in (int, float, str, list, set, dict) or (
-                inspect.isfunction(factory) and not _names(factory.__code__)
+                inspect.isfunction(factory) and not factory.__code__.co_names
             )
             return [factory, *(item for item in list(value.items()) if plain and repr(item[1]) != repr(factory()))]
         case dict() | MappingProxyType():
@@ -92,12 +93,14 @@ def _function_parts(function: FunctionType) -> list[Any]:
     if not _is_own_function(function):  # A library's decorator holds the user's function or settings.
         return [function.__name__, [part for part in closure.values() if callable(part) or isinstance(part, _PLAIN)]]
     text, tree = _source(code, code.co_filename)
-    names = sorted(_names(code) - _written(tree))
-    scopes = [function.__globals__ | closure]
-    for scope in scopes:  # The names may also be attributes of the user's modules, as in `helpers.LIMIT`.
-        modules = [scope[name] for name in names if isinstance(scope.get(name), ModuleType) and _is_own(scope[name])]
-        scopes += [vars(module) for module in modules if all(vars(module) is not known for known in scopes)]
-    used = [(name, scope[name]) for scope in scopes for name in names if name in scope and not name.startswith("__")]
+    written, attributes = _written(tree), sorted(_names(code, "LOAD_ATTR", "LOAD_METHOD"))
+    read = _names(code, "LOAD_GLOBAL", "LOAD_NAME") & function.__globals__.keys()
+    scope = {name: function.__globals__[name] for name in read} | closure
+    used = [(name, scope[name]) for name in sorted(scope.keys() - written) if not name.startswith("__")]
+    for _, module in used:  # Of the user's modules, the attributes that it names count, as in `helpers.LIMIT`.
+        if isinstance(module, ModuleType) and _is_own(module):
+            found = [(name, vars(module)[name]) for name in attributes if name in vars(module).keys() - written]
+            used += [(name, part) for name, part in found if all(part is not known or name != n for n, known in used)]
     imports = [name for name in sorted(imported_names(tree)) if not is_library(name.partition(".")[0])]
     files = {file_digest(file) for name in imports for entry in sys.path for file in module_files(Path(entry), name)}
     return [text or code, function.__defaults__, function.__kwdefaults__, used, files]
@@ -126,8 +129,10 @@ def _source(code: CodeType, file: str) -> tuple[str | None, ast.AST]:
     return None, ast.parse("")
 
 
-def _names(code: CodeType) -> set[str]:
-    return {*code.co_names, *code.co_freevars}.union(*map(_names, filter(inspect.iscode, code.co_consts)))
+def _names(code: CodeType, *operations: str) -> set[str]:
+    """Return the names that the code, or a function inside it, loads with these operations."""
+    own = {step.argval for step in dis.get_instructions(code) if step.opname in operations}
+    return own.union(*(_names(inner, *operations) for inner in code.co_consts if inspect.iscode(inner)))
 
 
 def _written(tree: ast.AST) -> set[str]:
@@ -149,7 +154,7 @@ def _members(kind: type) -> list[tuple[str, Any]]:
     # A library may wrap the user's function in a class that it makes on the spot.
     bases = [base for base in kind.__mro__ if _is_own(sys.modules.get(base.__module__)) or "<locals>" in repr(base)]
     members = [item for base in bases for item in vars(base).items()]
-    return [(name, part) for name, part in members if name == "__call__" or not name.startswith(("__", "_abc_"))]
+    return [(name, part) for name, part in members if name == "__call__" or not re.match("__|_abc_|_.*_$", name)]
 
 
 def _attributes(value: Any) -> Any:

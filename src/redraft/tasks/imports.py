@@ -19,6 +19,7 @@ from redraft.core.files import file_digest
 from redraft.tasks.code import describe_error, imported_files, in_library, is_library, line_in
 
 _packages: dict[Path, "_Package"] = {}
+_added_to_path: list[str] = []
 _lock = threading.Lock()
 
 
@@ -32,6 +33,10 @@ def defined_in(path: Path, name: str, kind: str, needs: Iterable[Path] = ()) -> 
             package = _packages[path.parent] = _Package(path.parent)
         package.hashes |= {file: file_digest(file) for file in (path, *imported_files(path), *needs) if file.is_file()}
         package.named[module_name := f"{package.name}.{path.stem.replace('.', '-')}"] = path
+        # Pickle looks a helper up by its own name. Only the latest folder is offered, so that tasks stay apart.
+        sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
+        _added_to_path[:] = {str(path.parent)} - set(sys.path)
+        sys.path += _added_to_path
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
@@ -58,8 +63,6 @@ class _Package(Loader):
         sys.modules[self.name] = importlib.util.module_from_spec(ModuleSpec(self.name, None, is_package=True))
         sys.meta_path.insert(0, self)
         importlib.invalidate_caches()
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))  # For libraries that look a helper up by its own name, as pickle does.
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name in self.named:
@@ -80,7 +83,8 @@ class _Package(Loader):
         exec(compile(Path(str(module.__file__)).read_bytes(), str(module.__file__), "exec"), vars(module))
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        full_name = name if level else self._full_name(name)
+        # C code, such as pickle's, passes an empty list and then expects the module under its own name.
+        full_name = name if level or fromlist == [] else self._full_name(name)
         module = builtins.__import__(full_name, globals, locals, fromlist, level)
         if module is importlib:
             return SimpleNamespace(**vars(importlib) | {"import_module": self._import_module})

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -102,7 +103,8 @@ def _unlisted(variant: Variant, uses: Sequence[Use]) -> dict[Path, str]:
             texts = [value for value in (use.model_extra or {}).values() if isinstance(value, str)]
             texts += [text for file in (code, *imported) for text in _strings_in(file)]
             for path in (*imported, *(code.parent / text for text in texts if not Path(text).is_absolute())):
-                if os.path.isfile(path) and path.resolve() not in listed:  # noqa: PTH113 (it never raises)
+                # A hidden file, such as .env, holds one machine's settings. `os.path.isfile` never raises.
+                if os.path.isfile(path) and not path.name.startswith(".") and path.resolve() not in listed:  # noqa: PTH113
                     name = Path(use.code_file).parent / os.path.relpath(path, code.parent)
                     found[path.resolve()] = name.as_posix()
     return found
@@ -113,7 +115,11 @@ def require_complete(variant: Variant, task: Task, bundle: Path | None) -> None:
     needed = [locate(variant, name)[0] for name in variant.task.needs]
     needed += [value for check in task.checks for value in check.options.values() if isinstance(value, Path)]
     if bundle and (bundle / LEFT_BEHIND_FILE).is_file():
-        needed += [bundle / name for name in json.loads((bundle / LEFT_BEHIND_FILE).read_text("utf-8"))]
+        for name in json.loads((bundle / LEFT_BEHIND_FILE).read_text("utf-8")):
+            on_path = name.endswith(".py") and any(
+                Path(entry, name.removeprefix("task/")).is_file() for entry in sys.path
+            )
+            needed += [] if on_path else [bundle / name]
     if missing := [str(path) for path in dict.fromkeys(needed) if not path.exists()]:
         raise InputError(
             f"the variant's checks read {', '.join(missing)}, which did not come with it. Put a copy there. "
