@@ -61,6 +61,12 @@ class OwnDrafter(Role):
             with calling_as(self.name), dspy.context(lm=model or as_metered(self.model or self.lm)):
                 result = module(**given)
         except dspy.AdapterParseError as error:
+            if self.spec.output_type and set(self.spec.outputs) & set(error.signature.output_fields):
+                # A draft of the wrong type is an attempt like any other, and its faults are the feedback.
+                read = error.parsed_result if isinstance(error.parsed_result, dict) else {}
+                has_output = any(name in read for name in self.spec.outputs)
+                if text := (self.spec.text_of(read) if has_output else error.lm_response).strip():
+                    return Written(self.spec.output_type.tidy(text))
             fields = ", ".join(error.signature.output_fields)
             raise BadReplyError(f"draft: unreadable reply, which your module needs to hold {fields}") from None
         except RedraftError:

@@ -86,3 +86,12 @@ def test_a_metric_that_reads_no_label_demands_none(metric):
     task = Task.from_signature("topic -> line", rubric={"clear": "It is clear."}).with_metric(metric)
     assert task.read([{"topic": "rain"}]) == [{"topic": "rain"}]
     assert task.metric.name in ("judge", "metrics")
+
+
+@pytest.mark.parametrize("module", [dspy.Predict, dspy.ChainOfThought])
+@pytest.mark.parametrize("draft", ['{"reasoning": "So.", "count": "many"}', "<count>many</count>", "Quite a lot."])
+def test_a_wrapped_modules_draft_of_the_wrong_type_is_repaired(module, draft):
+    model = Scripted(lambda messages: '{"count": 3}' if "Feedback" in str(messages) else draft)
+    result = redraft.SelfRefine(module("text -> count: int"), model.lm, rounds=1)(text="a b c")
+    assert result.count == 3
+    assert "count: " in result.attempts[0].score.feedback

@@ -2,7 +2,7 @@
 
 import enum
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import dspy
 import pydantic
@@ -63,6 +63,7 @@ class Colour(enum.Enum):
         (list[str], ["a", "b"], '["a", "b"]', 1),
         (list[str], ["a", "b"], '["a"]', 0),
         (dict[str, int], {"a": 1, "b": 2}, '{"b": 2, "a": 1}', 1),
+        (Annotated[str, pydantic.Field(max_length=20)], 'Use {"a": 1} here', 'Use {"a": 1} here', 1),
         (str | None, "no. 5 [sic]", "no. 5 [sic]", 1),
     ],
 )

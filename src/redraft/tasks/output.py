@@ -71,7 +71,9 @@ class OutputType:
             readings.append(json_in(text, self.schema))
         except ValueError as error:
             fault = InvalidOutputError(f"Not valid JSON: {error}.")
-        if self._may_be_bare and not (readings and isinstance(readings[0], dict)):
+        # Text may quote some JSON, and still be the output itself.
+        record = readings[0] if readings and isinstance(readings[0], dict) else None
+        if self._may_be_bare and (record is None or (self.is_text and self.sole_field not in record)):
             readings += self._bare_values(text)
         for reading in readings:
             try:
