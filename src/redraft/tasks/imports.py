@@ -5,6 +5,7 @@ Python keeps one module for each name, so two tasks that each have a `helpers.py
 
 import builtins
 import importlib.util
+import os
 import sys
 import threading
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ from redraft.core.files import file_digest
 from redraft.tasks.code import describe_error, imported_files, in_library, is_library, line_in
 
 _packages: dict[Path, "_Package"] = {}
-_added_to_path: list[str] = []
+_added_to_path: set[str] = set()
 _lock = threading.Lock()
 
 
@@ -34,9 +35,8 @@ def defined_in(path: Path, name: str, kind: str, needs: Iterable[Path] = ()) -> 
         package.hashes |= {file: file_digest(file) for file in (path, *imported_files(path), *needs) if file.is_file()}
         package.named[module_name := f"{package.name}.{path.stem.replace('.', '-')}"] = path
         # Pickle looks a helper up by its own name. Only the latest folder is offered, so that tasks stay apart.
-        sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
-        _added_to_path[:] = {str(path.parent)} - set(sys.path)
-        sys.path += _added_to_path
+        _added_to_path.add(added := f"{path.parent}{os.sep}.")  # The dot tells it from an entry of the user's.
+        sys.path[:] = [*(entry for entry in sys.path if entry not in _added_to_path), added]
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
