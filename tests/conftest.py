@@ -1,4 +1,3 @@
-import functools
 import gc
 import json
 import logging
@@ -8,7 +7,6 @@ import sys
 import warnings
 from types import SimpleNamespace
 
-import dspy.clients.costs
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -20,8 +18,6 @@ from redraft.tracking.store import tracking_uri
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-# For a model that it doesn't know, DSPy scans its whole price list twice a call, which is half of a test's time.
-dspy.clients.costs.model_info = functools.cache(dspy.clients.costs.model_info)
 # With DSPy and MLflow loaded, each full collection walks a million objects.
 gc.set_threshold(20_000, 20, 50)
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.

@@ -110,10 +110,11 @@ def test_a_cap_ends_the_search_and_keeps_the_test():
     assert len(scripted.requests) == 60, "two judges on dev, and the untuned one, which won, on test"
 
 
-def test_a_model_that_gives_no_verdict_makes_no_judge():
+def test_a_model_that_gives_no_verdict_makes_no_judge(caplog):
     with pytest.raises(ModelError, match="gave no verdict"):
         redraft.align(write_support_task(), PAIRS[:6], Scripted(lambda _: "Hmm.").lm, out="judge.json")
     assert not Path("judge.json").exists()
+    assert "judge failed on" in caplog.text
 
 
 def test_an_outage_writes_nothing_and_the_run_resumes(cli, server):

@@ -5,6 +5,7 @@
 3. Those ratings as examples.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from redraft.models.judge import NoVerdictError
 from redraft.models.meter import current_meter
 from redraft.models.metered import MeteredLM
 from redraft.models.verdict import reply_to
+
+logger = logging.getLogger(__name__)
 
 # The likeliest to win comes first, as a cap may end the search.
 FORMS: dict[Kind, tuple[Form, ...]] = {
@@ -85,13 +88,18 @@ class JudgeSearch:
             self.finished = True
 
     def read(self, prompt: JudgePrompt, verdicts: Sequence[Verdict]) -> Readings:
+        errors: list[Exception] = []
+
         def reading(rating: Rating) -> float | None:
             try:
                 return prompt.read(self.lm, rating.inputs, rating.output).value
-            except (NoVerdictError, ContextOverflowError, RejectedError):
+            except (NoVerdictError, ContextOverflowError, RejectedError) as error:
+                errors.append(error)
                 return None
 
         values = iter(list(in_order(reading, chain.from_iterable(verdicts), self.threads)))
+        if errors:
+            logger.warning("The %s judge failed on %s: %s", prompt.form, counted(len(errors), "text"), errors[0])
         return [list(islice(values, len(verdict))) for verdict in verdicts]
 
     def _learn_from_mistakes(self) -> None:

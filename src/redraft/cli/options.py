@@ -115,6 +115,3 @@ def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
             raise InputError(f"{flag} {name} is given twice. For a list, write one value with commas.")
         found[name] = value
     return found
-
-
-access = model_options

@@ -38,9 +38,9 @@ def serve(
     with listen(host, port, has_key=key is not None) as listener:
         opened = open_target(target, trust_code=trust_code)
         # No journal: a service would fill the disk with it.
-        access = options.access(model, api_base, True, price)
+        model_options = options.model_options(model, api_base, True, price)
         settings = options.settings(method, given, rounds, feedback)
-        program = opened.program(access, method, reply_tokens=reply_tokens, **settings)
+        program = opened.program(model_options, method, reply_tokens=reply_tokens, **settings)
         fetch_weights(program)
         variant = opened.as_run(program)
         with TraceQueue(variant) if track else nullcontext() as traces:

@@ -114,9 +114,7 @@ def _local(name: str, cache: bool, prices: Mapping[str, Price]) -> MeteredLM:
 
     engine = engine_for(name.removeprefix("local:"))
     lm = dspy.LM("local", engine=engine, temperature=0.0, max_tokens=LOCAL_REPLY_TOKENS)
-    local = MeteredLM(lm, name=name, source=engine.fingerprint, cacheable=cache, prices=prices)
-    local.price = (0, 0)
-    return local
+    return MeteredLM(lm, name=name, source=engine.fingerprint, cacheable=cache, price=(0, 0), prices=prices)
 
 
 def _remote(name: str, api_base: str | None) -> dspy.LM:

@@ -30,6 +30,7 @@ __all__ = [
     "MeteredUsage",
     "Parameter",
     "WrappingLM",
+    "acomplete",
     "added_thinking_tokens",
     "build_request",
     "close_object_schemas",
@@ -102,6 +103,17 @@ def complete(lm: dspy.BaseLM, request: lm15.Request) -> lm15.Response:
     engine, provider = execution._engine(lm, call, False)
     with error_boundary(lm.model, provider=provider, unexpected=True):
         execution._attempt(lm, call, engine, provider, attempt, [])
+    return attempt.result.responses[0]
+
+
+async def acomplete(lm: dspy.BaseLM, request: lm15.Request) -> lm15.Response:
+    """The asynchronous form of `complete`."""
+    if type(lm).acall is not dspy.BaseLM.acall:
+        return await lm.acall(request)
+    call, attempt = PreparedCall(request, None, {}, False, None, 1, True), execution._Attempt()
+    engine, provider = execution._engine(lm, call, True)
+    with error_boundary(lm.model, provider=provider, unexpected=True):
+        await execution._aattempt(lm, call, engine, provider, attempt, [])
     return attempt.result.responses[0]
 
 

@@ -48,6 +48,7 @@ class MeteredLM(WrappingLM):
     For a local model, the first call of `source` fetches and checks the weights. Every call uses `journal`, if one
     is given. Without one, a `cacheable` model uses the home folder's journal during a job, and none outside it.
     `prices` are those that the user gave, by model name. They may include the job's other models, such as a judge.
+    `price` takes precedence for this model, and is not stored in variants.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class MeteredLM(WrappingLM):
         source: Callable[[], str],
         journal: Journal | None = None,
         cacheable: bool = False,
+        price: Price | None = None,
         prices: Mapping[str, Price] | None = None,
     ) -> None:
         super().__init__(inner.model, engine=self, cache=False, num_retries=0, callbacks=inner.callbacks)
@@ -70,7 +72,8 @@ class MeteredLM(WrappingLM):
         self.own_journal = journal
         self.cacheable = cacheable or journal is not None
         self.prices = dict(prices or {})
-        self.price = self.prices.get(name) or self.provider.price
+        self._given_price = price or self.prices.get(name)
+        self.price = self._given_price or self.provider.price
         self.by_name = False
         self._source: str | None = None
 
@@ -331,13 +334,13 @@ class MeteredLM(WrappingLM):
     def _worst_case(self, request: lm15.Request, limit: int | None, meter: Meter) -> Amount:
         """The most that the call can use, with the output limit that goes on the wire."""
         tokens = most_input_tokens(request), (limit or LONGEST_REPLY) + self.provider.added_thinking_tokens(request)
-        if meter.caps_cost and self.provider.price and self.name not in self.prices:
+        if meter.caps_cost and self.provider.price and not self._given_price:
             return Amount(1, *tokens, self.provider.price_list.highest_cost(request, *tokens))
         return self.priced(*tokens)
 
     def _amount(self, reply: Reply) -> Amount:
         """What the call used. A price that the user gave takes precedence over the cost at list price."""
-        if reply.cost is None or self.name in self.prices:
+        if reply.cost is None or self._given_price:
             return self.priced(reply.input_tokens, reply.output_tokens)
         return Amount(1, reply.input_tokens, reply.output_tokens, reply.cost)
 

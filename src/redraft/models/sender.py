@@ -26,7 +26,7 @@ from redraft.core.errors import (
 )
 from redraft.core.text import estimate_tokens
 from redraft.core.threads import in_portal, off_loop, sleep
-from redraft.models.dspy_internals import complete, part_to_dict, response_text, watching_the_stream
+from redraft.models.dspy_internals import acomplete, complete, part_to_dict, response_text, watching_the_stream
 from redraft.models.faults import Fault, classify, message_of, named_wait, was_truncated, why_blocked, why_broken_off
 from redraft.models.journal import Reply
 from redraft.models.meter import Meter
@@ -90,7 +90,7 @@ class Sender:
         # The caller reports to DSPy, once for all the tries.
         with dspy.context(callbacks=[], usage_tracker=None, disable_history=True, send_stream=stream):
             if awaits:
-                return greenback.await_(lm.acall(request))
+                return greenback.await_(acomplete(lm, request))
             return off_loop(complete, lm, request, pool=BLOCKING_CALLS)
 
     def _back_off(self, error: Exception, fault: Fault, failures: int) -> None:

@@ -16,7 +16,7 @@ from redraft.core.value import Row
 from redraft.evaluation.runner import run_row
 from redraft.models.meter import metering
 from redraft.tracking.bundle import require_complete
-from redraft.variants.access import Access
+from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import require_harmless
 from redraft.variants.state import restore, task_of
 from redraft.variants.variant import Variant
@@ -26,12 +26,12 @@ class Served:
     def __init__(self, path: str) -> None:
         variant, trust_code = Variant.load(path), os.environ.get("REDRAFT_TRUST_CODE", "").lower() in ("1", "true")
         # No journal: a service would fill the disk with it.
-        access = Access(os.environ.get("REDRAFT_MODEL"), os.environ.get("REDRAFT_API_BASE"), cache=False)
+        options = ModelOptions(os.environ.get("REDRAFT_MODEL"), os.environ.get("REDRAFT_API_BASE"), cache=False)
         try:
             if not trust_code:
                 require_harmless(variant)
             self._task = task_of(variant, trust_code=trust_code)
-            self._program = restore(variant, self._task, access.models(self._task, variant))
+            self._program = restore(variant, self._task, options.models(self._task, variant))
             if self._program.settings.feedback == "checks":
                 require_complete(variant, self._task, Path(path).parent)
             for model in self._program.models:
