@@ -11,7 +11,8 @@ from redraft.evaluation.runner import Metric
 from redraft.programs.program import Program
 from redraft.programs.steps.step_scores import MOST_STEPS, capped, split_steps
 from redraft.programs.steps.writers import Drafter
-from redraft.tasks.rows import Shape, listed, read_rows
+from redraft.tasks.list_cells import listed
+from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import TaskFile
 
 NONE_WRONG = -1

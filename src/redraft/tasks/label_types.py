@@ -1,13 +1,14 @@
 """Infers the JSON schema that a sample of labels shows."""
 
-import ast
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from redraft.core.errors import InputError
 from redraft.core.text import plain
 from redraft.core.words import contains
+from redraft.tasks.list_cells import listed
 
 MOST_CLASSES = 12
 MOST_TAGS = 50
@@ -23,9 +24,8 @@ def label_value(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(items := ast.literal_eval(cell.strip()), list):
-                return plain(items)
+        with suppress(InputError):
+            return plain(listed("a label", cell) if cell.lstrip().startswith("[") else cell)
     return plain(cell)
 
 

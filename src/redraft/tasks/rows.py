@@ -1,9 +1,6 @@
 """Rows from the user's files or from Python, checked against the task's fields."""
 
-import ast
-import json
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -16,6 +13,7 @@ from redraft.core.value import Row
 from redraft.tasks.chat import chat_columns, chat_key
 from redraft.tasks.columns import RESULT_COLUMNS, Placed, is_results, no_column, plain
 from redraft.tasks.limits import HALF_CHARACTER, MAX_FIELD_CHARACTERS, require_within_limits
+from redraft.tasks.list_cells import listed
 from redraft.tasks.records import read_records, records_of
 
 _WRAPPERS = ("data", "rows", "items", "records", "results", "examples")
@@ -194,32 +192,3 @@ def refuse_nested(place: str, record: Row) -> None:
     for key, value in record.items():
         if plain(key) in _WRAPPERS and isinstance(value, list) and value and isinstance(value[0], dict):
             raise InputError(f"{place}: the rows seem to be inside {key!r}. Save that list alone as the file.")
-
-
-def listed(place: str, value: Any) -> list[Any]:
-    """A list written as JSON, as Python prints it, with an item to a line, or between commas or semicolons."""
-    if isinstance(value, list | tuple):
-        return list(value)
-    text = as_text(value).strip()
-    if text.startswith("["):
-        return _bracketed(place, text)
-    if "\n" not in text and "," in text and ";" in text:
-        raise InputError(f'{place} has both commas and semicolons. Write it as ["a, b", "c"], or an item to a line.')
-    separator = next((mark for mark in "\n,;" if mark in text), ",")
-    if items := [item.strip() for item in text.split(separator) if item.strip()]:
-        return items
-    raise InputError(f"{place} is empty. Fill it in, or remove the row.")
-
-
-def _bracketed(place: str, text: str) -> list[Any]:
-    for read in (json.loads, ast.literal_eval):
-        try:
-            with warnings.catch_warnings(action="ignore"):  # Of a stray backslash.
-                items = list(read(text))
-            # Python's literals include bytes and sets, and an escape may be half of a character.
-            json.dumps(items, ensure_ascii=False).encode()
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        require_within_limits(place, items)
-        return items
-    raise InputError(f'{place} starts with "[" but is no JSON list. Write ["a", "b"] with straight quotes, or a, b.')

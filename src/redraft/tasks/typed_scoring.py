@@ -11,8 +11,8 @@ from redraft.metrics import MODEL_CALLS
 from redraft.metrics.answers import json_or_none
 from redraft.metrics.fields import comparable
 from redraft.tasks.conform import conformed, has_field
+from redraft.tasks.list_cells import listed
 from redraft.tasks.output import OutputType
-from redraft.tasks.rows import listed
 
 
 def typed_arguments(metric: str, typed: OutputType, row: Row, options: Row, output: str) -> tuple[Row, str]:
