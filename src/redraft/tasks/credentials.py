@@ -116,7 +116,7 @@ def _in_environment() -> dict[str, str]:
 def _texts(value: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
     """Yield each text or whole number that a variant would store of this value, with its key."""
     if isinstance(value, pydantic.BaseModel):
-        value = dict(value)
+        value = dict(iter(value))  # An option may be named `keys`, which `dict` would call.
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, dict | list | tuple | set | frozenset) and not _variable(value):
