@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.engine import Scripted
 from support.files import write_task
+from support.server import Fault
 from support.writer import concepts_task
 
 import redraft
@@ -192,3 +193,15 @@ def test_a_stored_variant_with_a_literal_secret_opens_and_is_not_compiled_again(
     Path("old.json").write_text(Path("variant.json").read_text().replace('"level"', '"api_key"'))
     assert cli("eval", "old.json", "--limit", 1, *server.flags).status == 0
     assert "looks like a secret" in cli("compile", "old.json", "--no-track", *server.flags).err
+
+
+def test_a_password_in_the_servers_address_is_refused_and_not_repeated(cli, server):
+    address = server.url.replace("://", "://me:madeup@")
+    refused = cli("eval", write_task(), "--model", "scripted", "--api-base", address)
+    assert (refused.status, "REDRAFT_API_KEY" in refused.err, "madeup" in refused.err) == (2, True, False)
+
+
+def test_an_error_that_repeats_a_password_is_stored_without_it(cli, serve):
+    server = serve(lambda messages: Fault(400, "no route to me:madeup@gateway"))
+    failed = cli("eval", write_task(), "--limit", 1, *server.flags)
+    assert "no route to the server" in " ".join((failed.out + failed.err).split())

@@ -123,6 +123,8 @@ def _remote(name: str, api_base: str | None) -> dspy.LM:
         address = urlsplit(api_base)
         if address.scheme not in ("http", "https") or not address.netloc:
             raise InputError("--api-base must be a URL such as http://localhost:8000/v1")
+        if "@" in address.netloc:
+            raise InputError("--api-base can't hold a user name or a password. Put the key in REDRAFT_API_KEY.")
         options["api_base"] = api_base.rstrip("/")
         if key := os.environ.get("REDRAFT_API_KEY"):
             options["api_key"] = key

@@ -162,7 +162,7 @@ class Sender:
         cause = f"{f'HTTP {status}' if status else ''} {message_of(error)}"
         if key := self._lm.kwargs.get("api_key"):
             cause = cause.replace(str(key), "[key]")
-        return re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b", "the server", cause).strip()
+        return re.sub(r"https?://\S+|(?<!\S)[^\s:]+:\S+@\S+|\b[\w.-]+:\d{2,5}\b", "the server", cause).strip()
 
 
 def _with_limit(request: lm15.Request, limit: int | None) -> lm15.Request:
