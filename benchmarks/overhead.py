@@ -18,10 +18,10 @@ import dspy
 from dspy import lm15
 
 import redraft
+from redraft.core.viewable import word_changes
 from redraft.models.journal import Journal
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
-from redraft.page.page import word_changes
 
 LATENCY, THREADS = 0.2, 32
 
