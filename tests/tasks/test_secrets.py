@@ -187,12 +187,14 @@ def test_an_option_from_python_may_be_any_object():
     assert metric({"concepts": []}, "moon").passed
 
 
-def test_a_stored_variant_with_a_literal_secret_opens_and_is_not_compiled_again(cli, server):
+def test_a_stored_variant_with_a_literal_secret_opens_and_is_not_compiled_again_or_promoted(cli, server, client):
     task = write_task('[metric]\nuse = "rules.py:score"\nlevel = "madeup"', code="score = lambda row, output, **_: 1")
     cli("compile", task, "--no-track", *QUICK, *server.flags)
     Path("old.json").write_text(Path("variant.json").read_text().replace('"level"', '"api_key"'))
     assert cli("eval", "old.json", "--limit", 1, *server.flags).status == 0
     assert "looks like a secret" in cli("compile", "old.json", "--no-track", *server.flags).err
+    assert "looks like a secret" in cli("promote", "old.json").err
+    assert client.search_registered_models() == []
 
 
 def test_a_password_in_the_servers_address_is_refused_and_not_repeated(cli, server):

@@ -66,7 +66,7 @@ def write_bundle(
 
 
 def review_files(variant: Variant, *, sending: bool) -> None:
-    """Before a compile, refuse any secret, list the files that MLflow gets, and name those that `needs` lacks."""
+    """Refuse any secret in the task, list the files that MLflow gets, and name those that `needs` lacks."""
     for member in (variant, *variant.refiners.values()):
         require_no_secret(member.task)
     sent = {name: path for name, (path, _) in _sources(variant).items()}

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from redraft.core.errors import InputError
+from redraft.tracking.bundle import review_files
 from redraft.tracking.catalog import download_version, listing_of
 from redraft.tracking.experiments import is_databricks
 from redraft.tracking.logged_model import MODEL_TAG, VARIANT_TAG, log_model
@@ -49,6 +50,7 @@ class Alias:
     def register(self, variant: Variant, result: Result, description: str) -> Any:
         """A variant has one version, however often it is promoted."""
         mlflow = self._mlflow
+        review_files(variant, sending=True)
         if self._model() is None:
             mlflow.create_registered_model(self._name, description=variant.task.brief[:LONGEST_DESCRIPTION])
         if known := self._version_of(variant):
