@@ -110,11 +110,42 @@ def test_a_cap_ends_the_search_and_keeps_the_test():
     assert len(scripted.requests) == 60, "two judges on dev, and the untuned one, which won, on test"
 
 
-def test_a_model_that_gives_no_verdict_makes_no_judge(caplog):
+def test_all_ratings_are_judged_unless_a_cap_forbids_it_and_then_the_report_says_so(monkeypatch):
+    monkeypatch.setattr("redraft.jobs.align.SAMPLE", {"train": 10, "dev": 10, "test": 12})
+    whole, roomy, capped = (
+        redraft.align(write_support_task(), thumbs(), Scripted(model).lm, budget=Budget(max_calls=calls))
+        for calls in (None, 200, 100)
+    )
+    assert [aligned.judge.agreement.ratings for aligned in (whole, roomy, capped)] == [20, 20, 12]
+    assert "32 of the 60 ratings were judged" in " ".join(capped.notes)
+    assert len(capped.judge.comments) == 30
+
+
+def test_calls_lost_in_the_search_are_reported_with_their_cause(cli, server):
+    def refuses_some(messages):
+        asked = messages[-1]["content"]
+        return Fault(400) if "Answer Yes or No" in asked or asked.endswith("Write the rules.") else model(messages)
+
+    server.script = refuses_some
+    command = ["align", write_support_task(), "--ratings", write_rows("ratings.jsonl", PAIRS[:9]), *server.flags]
+    notes = " ".join(cli(*command, "--json").json["notes"])
+    assert re.search(r"on dev: yes-no: 6 calls gave nothing usable \(.*400", notes)
+    assert "Writing guidelines: 1 call gave nothing usable" in notes
+
+
+def test_a_stored_judge_keeps_its_content_and_gives_its_highest_reading_full_marks():
+    stored = json.loads(SAMPLE.read_text()) | {"calibration": {"slope": 0.1, "intercept": -0.55}}
+    Path("support.judge.json").write_text(json.dumps(stored))
+    task = Task.load(write_support_task())
+    assert task.definition.metrics[0].judge == stored
+    with judging(lambda: redraft.connect(Scripted(model).lm)):
+        assert [round(task.metric(message(1), text).value, 2) for text in (GOOD, BAD)] == [1, 0.07]
+
+
+def test_a_model_that_gives_no_verdict_makes_no_judge():
     with pytest.raises(ModelError, match="gave no verdict"):
         redraft.align(write_support_task(), PAIRS[:6], Scripted(lambda _: "Hmm.").lm, out="judge.json")
     assert not Path("judge.json").exists()
-    assert "judge failed on" in caplog.text
 
 
 def test_an_outage_writes_nothing_and_the_run_resumes(cli, server):

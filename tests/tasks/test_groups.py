@@ -25,6 +25,34 @@ def test_no_input_or_group_is_in_two_splits_whatever_the_order(pairs, random):
     assert {row["q"] for row in shuffled.test} == {row["q"] for row in splits.test}
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Is it open", "Is it open?"),
+        ("Is it open ?!", "is it open..."),
+        ("caf\u00e9", "cafe\u0301"),
+        ("\uff21\uff22\uff23\uff1f", "abc"),
+        ("\u55b6\u696d\u4e2d\u3002", "\u55b6\u696d\u4e2d"),
+        ("\u00bfAbre hoy?", "Abre hoy"),
+        ("It\u2019s\u00a0open", "It's op\u200ben"),
+    ],
+)
+def test_the_same_text_in_another_form_is_the_same_input(one, other):
+    rows = [{"q": one}, {"q": other}, *ROWS[:7]]
+    for seed in range(10):
+        assert all((rows[0] in part) == (rows[1] in part) for part in split(rows, ["q"], seed))
+
+
+def test_signs_and_symbols_make_another_input():
+    texts = ["2+3", "2-3", "C", "C#", "C++", "5", "-5", "5%", "1.5", "15", "?", "!"]
+    assert len(set(units_of([{"q": text} for text in texts], ["q"]))) == len(texts)
+
+
+def test_rows_stay_in_the_splits_that_stored_variants_were_tuned_on():
+    test = split([{"q": f"Question {n}?"} for n in range(12)], ["q"], 0).test
+    assert [row["q"] for row in test] == [f"Question {n}?" for n in (1, 5, 7, 9)]
+
+
 def test_an_input_in_two_groups_joins_them_and_a_blank_joins_nothing():
     pairs = [("a", 1), ("b", 1), ("B ", 2), ("c", 2), ("d", ""), ("e", ""), ("f", float("nan")), ("g", float("nan"))]
     assert len(set(units_of([{"q": q, "g": g} for q, g in pairs], ["q"], "g"))) == 5

@@ -28,7 +28,10 @@ def concordance(kind: Kind, verdicts: Sequence[Verdict], readings: Readings) -> 
 
 
 def calibrate(verdicts: Sequence[Verdict], readings: Readings) -> Calibration:
-    """Platt scaling: the logistic curve that best takes the readings to the ratings."""
+    """Fit the logistic curve that best takes the readings to the ratings (Platt scaling).
+
+    Full marks begin at the lowest reading from which all texts have the top rating, or else at the highest reading.
+    """
     known = [(reading, rating.value) for rating, reading in each_text(verdicts, readings) if reading is not None]
     if not known:
         return Calibration()
@@ -40,7 +43,9 @@ def calibrate(verdicts: Sequence[Verdict], readings: Readings) -> Calibration:
         return float(np.sum(np.logaddexp(0, log_odds) - wanted * log_odds) + RIDGE * np.sum(curve**2))
 
     slope, intercept = minimize(loss, [1.0, 0.0], bounds=[(LEAST_SLOPE, None), (None, None)]).x
-    return Calibration(slope=slope / spread, intercept=intercept - slope * centre / spread)
+    highest_of_flawed = given[wanted < wanted.max()].max(initial=-np.inf)
+    top = given[given > highest_of_flawed].min(initial=given.max())
+    return Calibration(slope=slope / spread, intercept=intercept - slope * centre / spread, top=top)
 
 
 def constant_guess(verdicts: Sequence[Verdict]) -> float:

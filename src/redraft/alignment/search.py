@@ -5,7 +5,7 @@
 3. Those ratings as examples.
 """
 
-import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,8 +24,6 @@ from redraft.models.judge import NoVerdictError
 from redraft.models.meter import current_meter
 from redraft.models.metered import MeteredLM
 from redraft.models.verdict import reply_to
-
-logger = logging.getLogger(__name__)
 
 # The likeliest to win comes first, as a cap may end the search.
 FORMS: dict[Kind, tuple[Form, ...]] = {
@@ -70,6 +68,8 @@ class JudgeSearch:
     announce: Callable[[str], None]
     candidates: list[Candidate] = field(default_factory=list)
     finished: bool = False
+    # Why each call that gave nothing usable was lost, by the stage that made it.
+    lost: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def best(self) -> Candidate:
@@ -87,19 +87,19 @@ class JudgeSearch:
                 self._learn_from_mistakes()
             self.finished = True
 
-    def read(self, prompt: JudgePrompt, verdicts: Sequence[Verdict]) -> Readings:
-        errors: list[Exception] = []
+    def read(self, stage: str, prompt: JudgePrompt, verdicts: Sequence[Verdict]) -> Readings:
+        """Return the judge's reading of each text, or `None` where the call was lost."""
+        self.announce(stage)
+        lost = self.lost[stage]
 
         def reading(rating: Rating) -> float | None:
             try:
                 return prompt.read(self.lm, rating.inputs, rating.output).value
             except (NoVerdictError, ContextOverflowError, RejectedError) as error:
-                errors.append(error)
+                lost.append(str(error))
                 return None
 
         values = iter(list(in_order(reading, chain.from_iterable(verdicts), self.threads)))
-        if errors:
-            logger.warning("The %s judge failed on %s: %s", prompt.form, counted(len(errors), "text"), errors[0])
         return [list(islice(values, len(verdict))) for verdict in verdicts]
 
     def _learn_from_mistakes(self) -> None:
@@ -116,17 +116,15 @@ class JudgeSearch:
         meter, calls = current_meter(), sum(map(len, self.ratings.dev))
         if meter and meter.calls_left(Amount(calls=1)) < calls:
             raise BudgetSpentError("the cap leaves too few calls to score a judge on all of dev")
-        self.announce(f"Trying a judge on dev: {name}")
-        readings = self.read(prompt, self.ratings.dev)
+        readings = self.read(f"Trying a judge on dev: {name}", prompt, self.ratings.dev)
         score = concordance(self.ratings.kind, self.ratings.dev, readings)
         self.candidates.append(Candidate(name, prompt, score, readings))
         return self.candidates[-1]
 
     def _hardest_first(self) -> list[Verdict]:
         """The train verdicts by how far the best judge is from them. Good and bad ratings take turns."""
-        self.announce("Finding the judge's mistakes on train")
         train = self.ratings.train
-        readings = self.read(self.best.prompt, train)
+        readings = self.read("Finding the judge's mistakes on train", self.best.prompt, train)
         scale = calibrate(train, readings)
 
         def error(verdict: Verdict, read: Sequence[float | None]) -> float:
@@ -141,7 +139,7 @@ class JudgeSearch:
         return [verdict for pair in turns for verdict in pair if verdict]
 
     def _write_guidelines(self, brief: str, hardest: list[Verdict]) -> str:
-        self.announce("Writing guidelines")
+        self.announce(stage := "Writing guidelines")
         lessons: list[str] = []
         # A comment says why, which a rating alone does not.
         for verdict in sorted(hardest, key=lambda verdict: not any(rating.comment for rating in verdict)):
@@ -151,7 +149,8 @@ class JudgeSearch:
         try:
             response = reply_to(self.lm, WRITE_GUIDELINES.format(brief=brief), [request], GUIDELINE_TOKENS)
             text = without_thinking(response.text or "")
-        except (BadReplyError, ContextOverflowError, RejectedError):
+        except (BadReplyError, ContextOverflowError, RejectedError) as error:
+            self.lost[stage].append(str(error))
             return ""
         return text.rpartition("\n")[0].strip() if response.finish_reason == "length" else text
 

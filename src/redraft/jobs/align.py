@@ -1,6 +1,8 @@
 """Tune a task's judge to people's ratings, test it once on held-out ones, and store it."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +11,14 @@ from typing import Any
 
 from redraft.alignment.agreement import Readings, agreements, calibrate, constant_guess
 from redraft.alignment.cautions import chance_warning
-from redraft.alignment.ratings import Kind, Ratings, read_ratings
-from redraft.alignment.search import Candidate, JudgeSearch, most_candidates
+from redraft.alignment.ratings import Kind, Ratings, Verdict, read_ratings
+from redraft.alignment.search import JudgeSearch, most_candidates
 from redraft.core.errors import InputError, ModelError
 from redraft.core.files import require_writable, write_output
 from redraft.core.progress import OnProgress, Progress
+from redraft.core.text import counted
 from redraft.core.threads import DEFAULT_THREADS
-from redraft.core.usage import Budget, Usage
+from redraft.core.usage import Amount, Budget, Usage
 from redraft.evaluation.stats import Difference, mean_interval, paired
 from redraft.evaluation.verdicts import outcome
 from redraft.jobs.evaluate import job, require_limits
@@ -28,6 +31,10 @@ from redraft.variants.model_options import ModelOptions
 
 GUESS, UNTUNED, ALIGNED = "constant guess", "untuned judge", "aligned judge"
 MOST_COMMENTS = 100
+# The most ratings of each split that are judged under a cap which may not pay for all of them.
+SAMPLE = {"train": 100, "dev": 100, "test": 400}
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,27 +97,28 @@ def align(
     require_limits(budget, threads)
     if out:
         require_writable(Path(out), task.source, ratings)
-    rated, lm = read_ratings(task.definition, ratings, columns), _judge_model(task, ModelOptions.of(model))
-    untuned, texts = _untuned(task), {name: sum(map(len, getattr(rated, name))) for name in ("train", "dev", "test")}
-    expected = texts["train"] + most_candidates(rated.kind) * texts["dev"] + 2 * texts["test"] + 1
-    search_budget = _search_budget(budget or Budget(), texts["dev"], 2 * texts["test"], expected)
-    expected = min(expected, (budget and budget.max_calls) or expected)
+    every, lm = read_ratings(task.definition, ratings, columns), _judge_model(task, ModelOptions.of(model))
+    budget, untuned = budget or Budget(), _untuned(task)
+    rated = _affordable(every, budget)
+    search_budget = _search_budget(budget, rated)
+    expected = min(_most_calls(rated), budget.max_calls or _most_calls(rated))
+    logger.info("Aligning on %s takes at most %s.", counted(len(rated.verdicts), "rating"), counted(expected, "call"))
     with job([lm], budget, threads) as meter:
         lm.source()  # A local model's download draws its bar before ours.
         search = JudgeSearch(rated, lm, threads, _reporter(meter, expected, on_progress))
         with metering(search_budget):
             search.run(untuned)
         if all(reading is None for one in search.candidates for read in one.readings for reading in read):
-            raise ModelError(f"{lm.name} gave no verdict that could be read, on any dev rating. Try another model.")
-        search.announce("Testing the untuned judge and the aligned one")
-        scores = {UNTUNED: search.read(untuned, rated.test), ALIGNED: _calibrated_scores(search, search.best)}
-    result = _result(task, search, scores, meter.usage)
+            causes = " ".join(_lost_calls(search)[-1:])
+            raise ModelError(f"{lm.name} gave no verdict that could be read, on any dev rating. {causes}")
+        scores = {UNTUNED: search.read(f"Testing the {UNTUNED}", untuned, rated.test), ALIGNED: _test_best(search)}
+    result = _result(task, search, every, scores, meter.usage)
     if out:
         write_output(Path(out), result.judge.model_dump_json(indent=2) + "\n")
     return result
 
 
-def _result(task: Task, search: JudgeSearch, scores: dict[str, Readings], usage: Usage) -> Aligned:
+def _result(task: Task, search: JudgeSearch, every: Ratings, scores: dict[str, Readings], usage: Usage) -> Aligned:
     rated, best = search.ratings, search.best
     guess = constant_guess([*rated.train, *rated.dev])
     scores = {GUESS: [[guess] * len(verdict) for verdict in rated.test], **scores}
@@ -130,28 +138,36 @@ def _result(task: Task, search: JudgeSearch, scores: dict[str, Readings], usage:
         prompt=best.prompt,
         calibration=calibrate(rated.dev, best.readings),
         agreement=agreement,
-        comments=_comments(rated),
+        comments=_comments(every),
     )
-    notes = [chance_warning(agreement)]
-    for name in (UNTUNED, ALIGNED):
-        if silent := sum(score is None for scored in scores[name] for score in scored):
-            notes.append(f"The {name} gave no verdict on {silent} test texts, which count as the constant guess.")
+    notes = [chance_warning(agreement), *_lost_calls(search)]
+    if (used := len(rated.verdicts)) < (given := len(every.verdicts)):
+        notes.append(f"To fit the cap, {used:,} of the {given:,} ratings were judged. With no cap, all of them are.")
     if not search.finished:
         notes.append("The cap ended the search early.")
     dev = {candidate.name: candidate.concordance for candidate in search.candidates}
     return Aligned(task.with_judge(judge), judge, rated.kind, best.name, dev, test, tuple(filter(None, notes)), usage)
 
 
-def _calibrated_scores(search: JudgeSearch, candidate: Candidate) -> Readings:
-    scale = calibrate(search.ratings.dev, candidate.readings)
-    readings = search.read(candidate.prompt, search.ratings.test)
+def _lost_calls(search: JudgeSearch) -> list[str]:
+    """Return a note for each stage that lost calls, with their commonest cause."""
+    return [
+        f"{stage}: {counted(len(causes), 'call')} gave nothing usable ({Counter(causes).most_common(1)[0][0]})."
+        for stage, causes in search.lost.items()
+        if causes
+    ]
+
+
+def _test_best(search: JudgeSearch) -> Readings:
+    """Return the best candidate's calibrated scores for the test ratings."""
+    scale = calibrate(search.ratings.dev, search.best.readings)
+    readings = search.read(f"Testing the {ALIGNED}", search.best.prompt, search.ratings.test)
     return [[None if reading is None else scale(reading) for reading in read] for read in readings]
 
 
 def _comments(rated: Ratings) -> tuple[Rating, ...]:
     """The comments that find fault, lowest rating first. A compile tries them as critiques."""
-    every = [rating for verdict in (*rated.train, *rated.dev, *rated.test) for rating in verdict]
-    faults = [rating for rating in every if rating.comment and rating.value < 1]
+    faults = [rating for verdict in rated.verdicts for rating in verdict if rating.comment and rating.value < 1]
     return tuple(sorted(faults, key=lambda rating: rating.value)[:MOST_COMMENTS])
 
 
@@ -171,8 +187,25 @@ def _judge_model(task: Task, model_options: ModelOptions) -> MeteredLM:
     return model_options.main()
 
 
-def _search_budget(budget: Budget, dev_calls: int, test_calls: int, expected: int) -> Budget:
-    """The budget less the test's share. Its calls may be the longest, so they count double for tokens and cost."""
+def _texts(verdicts: list[Verdict]) -> int:
+    return sum(map(len, verdicts))
+
+
+def _most_calls(rated: Ratings) -> int:
+    """One pass over train, each candidate on dev, two judges on test, and a call to write guidelines."""
+    return _texts(rated.train) + most_candidates(rated.kind) * _texts(rated.dev) + 2 * _texts(rated.test) + 1
+
+
+def _affordable(rated: Ratings, budget: Budget) -> Ratings:
+    """Return all the ratings, or a sample of them if the budget may not pay for all."""
+    if not budget.but(max_calls=None).capped and not budget.passed_by(Amount(calls=_most_calls(rated))):
+        return rated
+    return Ratings(rated.kind, *(getattr(rated, name)[:most] for name, most in SAMPLE.items())).checked()
+
+
+def _search_budget(budget: Budget, rated: Ratings) -> Budget:
+    """Return the budget less the test's share. Test calls may be the longest, so their tokens and cost count double."""
+    dev_calls, test_calls, expected = _texts(rated.dev), 2 * _texts(rated.test), _most_calls(rated)
     if budget.max_calls is not None and budget.max_calls < 2 * dev_calls + test_calls:
         raise InputError(
             f"trying one judge beside the untuned one and testing both takes {2 * dev_calls + test_calls} calls, and "

@@ -19,7 +19,7 @@ Form = Literal["rubric", "yes-no", "mark", "explained"]
 DEFAULT_RUBRIC = {"quality": "It does what was asked, and does it well."}
 LEAST_PROBABILITY = 1e-9
 MOST_LOG_ODDS = 30
-# A logistic curve never reaches 1, and a compile needs some drafts to count as right.
+# A logistic curve never reaches 1, so predicted ratings from this one up count as full marks.
 FULL_MARKS = 0.9
 
 
@@ -66,8 +66,11 @@ class JudgePrompt(Value):
         share, reason = verdict.ask(lm, question, self._instructions(), [*turns, question.about(inputs, output)])
         if self.form == "mark":
             return Reading(share)
-        # Log-odds tell 0.999 from 0.99999, and a small model's answers are mostly that sure.
-        return Reading(math.log(max(share, LEAST_PROBABILITY) / max(1 - share, LEAST_PROBABILITY)), reason)
+        return Reading(_log_odds(share), reason)
+
+    @property
+    def highest_reading(self) -> float:
+        return 1.0 if self.form in ("rubric", "mark") else _log_odds(1.0)
 
     def _instructions(self) -> str:
         parts = [
@@ -81,15 +84,19 @@ class JudgePrompt(Value):
 
 
 class Calibration(Value):
-    """A logistic curve from readings to the raters' scale. It never reverses the order of two texts."""
+    """A logistic curve from readings to the raters' scale. It never reverses the order of two texts.
+
+    Readings from `top` up get full marks, since a curve that is fitted to few ratings stays well below 1.
+    """
 
     slope: PositiveFloat = 1
     intercept: float = 0
+    top: float | None = None
 
     def __call__(self, reading: float) -> float:
         log_odds = max(-MOST_LOG_ODDS, min(MOST_LOG_ODDS, self.slope * reading + self.intercept))
         rating = 1 / (1 + math.exp(-log_odds))
-        return 1.0 if rating >= FULL_MARKS else rating
+        return 1.0 if rating >= FULL_MARKS or (self.top is not None and reading >= self.top) else rating
 
 
 class Agreement(Value):
@@ -121,4 +128,10 @@ def aligned_judge(row: Row, output: str, *, subject: Subject, judge: AlignedJudg
 
     inputs = {name: row[name] for name in subject.inputs}
     reading = judge.prompt.read(judge_model(model or judge.model), inputs, output)
-    return Score(judge.calibration(reading.value), reading.feedback)
+    is_highest = reading.value >= judge.prompt.highest_reading
+    return Score(1.0 if is_highest else judge.calibration(reading.value), reading.feedback)
+
+
+def _log_odds(share: float) -> float:
+    """Log-odds tell 0.999 from 0.99999, and a small model's answers are mostly that sure."""
+    return math.log(max(share, LEAST_PROBABILITY) / max(1 - share, LEAST_PROBABILITY))

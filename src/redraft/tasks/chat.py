@@ -7,17 +7,21 @@ from redraft.core.errors import InputError
 from redraft.core.value import Row
 
 _KEYS = ("messages", "conversations", "conversation")
+_CONTENT_KEYS = {"content", "value", "tool_calls", "function_call", "refusal"}
 # ShareGPT's names, and OpenAI's newer name for the system.
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 
 
 def chat_key(record: Row) -> str | None:
-    """The key that holds a list of turns, if there is one."""
-    for key in _KEYS:
-        turns = record.get(key)
-        if isinstance(turns, list) and turns and all(isinstance(turn, dict) and _role(turn) for turn in turns):
-            return key
-    return None
+    """Return the key that holds a list of turns, if there is one."""
+    return next((key for key in _KEYS if isinstance(record.get(key), list) and turns_in(record[key])), None)
+
+
+def turns_in(value: Any) -> list[Row]:
+    """Return the turns of a conversation or of a single message. Any other value has none."""
+    turns = value if isinstance(value, list) else [value]
+    is_chat = all(isinstance(turn, dict) and _role(turn) and _CONTENT_KEYS & turn.keys() for turn in turns)
+    return turns if is_chat else []
 
 
 def chat_columns(place: str, turns: list[Row], *, labelled: bool) -> Row:

@@ -13,7 +13,7 @@ from redraft.tasks.limits import MAX_ROW_CHARACTERS, row_too_long
 
 SAMPLE_LINES = 200
 # Our CSV results put an apostrophe before text that a spreadsheet would run as a formula.
-_FORMULA_GUARD = re.compile(r"\A'(?='*\s*[=+@-])")
+FORMULA_GUARD = re.compile(r"\A'(?='*\s*[=+@-])")
 
 
 def delimited_records(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
@@ -30,7 +30,7 @@ def delimited_records(path: Path, wanted: Sequence[str]) -> Iterator[Placed]:
                 f"{path}:{line}: {len(cells)} cells under {len(header.names)} columns. "
                 f"Put double quotes around a cell that holds {header.delimiter!r}."
             )
-        yield from header.record(f"{path}:{line}", [_FORMULA_GUARD.sub("", c) for c in cells] if guarded else cells)
+        yield from header.record(f"{path}:{line}", [FORMULA_GUARD.sub("", c) for c in cells] if guarded else cells)
 
 
 def _first_rows(lines: Sequence[str], delimiter: str) -> list[Header]:

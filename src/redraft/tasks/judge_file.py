@@ -95,7 +95,9 @@ def _use(judge: AlignedJudge, old: Use, task: TaskFile, place: str) -> Use:
             f"{place} was aligned on the inputs {', '.join(judge.inputs)}, and the task has {', '.join(task.inputs)}. "
             "Remove the file, and align again."
         )
-    return Use.checked(use=ALIGNED, weight=old.weight, judge=judge.model_dump(mode="json"), model=judge.model)
+    # The content is hashed into variant ids, so a field that the file lacks must stay out of it.
+    content = judge.model_dump(mode="json", exclude_none=True)
+    return Use.checked(use=ALIGNED, weight=old.weight, judge=content, model=judge.model)
 
 
 def _with_metrics(task: TaskFile, uses: list[Use]) -> TaskFile:
