@@ -17,7 +17,7 @@ from redraft.core.usage import Usage
 from redraft.evaluation.report import Report, RowResult
 from redraft.evaluation.runner import run_rows
 from redraft.evaluation.stats import ASSUMED_FLIPS, Difference, expected_sensitivity
-from redraft.evaluation.verdicts import gate, outcome
+from redraft.evaluation.verdicts import gate, gate_difference, outcome
 
 Random = np.random.Generator
 SIZES = (20, 50, 100, 500)
@@ -118,8 +118,9 @@ def covers(scores: Scores, rows: int, rng: Random) -> bool:
     return low <= scores.gain <= high
 
 
-def promoted(rows: int, margin: float, rng: Random) -> bool:
-    return gate(Scores(gain=-0.05).difference(rng, rows), margin, proof=True).passed
+def promoted(scores: Scores, rows: int, margin: float, rng: Random) -> bool:
+    new, current = (report(drawn, np.arange(rows)) for drawn in scores.draw(rng, rows))
+    return gate(gate_difference(new, current), margin, proof=True).passed
 
 
 def found_as_planned(rows: int, rng: Random) -> bool:
@@ -152,9 +153,13 @@ def cases() -> Iterator[Case]:
     for kind, scores in kinds.items():
         for rows in SIZES:
             yield Case("The interval holds the true gain", f"{rows} {kind}", partial(covers, scores, rows), 0.93, True)
+    passes = "`--require-proof` passes a variant 5 points worse"
     for rows, margin in ((20, 0), (100, 0), (20, 0.05), (500, 0.05)):
         setting = f"{rows} rows, `--margin {100 * margin:g}`"
-        yield Case("`--require-proof` passes a variant 5 points worse", setting, partial(promoted, rows, margin), 0.05)
+        yield Case(passes, setting, partial(promoted, Scores(-0.05), rows, margin), 0.05)
+    for rows in (20, 100):
+        trial = partial(promoted, Scores(-0.05, flips=0, graded=True), rows, 0.05)
+        yield Case(passes, f"{rows} graded rows, `--margin 5`", trial, 0.05)
     found = "A gain called detectable is found"
     for rows in (20, 100, 500):
         yield Case(found, f"{rows} rows, before a compile", partial(found_as_planned, rows), 0.8, True)

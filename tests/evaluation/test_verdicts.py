@@ -141,6 +141,33 @@ def test_more_rows_detect_less_and_repeated_rows_do_not():
     assert verdicts.detectable(expected_sensitivity(range(5))).startswith("With 5 rows, no difference can be detected")
 
 
+def proven(new, current, margin):
+    return verdicts.gate(verdicts.gate_difference(report(new), report(current)), margin, proof=True).passed
+
+
+GRADED = [0.4 + n % 6 / 10 for n in range(30)]
+
+
+@pytest.mark.parametrize("changes", [[0] * 30, [-0.018] * 30, [-0.018] * 29 + [0.1], [0.6] + [0] * 29, [0.01] * 30])
+def test_proof_passes_graded_scores_that_are_equal_or_within_the_margin(changes):
+    assert proven([score + change for score, change in zip(GRADED, changes, strict=True)], GRADED, 0.05)
+
+
+def test_proof_refuses_what_the_rows_leave_open():
+    assert not proven([score - 0.045 for score in GRADED], GRADED, 0.05)
+    assert not proven(right(15, 20), right(15, 20), 0.05)
+    assert not proven([1] * 20, [1] * 20, 0.05)
+    assert proven(right(60), right(60), 0.05)
+
+
+@given(st.lists(st.tuples(SCORE, SCORE, SCORE), min_size=1, max_size=30), st.sampled_from([0, 0.05, 0.2, 0.5]))
+def test_a_better_or_equal_variant_is_never_treated_worse(rows, margin):
+    current, worse, better = zip(*((score, *sorted(others)) for score, *others in rows), strict=True)
+    low, high = (verdicts.gate_difference(report(new), report(current)).interval[0] for new in (worse, better))
+    assert low <= high
+    assert proven(worse, current, margin) <= proven(better, current, margin)
+
+
 def test_the_gate_says_what_it_cannot_rule_out_and_proof_closes_it():
     level = paired(right(15, 20), right(15, 20))
     assert verdicts.gate(level, 0, proof=False) == (

@@ -100,11 +100,16 @@ class RowResult(Value):
 
 
 class Report(Viewable, Value):
-    """`judging` is what a metric's own calls took. It is in `usage`, and in no row's."""
+    """A program's scored rows.
+
+    `judging` is what a metric's own calls took, which is in `usage` and in no row's. `tuned_on` counts the given rows
+    that the program was tuned on. They are left out, unless there are no others.
+    """
 
     name: str
     rows: tuple[RowResult, ...]
     judging: Usage = Usage()
+    tuned_on: int = 0
 
     @property
     def scored(self) -> list[RowResult]:
@@ -225,6 +230,7 @@ class Report(Viewable, Value):
             "errors": self.errors,
             "lost": self.lost,
             "skipped": self.skipped,
+            "tuned_on": self.tuned_on,
             "bad_replies": self.bad_replies,
             "usage": self.usage.model_dump(),
         }

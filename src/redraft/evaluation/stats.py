@@ -121,6 +121,30 @@ def paired(after: Sequence[float], before: Sequence[float], comparisons: int = 1
     )
 
 
+def monotone_interval(after: Sequence[float], before: Sequence[float], units: Units = None) -> tuple[float, float]:
+    """Return an interval for the mean difference whose ends never fall when a score of `after` rises.
+
+    Student's interval lacks that property, since a large gain on one row widens it. This is the Bayesian bootstrap
+    with one unseen unit added, which loses for the lower end and gains for the upper (Gaffke's bound). That unit
+    changes by the typical distance between two different scores of `before`, which is 1 for pass or fail.
+    """
+    if not before:
+        return -1.0, 1.0
+    gaps, sizes = _by_unit(np.subtract(after, before).tolist(), units)
+    _, counts = np.unique(np.round(np.divide(before, ROUNDING)), return_counts=True)
+    unequal_pairs = 1 - np.sum((counts / len(before)) ** 2)
+    step = math.sqrt(2 * np.var(before) / unequal_pairs) if unequal_pairs else 1.0
+    rng = np.random.default_rng(0)  # The same scores always get the same verdict.
+    unseen = sizes.mean() * rng.standard_exponential(RESAMPLES)
+    total, weight = np.zeros(RESAMPLES), unseen.copy()
+    for gap, size in zip(gaps, sizes, strict=True):
+        drawn = size * rng.standard_exponential(RESAMPLES)
+        total += gap * drawn
+        weight += drawn
+    lows, highs = (total - step * unseen) / weight, (total + step * unseen) / weight
+    return float(np.quantile(lows, ALPHA / 2)), float(np.quantile(highs, 1 - ALPHA / 2))
+
+
 def expected_sensitivity(units: Sequence[Hashable]) -> Sensitivity:
     """What rows with these units could detect, before any is scored. With graded scores they find smaller gains."""
     _, sizes = _by_unit([0.0] * len(units), units)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from redraft.core.text import counted
-from redraft.evaluation.report import Report
-from redraft.evaluation.stats import ALPHA, ROUNDING, Difference, Sensitivity
+from redraft.evaluation.report import Report, units
+from redraft.evaluation.stats import ALPHA, ROUNDING, Difference, Sensitivity, monotone_interval
 
 Outcome = Literal["better", "worse", "not clear"]
 
@@ -27,15 +27,26 @@ def beats(one: Report, other: Report) -> bool:
     return one.sound and other.sound and outcome(one.against(other)) == "better"
 
 
-def gate(difference: Difference, margin: float, *, proof: bool, doubt: str = "") -> Gate:
-    """A variant passes if it is no more than `margin` worse: on average, or with `proof`, across the whole interval.
+def gate_difference(new: Report, current: Report) -> Difference:
+    """Return `new` less `current`, with an interval that is never lower for a variant that scores higher."""
+    scores = {row.key: row.score or 0.0 for row in new.scored}
+    rows = sorted((row for row in current.scored if row.key in scores), key=lambda row: row.key)
+    # One of the two may have been scored before the task named its groups.
+    groups = {row.key: row.group for row in new.scored if row.group}
+    related = units([row.model_copy(update={"group": groups.get(row.key, row.group)}) for row in rows])
+    interval = monotone_interval([scores[row.key] for row in rows], [row.score or 0.0 for row in rows], related)
+    return new.against(current).but(interval=interval)
 
-    A `doubt` that the two were scored alike is passed on, and leaves nothing proven.
+
+def gate(difference: Difference, margin: float, *, proof: bool, doubt: str = "") -> Gate:
+    """Pass a variant that is at most `margin` worse: on average, or with `proof`, across the whole interval.
+
+    `doubt` is a caution that the two may not have been scored alike. With one, nothing counts as proven.
     """
     low = difference.interval[0]
     if difference.mean < -margin - ROUNDING:
         return Gate(False, doubt)
-    # To pass on no margin is to claim a gain, which takes the test as well.
+    # To pass with no margin is to claim a gain, which also needs the permutation test.
     if low > -margin and (margin > 0 or difference.clear):
         return Gate(not (proof and doubt), doubt)
     open_case = f"{-100 * low:.1f} points worse" if low < 0 else "no better"

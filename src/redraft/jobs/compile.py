@@ -49,6 +49,7 @@ from redraft.variants.looks import count_look
 from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture, require_storable
+from redraft.variants.tuned_on import held_out_only, left_out_note, with_tuned_rows
 from redraft.variants.variant import Variant
 
 FROM_A_VARIANT = 'The "draft" and the "untuned loop" have the prompts of the variant that this compile started from.'
@@ -88,7 +89,12 @@ class CompileJob:
             "threads": options.threads,
         }
         self._optimizer = self._make_optimizer()
-        self._splits = task.splits._replace(test=first_rows(task.splits.test, options.limit))
+        self._start_variant = self.start.variant if self.start else None
+        unseen = held_out_only(task.splits.test, self._untuned, self._start_variant)
+        self._tuned_on = len(task.splits.test) - len(unseen)
+        if self._tuned_on and not unseen:
+            raise InputError("every test row was tuned on, so nothing is left to test on. Add new rows.")
+        self._splits = task.splits._replace(test=first_rows(unseen, options.limit))
         review_files(capture(task, self._untuned), sending=options.track)
         try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
         probe_metric(task, self._splits.train)
@@ -167,7 +173,8 @@ class CompileJob:
                 variant = self._keep_untested(tuned)
                 test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.options.threads, announce)
                 test.candidates, test.with_baselines = self._optimizer.final.baselines, self.options.baselines
-                test.notes += [FROM_A_VARIANT] if self.start and self.start.variant else []
+                test.notes += [FROM_A_VARIANT] if self._start_variant else []
+                test.notes += [left_out_note(self._tuned_on)] if self._tuned_on else []
                 test.loop_untried = self._why_no_loop_was_tried()
                 tune_drafter = self._tune_drafter if self._leaves_the_drafter else None
                 with run.recording(tuned):
@@ -185,7 +192,7 @@ class CompileJob:
                 variant,
                 self._optimizer.search,
                 held_out,
-                *store_arms(self.task, variant, held_out, test.arms, self.options.optimizer),
+                *store_arms(self.task, variant, held_out, test.arms, self.options.optimizer, meter.oldest_reply),
             )
         program, search = tuned.standalone(), self._optimizer.search
         others = store_front(self.task, self._optimizer.final.front, variant)
@@ -207,7 +214,8 @@ class CompileJob:
 
     def _keep_untested(self, program: Program) -> Variant:
         """Beside `out`, so that neither the search nor an earlier variant is lost if the job ends here."""
-        variant = capture(self.task, program)
+        tuning_rows = [*self._splits.train, *self._splits.dev]
+        variant = with_tuned_rows(capture(self.task, program), tuning_rows, self._start_variant)
         if self.out:
             variant.save(partial(self.out))
             self.saved_to = partial(self.out)

@@ -65,7 +65,12 @@ class Compiled(Viewable):
 
 
 def store_arms(
-    task: Task, variant: Variant, held_out: HeldOut, programs: Mapping[str, Runnable], optimizer: str
+    task: Task,
+    variant: Variant,
+    held_out: HeldOut,
+    programs: Mapping[str, Runnable],
+    optimizer: str,
+    oldest_reply: float,
 ) -> tuple[results.Result | None, list[Scored]]:
     """Returns the tuned variant's result, and every arm that has one.
 
@@ -82,7 +87,7 @@ def store_arms(
         stored = variant if report is held_out.tuned else capture(task, _simplest(task, programs[report.name]))
         library.keep(stored)
         named = report.but(name=names.get(report.name, report.name))
-        result = results.result_of(stored, task, task.splits.test, named) if report.sound else None
+        result = results.result_of(stored, task, task.splits.test, named, oldest_reply) if report.sound else None
         if result:
             results.store(result)
             arms.append(Scored(variant=stored, result=result))

@@ -1,6 +1,7 @@
 """Scoring a target on its test rows, or on yours."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,9 @@ import dspy
 
 from redraft.core.errors import InputError
 from redraft.core.progress import OnProgress, Progress
+from redraft.core.text import counted
 from redraft.core.threads import DEFAULT_THREADS
+from redraft.core.time_left import duration
 from redraft.core.usage import Budget
 from redraft.core.value import Row
 from redraft.evaluation.report import Report
@@ -26,6 +29,9 @@ from redraft.tasks.task import Rows, Scoring, Task
 from redraft.variants import library, results
 from redraft.variants.looks import count_look
 from redraft.variants.model_options import ModelOptions
+from redraft.variants.tuned_on import held_out_only, left_out_note
+
+DAY = 24 * 3600
 
 logger = logging.getLogger(__name__)
 
@@ -64,14 +70,18 @@ def evaluate(
         task = task.with_data(data, columns)
     opened = opened.with_task(task)
     rows = task.splits.test if data is None else task.read(data, columns)
-    chosen = first_rows(rows, limit)
     if source and source.program:
         program = frozen(_on_model(source, ModelOptions.of(model), method, settings))
     else:
         program = frozen(opened.program(model, method or ("draft" if source else None), **settings))
+    held_out = held_out_only(rows, program, opened.variant)
+    chosen = first_rows(held_out or rows, limit)
+    if not held_out:
+        logger.warning("All of these rows were tuned on. Their score is no test, and is not kept for `compare`.")
+    elif len(held_out) < len(rows):
+        logger.warning("%s", left_out_note(len(rows) - len(held_out)))
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.spec.checks))
     require_prices(program.models, budget, task)
-    _warn_of_examples(program, chosen)
     variant = None if source else opened.as_run(program)
     resumable = Resumable(program.models, "eval", variant.id if variant else task.name, chosen)
     with job(program.models, budget, threads) as meter:
@@ -86,9 +96,9 @@ def evaluate(
             group=task.definition.group,
             on_row=row_progress("Scoring", len(chosen), on_progress),
         )
-    report = report.but(judging=meter.usage.beyond(report.usage))
-    if variant and report.sound and not report.all_failed:
-        results.store(results.result_of(variant, task, rows, report))
+    report = report.but(judging=meter.usage.beyond(report.usage), tuned_on=len(rows) - len(held_out))
+    if variant and held_out and report.sound and not report.all_failed:
+        results.store(results.result_of(variant, task, rows, report, meter.oldest_reply))
         library.keep(variant)
         count_look(variant, rows)
     if not (report.skipped or any(row.worth_retrying for row in report.rows)):
@@ -102,8 +112,20 @@ def job(models: Sequence[MeteredLM], budget: Budget | None, threads: int) -> Ite
     require_prices(models, budget)
     with metering(budget, threads) as meter, running_job(models):
         yield meter
+    if meter.replayed:
+        logger.info("%s", _replay_note(meter))
     if meter.too_small and not meter.spent.calls:
         logger.warning("No call was made: %s.", meter.too_small)
+
+
+def _replay_note(meter: Meter) -> str:
+    seconds = time.time() - meter.oldest_reply
+    age = duration(seconds) if seconds < 2 * DAY else counted(int(seconds / DAY), "day")
+    oldest = f"is {age} old" if meter.oldest_reply else "has no date, as an earlier redraft stored it"
+    return (
+        f"The journal answered {meter.replayed:,} of {counted(meter.spent.calls, 'call')}, and its oldest reply "
+        f"{oldest}. To ask the model again, pass --no-cache."
+    )
 
 
 def frozen(program: Runnable) -> Runnable:
@@ -157,9 +179,3 @@ def _name(target: Target | dspy.Module, opened: Opened, settings: dict[str, Any]
     if isinstance(target, dspy.Module):
         return ", ".join([type(target).__name__, *changed])
     return ", ".join([opened.path.name if opened.path else "tuned" if opened.variant else "untuned", *changed])
-
-
-def _warn_of_examples(program: Runnable, rows: Sequence[Row]) -> None:
-    steps = [step for step in program.prompts.values() if step.predict.demos and step.spec is program.spec]
-    if seen := sum(any(step.has_example_of(row) for step in steps) for row in rows):
-        logger.warning("%d of these rows are among the variant's own examples, which flatters its score.", seen)

@@ -1,5 +1,7 @@
 """Moving an alias to a variant that is not worse than the one it points to, and moving it back."""
 
+from collections.abc import Sequence
+
 from filelock import FileLock
 
 from redraft.core.errors import InputError
@@ -8,12 +10,14 @@ from redraft.core.text import counted
 from redraft.core.value import Value
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
-from redraft.evaluation.verdicts import Gate, gate, points, score
+from redraft.evaluation.verdicts import Gate, gate, gate_difference, points, score
 from redraft.jobs.targets import Target, open_target
 from redraft.tracking.registry import DEFAULT_ALIAS as DEFAULT_ALIAS
 from redraft.tracking.registry import open_alias
 from redraft.tracking.store import reaching
 from redraft.variants.results import Result, revised_between, stored
+from redraft.variants.tuned_on import left_out_note, was_tuned_on
+from redraft.variants.variant import Variant
 
 
 class Promotion(Value):
@@ -51,9 +55,12 @@ def promote(target: Target, to: str | None = None, *, margin: float = 0.0, requi
             raise InputError(f"{reference} holds no variant. Name another alias, or delete this one in MLflow.")
         already = theirs is not None and theirs.id == variant.id
         if theirs and not already:
-            mine, other = _pair(ours, stored(theirs.id), reference)
-            difference = mine.report.against(_answered(other.report))
+            mine, other = _pair(ours, stored(theirs.id), reference, (variant, theirs))
+            held_out = _held_out(other.report, (variant, theirs))
+            difference = gate_difference(mine.report, _answered(held_out))
             promoted, caution = gate(difference, margin, proof=require_proof, doubt=revised_between([mine, other]))
+            if left_out := len(other.report.rows) - len(held_out.rows) + other.report.tuned_on:
+                caution = f"{left_out_note(left_out)} {caution}"
         version = alias.register(
             variant, fullest, f"Scores {score(fullest.report)} on {counted(fullest.report.n, 'row')}."
         )
@@ -86,24 +93,34 @@ def roll_back(reference: str) -> Promotion:
     return Promotion(reference=reference, variant=variant, version=version.version, promoted=True, verdict=verdict)
 
 
-def _pair(ours: list[Result], theirs: list[Result], reference: str) -> tuple[Result, Result]:
-    """The results that decide, on all the current variant's rows: a few lucky ones must not open the gate."""
+def _pair(ours: list[Result], theirs: list[Result], reference: str, both: Sequence[Variant]) -> tuple[Result, Result]:
+    """Return the two results that decide. Ours must cover all of theirs, so that a few lucky rows can't pass."""
     fullest = {result.exam: result for result in sorted(theirs, key=lambda result: (result.report.n, result.time))}
-    pairs = [(mine, other) for mine in ours if (other := fullest.get(mine.exam)) and _covers(mine.report, other.report)]
+    pairs = [
+        (mine, other)
+        for mine in ours
+        if (other := fullest.get(mine.exam)) and _covers(mine.report, _held_out(other.report, both))
+    ]
     if not pairs:
         raise InputError(
             f"this variant was not scored on all the rows that {reference} was, by the same metric. "
-            "Score both alike, with no cap: redraft eval TARGET --task TASK.toml"
+            "Score both alike, with no cap, on rows that neither was tuned on: redraft eval TARGET --task TASK.toml"
         )
     return max(pairs, key=lambda pair: (len(pair[1].report.rows), max(result.time for result in pair)))
 
 
+def _held_out(report: Report, variants: Sequence[Variant]) -> Report:
+    """Return the report without the rows that any of the variants was tuned on."""
+    tests = [was_tuned_on(variant) for variant in variants]
+    return report.but(rows=[row for row in report.rows if not any(test(row.inputs) for test in tests)])
+
+
 def _covers(ours: Report, theirs: Report) -> bool:
-    """The few rows that a sound report lost to its provider leave both sides."""
+    """Whether we tried every row that they scored. Rows that we lost to the provider are left out of both sides."""
     tried = {row.key for row in ours.rows if row.status != "skipped"}
-    return ours.sound and all(row.key in tried for row in theirs.scored)
+    return ours.sound and theirs.n > 0 and all(row.key in tried for row in theirs.scored)
 
 
 def _answered(report: Report) -> Report:
-    """Less the rows where the model gave no reply, so that a bad day of the current variant lowers no bar."""
+    """Return the report without the rows that got no reply, which would make the current variant easier to beat."""
     return report.but(rows=[row for row in report.scored if row.trajectory] or report.rows)

@@ -25,12 +25,16 @@ REVISIONS = {
     **dict.fromkeys(["json_schema", "max_words", "required_words", "forbidden_words", "sql_match", "sql_runs"], 2),
     **dict.fromkeys(["exact_match", "numeric_match", "token_f1", "field_match", "program_answer"], 3),
     **dict.fromkeys(["python_tests", "python_runs", "code_speed", "readability"], 3),
+    "aligned_judge": 2,
 }
 logger = logging.getLogger(__name__)
 
 
 class Result(Value):
-    """Results pair only within one `exam`: the same rows, in whole or in part, under the same metric."""
+    """A variant's scored rows. Results pair only within one `exam`: the same rows under the same metric.
+
+    `time` is when the rows were scored, and `oldest_reply` when the model gave the oldest reply behind them.
+    """
 
     format: Literal[1] = 1
     task: str
@@ -42,9 +46,16 @@ class Result(Value):
     # As `redraft show` gives them, so that a comparison needs no variant file.
     prompts: dict[str, Any] = {}
     revisions: dict[str, int] = {}
+    oldest_reply: float | None = None
+
+    @property
+    def measured(self) -> float:
+        return self.time if self.oldest_reply is None else self.oldest_reply
 
 
-def result_of(variant: Variant, scored_by: Task, rows: Sequence[Row], report: Report) -> Result:
+def result_of(
+    variant: Variant, scored_by: Task, rows: Sequence[Row], report: Report, oldest_reply: float | None = None
+) -> Result:
     task, code = scored_by.definition, scored_by.scoring_code
     scoring = task.metrics
     # A model that judges its own work gives marks that say nothing about another model's.
@@ -57,6 +68,7 @@ def result_of(variant: Variant, scored_by: Task, rows: Sequence[Row], report: Re
         model=" + ".join(dict.fromkeys(state.model for state in variant.steps.values())),
         exam=digest([sorted(map(digest, rows)), [use.model_dump() for use in scoring], code, *judges])[:12],
         time=time.time(),
+        oldest_reply=oldest_reply,
         report=report,
         prompts=describe(variant),
         revisions={use.use: REVISIONS[use.use] for use in scoring if use.use in REVISIONS},
@@ -75,17 +87,21 @@ def revised_between(results: Sequence[Result]) -> str:
 
 
 def store(result: Result, text: str | None = None) -> None:
-    """A result on fewer rows never takes the place of one on more, nor one that its model failed more often.
-
-    `text` is its JSON, if that is at hand.
-    """
+    """Keep a result for `compare` and `promote`. `text` is its JSON, if that is at hand."""
     try:
         path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
         earlier = read(path) if path.exists() else None
-        if earlier is None or earlier.revisions != result.revisions or _failures(result) <= _failures(earlier):
+        if earlier is None or _supersedes(result, earlier):
             write_text(path, text or result.model_dump_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
+
+
+def _supersedes(result: Result, earlier: Result) -> bool:
+    """Whether `result` is scored by a corrected metric, or else is as fresh as `earlier` and failed no more often."""
+    if result.revisions != earlier.revisions:
+        return True
+    return result.measured >= earlier.measured and _failures(result) <= _failures(earlier)
 
 
 def _failures(result: Result) -> int:

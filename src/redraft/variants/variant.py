@@ -54,6 +54,8 @@ class Variant(Value):
     files: dict[str, FileRef] = {}
     # Of a pipeline: the refiners inside it, by their paths in the module.
     refiners: dict[str, "Variant"] = {}
+    # Short hashes of the inputs of its train and dev rows, between spaces. They are no part of the id.
+    tuned_on: str = ""
     # The prices that the compile was given, by model name. They are not part of the id.
     prices: dict[str, Price] = {}
 
@@ -67,7 +69,7 @@ class Variant(Value):
     @property
     def id(self) -> str:
         """A hash of the content, wherever the variant and its task's files are kept."""
-        content = self.model_dump(mode="json", exclude={"files", "prices"}, exclude_defaults=True)
+        content = self.model_dump(mode="json", exclude={"files", "prices", "tuned_on"}, exclude_defaults=True)
         return digest([content, {name: file.sha256 for name, file in self.files.items()}])[:12]
 
     @property
