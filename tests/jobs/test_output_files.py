@@ -4,9 +4,10 @@ import stat
 from pathlib import Path
 
 import pytest
-from support.files import write_rows, write_task
+from support.files import ROOT, write_rows, write_task
 from support.writer import rows
 
+from redraft import Variant
 from redraft.core.files import write_output
 
 
@@ -64,3 +65,11 @@ def test_a_private_file_and_its_copy_stay_private():
     Path("a.txt").chmod(0o600)
     write_output(Path("a.txt"), "two")
     assert [stat.S_IMODE(path.stat().st_mode) for path in Path().glob("a*.txt")] == [0o600, 0o600]
+
+
+def test_a_saved_variant_keeps_the_one_before_under_its_id():
+    first, second = (Variant.load(ROOT / "tests/formats/v1" / name) for name in ("variant.json", "reflexion.json"))
+    for variant in (first, second, second):
+        variant.save("mine.json")
+    assert [path.name for path in Path().glob("mine.*.json")] == [f"mine.{first.id}.json"]
+    assert [Variant.load(name).id for name in (f"mine.{first.id}.json", "mine.json")] == [first.id, second.id]

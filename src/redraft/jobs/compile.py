@@ -23,7 +23,7 @@ from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
 from redraft.jobs.evaluate import first_rows, job, require_limits
 from redraft.jobs.held_out import HeldOutEvaluation
-from redraft.jobs.outputs import Resumable, partial, save_variant, sole_writer
+from redraft.jobs.outputs import Resumable, partial, sole_writer
 from redraft.jobs.preflight import probe_metric, require_prices, try_scoring
 from redraft.jobs.sources import Source, source_of
 from redraft.jobs.targets import Opened
@@ -228,8 +228,7 @@ class CompileJob:
         if not tested and self.out.exists():
             logger.warning("%s is left as it was, since the new variant is untested.", self.out)
             return
-        if earlier := save_variant(variant, self.out):
-            logger.info("What %s held before is now in %s.", self.out, earlier)
+        variant.save(self.out)
         self.saved_to = self.out
         partial(self.out).unlink(missing_ok=True)
 

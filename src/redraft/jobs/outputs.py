@@ -1,7 +1,6 @@
-"""A job's output file: one job at a time writes it, and only a job that finished replaces it."""
+"""Locks a job's output file, and keeps track of unfinished work."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,16 +8,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from redraft.core.errors import InputError
-from redraft.core.files import digest, file_digest, home, remove_leftovers, replacing
+from redraft.core.files import digest, home, remove_leftovers
 from redraft.models.metered import MeteredLM
-from redraft.variants.variant import Variant
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def sole_writer(out: Path | None) -> Iterator[None]:
-    """Refuses at once if another job is writing `out`. The lock ends with its process, however that ends."""
+    """Refuse at once if another job is writing `out`. The lock ends with its process, however that ends."""
     if out is None:
         yield
         return
@@ -33,19 +31,8 @@ def sole_writer(out: Path | None) -> Iterator[None]:
 
 
 def partial(out: Path) -> Path:
-    """Where unfinished work goes: beside `out`, which may hold finished work."""
+    """Return the path for unfinished work, beside `out`, which may hold finished work."""
     return out.with_name(f"{out.stem}.partial{out.suffix or '.json'}")
-
-
-def save_variant(variant: Variant, out: Path) -> Path | None:
-    """Writes `out`. If that held something else, it is first copied to the path that is returned."""
-    earlier, kept = _name_of(out) if out.exists() and out.stat().st_size else variant.id, None
-    if earlier != variant.id:
-        kept = out.with_name(f"{out.stem}.{earlier}{out.suffix}")
-        with replacing(kept) as scratch:
-            shutil.copyfile(out, scratch)
-    variant.save(out)
-    return kept
 
 
 class Resumable:
@@ -69,10 +56,3 @@ class Resumable:
     def finish(self) -> None:
         if self._mark:
             self._mark.unlink(missing_ok=True)
-
-
-def _name_of(path: Path) -> str:
-    try:
-        return Variant.load(path).id
-    except InputError:
-        return file_digest(path)[:12]

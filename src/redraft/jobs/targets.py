@@ -71,10 +71,8 @@ class Opened:
 
     def require_free(self, out: Path, *inputs: Path | None) -> None:
         """Refuse an output path that can't be written, or that is one of the files being read."""
-        require_writable(out)
-        own = [Path(file.path) for file in self.variant.files.values()] if self.variant else self.task.paths
-        if any(out.resolve() == path.resolve() for path in (*own, self.path, *inputs) if path):
-            raise InputError(f"{out} is one of the files that this command reads. Name another to write.")
+        own = [file.path for file in self.variant.files.values()] if self.variant else self.task.paths
+        require_writable(out, *own, self.path, *inputs)
 
     def as_run(self, program: Runnable) -> Variant:
         """The variant that `program` is, under whatever model and settings it was given."""

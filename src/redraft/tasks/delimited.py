@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from redraft.core.errors import InputError
 from redraft.tasks.columns import HEADER_WITHIN_LINES, Header, Placed, find_header, is_results
@@ -42,7 +43,7 @@ def _first_rows(lines: Sequence[str], delimiter: str) -> list[Header]:
 def _rows(path: Path, header: Header, *, quoted: bool, padded: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Yield each row under the header, after the number of its first line."""
     lines, line = itertools.islice(read_lines(path), header.line, None), header.line + 1
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=header.delimiter, quoting=quoting, skipinitialspace=padded, strict=True)
     try:
         for cells in reader:

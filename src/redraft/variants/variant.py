@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeInt, SerializeAsAny, ValidationError, ValidationInfo, field_validator
 
 from redraft.core.errors import InputError
-from redraft.core.files import digest, write_text
+from redraft.core.files import digest, write_output
 from redraft.core.usage import Price
 from redraft.core.value import Value, explain
 from redraft.optimizers.record import Example
@@ -77,7 +77,12 @@ class Variant(Value):
         return f"{self.task.name}-{self.id}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_text(Path(path), self.to_text(Path(path).resolve().parent))
+        """Write the variant to a file. A variant that was there is kept beside it as `NAME.ID.json`."""
+        try:
+            earlier = self.load(path).id
+        except InputError:
+            earlier = None
+        write_output(Path(path), self.to_text(Path(path).resolve().parent), earlier)
 
     def to_text(self, folder: Path | None) -> str:
         """The JSON for a file in `folder`. With no folder, it gives away none of this machine's paths."""
