@@ -96,7 +96,7 @@ def store_arms(
 
 def store_front(task: Task, front: Mapping[str, Runnable], chosen: Variant) -> dict[str, Variant]:
     """The variants, other than the chosen one, that nothing beat on dev at their cost."""
-    variants = {name: capture(task, program) for name, program in front.items()}
+    variants = {name: capture(task, program).but(tuned_on=chosen.tuned_on) for name, program in front.items()}
     for variant in variants.values():
         library.keep(variant)
     return {name: variant for name, variant in variants.items() if variant.id != chosen.id}

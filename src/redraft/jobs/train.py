@@ -24,7 +24,6 @@ from redraft.optimizers.training.rows import Collected
 from redraft.optimizers.training.star import Star
 from redraft.optimizers.training.student import Student
 from redraft.optimizers.training.training import Options, Stage, Training
-from redraft.programs.program import Program
 from redraft.tasks.task import Rows, Task
 from redraft.tracking.store import VARIANT_FILE
 from redraft.tracking.trainings import log_training
@@ -32,6 +31,7 @@ from redraft.variants import results
 from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import remember
 from redraft.variants.state import capture
+from redraft.variants.tuned_on import with_tuned_rows
 from redraft.variants.variant import Variant
 
 KINDS: dict[str, type[Training]] = {kind.name: kind for kind in (Star, Dpo, Prm)}
@@ -119,9 +119,11 @@ def train(
         threads,
         on_progress or (lambda progress: None),
     )
+    tuning_rows = []
     if not getattr(options, "steps", None):
         splits = opened.task.splits
-        rows = [*splits.train, *splits.dev, *first_rows(splits.test, limit)]
+        tuning_rows = [*splits.train, *splits.dev]
+        rows = [*tuning_rows, *first_rows(splits.test, limit)]
         try_scoring(opened.task, rows, with_checks=bool(program.spec.checks))
     student = None if collect_only else Student(training.base, kind, folder)
     # One judge marks every model, so that a trained one never marks its own work.
@@ -132,10 +134,12 @@ def train(
         fetch_weights(program)
         kept = training.train(student)
         student.keep(kept.learned, [stage.learned for stage in training.stages])
-        variant = _saved(opened.task, training.using(kept.learned.model), folder)
+        variant = with_tuned_rows(capture(opened.task, training.using(kept.learned.model)), tuning_rows, opened.variant)
+        variant.save(folder / VARIANT_FILE)
+        remember(variant)
         base, trained, *others = training.test(kept.learned.model, limit, meter.calls_left(Amount(calls=1)))
     held_out = TrainedReport(base=base, trained=trained, others=tuple(others))
-    result = _store(training, variant, held_out)
+    result = _store(training, variant, held_out, meter.oldest_reply)
     params = {"training": kind, "base": training.base.name, **({"teacher": taught.lm.name} if taught else {})}
     params |= {"kept": kept.collected.stage, **options.model_dump(exclude={"steps", "columns"}, exclude_none=True)}
     return Trained(
@@ -185,20 +189,14 @@ def _require_folder(opened: Opened, folder: Path) -> None:
         require_writable(folder)
 
 
-def _saved(task: Task, program: Program, folder: Path) -> Variant:
-    variant = capture(task, program)
-    variant.save(folder / VARIANT_FILE)
-    remember(variant)
-    return variant
-
-
-def _store(training: Training, variant: Variant, held_out: TrainedReport) -> results.Result | None:
+def _store(training: Training, variant: Variant, held_out: TrainedReport, oldest_reply: float) -> results.Result | None:
     """For `compare`, which pairs only scores of the task's metric, and takes a variant's own model for its judge."""
     task = training.task
     if isinstance(training, Prm) or task.metric.model_calls or not (held_out.base.sound and held_out.trained.sound):
         return None
     base = capture(task, training.using(training.base))
-    results.store(results.result_of(base, task, task.splits.test, held_out.base))
-    result = results.result_of(variant, task, task.splits.test, held_out.trained.but(name=f"trained ({training.name})"))
+    results.store(results.result_of(base, task, task.splits.test, held_out.base, oldest_reply))
+    trained = held_out.trained.but(name=f"trained ({training.name})")
+    result = results.result_of(variant, task, task.splits.test, trained, oldest_reply)
     results.store(result)
     return result
