@@ -26,7 +26,7 @@ from redraft.jobs.held_out import HeldOutEvaluation
 from redraft.jobs.outputs import Resumable, partial, sole_writer
 from redraft.jobs.preflight import probe_metric, require_prices, try_scoring
 from redraft.jobs.sources import Source, source_of
-from redraft.jobs.targets import Opened
+from redraft.jobs.targets import LoadedTarget
 from redraft.models.connect import Model
 from redraft.optimizers.auto import MethodRace
 from redraft.optimizers.baselines import UNTUNED
@@ -36,7 +36,7 @@ from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
 from redraft.optimizers.plan import typical_call
 from redraft.optimizers.proposers.comments import comments_on
 from redraft.optimizers.registry import OPTIMIZERS
-from redraft.programs.program import Program
+from redraft.programs.runnable import Runnable
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
 from redraft.tasks.splits import units_of
@@ -66,7 +66,7 @@ class CompileJob:
         self.out, self.critiques = (Path(path) if path else None for path in (options.out, options.critiques))
         self.saved_to: Path | None = None
         if self.out:
-            Opened(task, None).require_free(self.out, self.critiques)
+            LoadedTarget(task, None).require_free(self.out, self.critiques)
         require_limits(self.budget, options.threads)
         require_home("compiled", "results")
         if options.name is not None:
@@ -112,7 +112,7 @@ class CompileJob:
             default_calls=self._optimizer.default_calls,
             calls_per_input=max((rival.most_calls for rival in self._rivals), default=None),
             baselines=options.baselines,
-            second_search=self._leaves_the_drafter,
+            second_search=self._needs_drafter_baseline,
             threads=options.threads,
         )
         self._optimizer.budget = self.estimate.search_budget
@@ -149,8 +149,8 @@ class CompileJob:
         return optimizer
 
     @property
-    def _leaves_the_drafter(self) -> bool:
-        """Then a tuned drafter is a baseline, with a search of its own."""
+    def _needs_drafter_baseline(self) -> bool:
+        """The search skips the drafter, so one is tuned separately for comparison."""
         return self.options.baselines and can_tune_drafter(self._untuned) and "draft" not in (self.tune or ())
 
     def run(self, on_progress: OnProgress | None = None) -> Compiled:
@@ -176,7 +176,7 @@ class CompileJob:
                 test.notes += [FROM_A_VARIANT] if self._start_variant else []
                 test.notes += [left_out_note(self._tuned_on)] if self._tuned_on else []
                 test.loop_untried = self._why_no_loop_was_tried()
-                tune_drafter = self._tune_drafter if self._leaves_the_drafter else None
+                tune_drafter = self._tune_drafter if self._needs_drafter_baseline else None
                 with run.recording(tuned):
                     held_out = test.run(self._splits.test, tune_drafter, self.estimate.search_calls)
             seconds = time.monotonic() - started
@@ -198,7 +198,7 @@ class CompileJob:
         others = store_front(self.task, self._optimizer.final.front, variant)
         return Compiled(program, variant, search, held_out, run.run_id, self.options.name, self.saved_to, others)
 
-    def _search(self) -> Program:
+    def _search(self) -> Runnable:
         try:
             tuned = self._optimizer.compile(self._untuned, trainset=self._splits.train, valset=self._splits.dev)
         except KeyboardInterrupt:
@@ -212,7 +212,7 @@ class CompileJob:
             return "No rounds were allowed"
         return "The budget left no room to try refining on dev" if self._optimizer.final.cut_short else ""
 
-    def _keep_untested(self, program: Program) -> Variant:
+    def _keep_untested(self, program: Runnable) -> Variant:
         """Beside `out`, so that neither the search nor an earlier variant is lost if the job ends here."""
         tuning_rows = [*self._splits.train, *self._splits.dev]
         variant = with_tuned_rows(capture(self.task, program), tuning_rows, self._start_variant)
@@ -239,7 +239,7 @@ class CompileJob:
         note = repeated_looks(looks, held_out.tuned, held_out.draft)
         return held_out.but(looks=looks, notes=[*held_out.notes, *filter(None, [note])])
 
-    def _tune_drafter(self, budget: Budget) -> Program:
+    def _tune_drafter(self, budget: Budget) -> Runnable:
         optimizer = CritiqueOptimizer(self.task.metric, budget=budget, tune=["draft"], **self._search_options)
         return optimizer.compile(
             self._untuned.with_settings(rounds=0), trainset=self._splits.train, valset=self._splits.dev

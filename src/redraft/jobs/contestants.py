@@ -6,7 +6,7 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.text import counted
 from redraft.jobs.evaluate import frozen
 from redraft.jobs.sources import Source, own_program
-from redraft.jobs.targets import Opened
+from redraft.jobs.targets import LoadedTarget
 from redraft.optimizers.auto import CALLS_PER_INPUT
 from redraft.programs.registry import METHODS, setting_names
 from redraft.programs.runnable import Runnable
@@ -52,10 +52,10 @@ def _program(source: Source, model_options: ModelOptions, method: str | None, se
     if source.program:
         return own_program(source, model_options, method, settings)
     if not (source.start and source.start.variant):
-        return Opened(source.task, None).program(model_options, method, **settings)
+        return LoadedTarget(source.task, None).program(model_options, method, **settings)
     # The variant's prompts, under settings that leave the whole search open.
     method = method or (source.start.variant.method if "critique" in source.start.variant.steps else "self-refine")
-    fresh = Opened(source.task, None).program(
+    fresh = LoadedTarget(source.task, None).program(
         model_options.models(source.task, source.start.variant)["draft"], method, **settings
     )
     return source.start.program(model_options, method, **vars(fresh.settings)).with_settings(**vars(fresh.settings))

@@ -20,7 +20,7 @@ from redraft.evaluation.runner import Grader, run_rows
 from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import require_prices, try_scoring
 from redraft.jobs.sources import Source, own_program, source_of
-from redraft.jobs.targets import Opened, Target, as_task, fetch_weights, open_target
+from redraft.jobs.targets import LoadedTarget, Target, as_task, fetch_weights, open_target
 from redraft.models.connect import Model, running_job
 from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
@@ -61,7 +61,7 @@ def evaluate(
     data = list(data) if isinstance(data, Iterator) else data  # It is read twice.
     if isinstance(target, dspy.Module):
         source = _source_of_module(target, as_task(task, None), metric, has_rows=data is not None)
-        opened = Opened(source.task, None)
+        opened = LoadedTarget(source.task, None)
     else:
         source, opened = None, open_target(target, trust_code=trust_code)
     task = as_task(task, opened.variant) or opened.task
@@ -174,7 +174,7 @@ def _on_model(source: Source, model_options: ModelOptions, method: str | None, s
     return program
 
 
-def _name(target: Target | dspy.Module, opened: Opened, settings: dict[str, Any]) -> str:
+def _name(target: Target | dspy.Module, opened: LoadedTarget, settings: dict[str, Any]) -> str:
     changed = [f"{name}={value}" for name, value in settings.items() if value is not None]
     if isinstance(target, dspy.Module):
         return ", ".join([type(target).__name__, *changed])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import dspy
 
 from redraft.core.errors import InputError
-from redraft.jobs.targets import Opened, is_from_dspy, open_target
+from redraft.jobs.targets import LoadedTarget, is_from_dspy, open_target
 from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
 from redraft.programs.runnable import Runnable
 from redraft.tasks.scorer import Scorer
@@ -19,7 +19,7 @@ class Source(NamedTuple):
 
     task: Task
     program: Runnable | None = None
-    start: Opened | None = None
+    start: LoadedTarget | None = None
 
 
 def source_of(

@@ -32,7 +32,7 @@ Target = str | os.PathLike[str] | Task | Variant
 
 
 @dataclasses.dataclass(frozen=True)
-class Opened:
+class LoadedTarget:
     """A target's task, and its variant if it is one. `path` is a variant's file; `bundle` a fetched one's folder."""
 
     task: Task
@@ -62,7 +62,7 @@ class Opened:
                 if state.model.startswith("local:"):
                     adopt(self.path.parent / Path(state.model.removeprefix("local:")).name)
 
-    def with_task(self, task: Task | None) -> "Opened":
+    def with_task(self, task: Task | None) -> "LoadedTarget":
         if task and set(task.definition.inputs) != set(self.task.definition.inputs):
             raise InputError(
                 f"the task {task.name!r} takes other inputs than {', '.join(self.task.definition.inputs)}."
@@ -81,18 +81,18 @@ class Opened:
         return recapture(self.variant, program)
 
 
-def open_target(target: Target, *, trust_code: bool = False) -> Opened:
+def open_target(target: Target, *, trust_code: bool = False) -> LoadedTarget:
     if isinstance(target, Task):
-        return Opened(with_datasets(target), None)
+        return LoadedTarget(with_datasets(target), None)
     if not isinstance(target, Variant):
         if Path(target).suffix.lower() == ".json" or _looks_like_json(Path(target)):
             variant = Variant.load(target)
-            return Opened(task_of(variant, trust_code=trust_code), variant, Path(target), trust_code)
+            return LoadedTarget(task_of(variant, trust_code=trust_code), variant, Path(target), trust_code)
         if not _is_reference(target):
-            return Opened(with_datasets(Task.load(target)), None)
+            return LoadedTarget(with_datasets(Task.load(target)), None)
         variant, bundle = find(str(target))
-        return Opened(task_of(variant, trust_code=trust_code), variant, None, trust_code, bundle)
-    return Opened(task_of(target, trust_code=trust_code), target, None, trust_code)
+        return LoadedTarget(task_of(variant, trust_code=trust_code), variant, None, trust_code, bundle)
+    return LoadedTarget(task_of(target, trust_code=trust_code), target, None, trust_code)
 
 
 def results_of(target: Target) -> tuple[str | None, list[Result]]:

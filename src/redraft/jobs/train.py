@@ -15,7 +15,7 @@ from redraft.core.usage import Amount, Budget, Usage
 from redraft.evaluation.trained import TrainedReport
 from redraft.jobs.evaluate import first_rows, frozen, job, require_limits
 from redraft.jobs.preflight import try_scoring
-from redraft.jobs.targets import Opened, Target, fetch_weights, open_target
+from redraft.jobs.targets import LoadedTarget, Target, fetch_weights, open_target
 from redraft.models.connect import DEFAULT_MODEL, Model
 from redraft.models.judge import judging
 from redraft.optimizers.training.dpo import Dpo
@@ -175,12 +175,12 @@ def _flag(option: str) -> str:
 
 def _open(
     target: Target, task: Task | None, data: Rows | None, columns: Mapping[str, str] | None, trust_code: bool
-) -> Opened:
+) -> LoadedTarget:
     opened = open_target(target, trust_code=trust_code).with_task(task)
     return opened if data is None else opened.with_task(opened.task.with_data(data, columns))
 
 
-def _require_folder(opened: Opened, folder: Path) -> None:
+def _require_folder(opened: LoadedTarget, folder: Path) -> None:
     if folder.is_dir():
         opened.require_free(folder / VARIANT_FILE)
     elif folder.exists():
