@@ -56,21 +56,8 @@ def gate(difference: Difference, margin: float, *, proof: bool, doubt: str = "")
 
 def no_verdict(*reports: Report) -> str | None:
     """Why nothing can be concluded from these reports, if that is so."""
-    for report in reports:
-        if report.lost and not report.sound:
-            share = f"{report.lost} of {counted(report.n + report.lost, 'row')}"
-            first = next(row for row in report.rows if row.lost)
-            if first.error_kind == "unjudged":
-                return f"No verdict: the judge could not score {share} ({first.error}). Give it a stronger model."
-            if first.error_kind == "rejected":
-                return f"No verdict: the model's server turned down {share} ({first.error})."
-            return (
-                f"No verdict: the model's server failed on {share} ({first.error}). "
-                "Run the same command again; the finished calls are reused."
-            )
-    if not all(report.n for report in reports):
-        return "No verdict: the budget ran out before any row was scored."
-    return None
+    lost_first = sorted(reports, key=lambda report: not report.lost)
+    return next((report.no_verdict for report in lost_first if report.no_verdict), None)
 
 
 def not_clear(difference: Difference) -> str:
@@ -122,8 +109,7 @@ def held_out_rows(difference: Difference) -> str:
 
 
 def score(report: Report) -> str:
-    low, high = report.interval
-    return f"{100 * report.score:.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+    return report.score_text
 
 
 def points(difference: Difference) -> str:
