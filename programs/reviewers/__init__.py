@@ -1,0 +1,1 @@
+"""Reviewers, which read an attempt and return findings."""
