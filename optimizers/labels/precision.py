@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 # A message costs a model call, so it needs predictions that are right at least this often.
-PRECISION = 0.93
+PRECISION = 0.97
 
 
 def sure_from(predictions: Iterable[tuple[float, bool]]) -> float | None:
@@ -12,7 +12,7 @@ def sure_from(predictions: Iterable[tuple[float, bool]]) -> float | None:
     Precision is estimated by the rule of succession, so a few lucky predictions are not enough.
     """
     right, lowest = 0, None
-    for count, (confidence, is_right) in enumerate(sorted(predictions, reverse=True), 1):
+    for count, (confidence, is_right) in enumerate(sorted(predictions, key=lambda pair: (-pair[0], pair[1])), 1):
         right += is_right
         if is_right and confidence > 0.5 and (right + 1) / (count + 2) >= PRECISION:
             lowest = round(confidence, 4)

@@ -121,7 +121,6 @@ def test_a_classifier_that_cannot_beat_guessing_is_dropped():
     [
         ("Send ice cream to Oslo.", {"dish": "ice cream", "city": "Oslo"}, {"dish": "cream", "city": "Oslo"}),
         ("I want onion soup in Quito tonight", {"dish": "onion soup", "city": "Quito"}, {"dish": "soup"}),
-        ("May I pay later?", {}, {"city": "May"}),
         ("May I order toast?", {"dish": "toast"}, {"dish": "toast", "city": "May"}),
         ("Send toast to May.", {"dish": "toast", "city": "May"}, {"dish": "May", "city": "toast"}),
     ],
@@ -131,6 +130,13 @@ def test_a_learned_fix_reads_the_context(orders, text, right, wrong):
     assert (good.fix, good.message) == (None, "")
     assert json.loads(bad.fix) == right
     assert good.value > bad.value
+
+
+def test_a_known_value_in_another_sense_is_not_proposed(orders):
+    empty, city = (review(orders["span tagger"], "May I pay later?", output) for output in ({}, {"city": "May"}))
+    assert "city" not in json.loads(empty.fix or "{}")
+    assert empty.message == ""
+    assert empty.value > city.value
 
 
 def test_a_fix_changes_only_the_fields_that_its_reviewer_owns(tickets):
