@@ -48,12 +48,15 @@ def train_classifier(labels: Labels) -> Classifier | None:
         )
         duals = inverse @ truth
         held_out = truth - duals / inverse.diagonal()[:, None]
+        # A class with one row can't be predicted when that row is held out, so the row says nothing about the fit.
+        fair = many | truth[:, truth.sum(axis=0) > 1].any(axis=1)
+        held_out, truth = held_out[fair], truth[fair]
         slope, offset = _calibrate(held_out, truth, many)
         chances = probabilities(held_out * slope + offset, many)
         chosen = chances >= CHOSEN if many else np.eye(len(keys), dtype=bool)[chances.argmax(axis=1)]
         score = _f1(chosen, truth)
         guess = max(_f1(np.broadcast_to(truth.sum(axis=0) >= least, truth.shape), truth) for least in truth.sum(axis=0))
-        if score < guess + max(0.1, 2 * np.sqrt(guess * (1 - guess) / rows)):
+        if score < guess + max(0.1, 2 * np.sqrt(guess * (1 - guess) / len(truth))):
             continue
         classifier = Classifier(
             columns=labels.columns,
@@ -67,7 +70,7 @@ def train_classifier(labels: Labels) -> Classifier | None:
             slope=slope,
             offset=offset,
             sure=sure_from(zip(chances[chosen].tolist(), truth[chosen].tolist(), strict=True)),
-            score=round(score, 3),
+            score=round(score * len(truth) / rows, 3),
         )
         useful.append((score - guess, classifier))
     return max(useful, key=lambda pair: pair[0])[1] if useful else None
@@ -84,10 +87,6 @@ def _is_classified(labels: Labels, path: Path) -> bool:
 def _calibrate(scores: NDArray[Any], truth: NDArray[Any], many: bool) -> tuple[float, float]:
     """Return the slope and offset that turn held-out scores into the best log odds."""
     from scipy.optimize import minimize
-
-    # A class with one row can't be predicted when that row is held out, which says nothing about the scores' scale.
-    rows = many | truth[:, truth.sum(axis=0) > 1].any(axis=1)
-    scores, truth = scores[rows], truth[rows]
 
     def loss(line: NDArray[Any]) -> float:
         chances = probabilities(scores * line[0] + line[1], many)
