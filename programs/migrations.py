@@ -5,8 +5,12 @@ never changed, because a variant's id is a hash of its content.
 
 - Format 1: an example holds all of its inputs in one text, its output as one text, and its critique as one object.
 - Format 2: an example has the fields of its step's signature. Those of `cove` may still hold a critique object.
+
+Results, pending compiles and pending traces hold attempts. Those from before attempts had findings are converted
+when they are read.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any, Final
@@ -14,6 +18,7 @@ from typing import Any, Final
 from pydantic_core import to_jsonable_python
 
 from redraft.core.critique import Critique
+from redraft.core.finding import LIKELIHOOD, RATING, TYPE, Finding
 from redraft.core.text import label
 from redraft.core.value import Row
 from redraft.programs.steps.critics import Critic
@@ -43,6 +48,35 @@ def current_demo(stored_format: int, step: Role, demo: Mapping[str, Any]) -> Row
             fields |= output_values(step.spec, fields.pop("output"))
         fields = to_jsonable_python(step.demo(inputs) | fields)
     return fields
+
+
+def parse_with_attempts(text: str | bytes) -> Any:
+    """Parse stored JSON, and convert the attempts of every trajectory in it."""
+
+    def convert(stored: Row) -> Row:
+        if {"attempts", "pick", "stop_reason"} <= stored.keys():
+            stored["attempts"] = [_current_attempt(attempt) for attempt in stored["attempts"]]
+        return stored
+
+    return json.loads(text, object_hook=convert)
+
+
+def _current_attempt(stored: Row) -> Row:
+    if "findings" in stored or not stored.keys() & {"score", "critique", "rating", "confidence"}:
+        return stored
+    findings, note = [], stored.get("note", "")
+    if score := stored.get("score"):
+        said = {"value": score["value"], "message": score.get("feedback", ""), "parts": score.get("parts", {})}
+        findings.append(Finding(source=TYPE if stored.get("invalid") else "checks", weight=1, **said))
+    if critique := stored.get("critique"):
+        finding = Critique.model_validate(critique).finding
+        findings.append(finding.but(source="known values") if note == "against the known values" else finding)
+    if stored.get("rating") is not None:
+        steps = {f"step {number}": value for number, value in enumerate(stored.get("step_scores", ()), 1)}
+        findings.append(Finding(source=RATING, value=stored["rating"], parts=steps))
+    if stored.get("confidence") is not None:
+        findings.append(Finding(source=LIKELIHOOD, value=stored["confidence"]))
+    return {"text": stored["text"], "parent": stored.get("parent"), "findings": findings, "note": note}
 
 
 def _split_inputs(text: str, names: tuple[str, ...]) -> Row:

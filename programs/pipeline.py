@@ -7,8 +7,9 @@ from typing import Any
 import dspy
 from pydantic_core import to_jsonable_python
 
+from redraft.core.attempt import END_RESULT
 from redraft.core.errors import InputError
-from redraft.core.trajectory import END_RESULT, StopReason
+from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
 from redraft.models.connect import Model, as_metered
 from redraft.programs.program import Program

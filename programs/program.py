@@ -29,7 +29,7 @@ class Program(Runnable):
             if part is not None and getattr(self, name) is None:
                 raise InputError(f"{self.name} has no {name}.")
             setattr(self, name, getattr(self, name) if part is None else part)
-        self._tell_steps()
+        self.apply_settings()
 
     def build(self, models: Models) -> None:
         """Make the steps that the method needs beside its drafter."""
@@ -75,9 +75,15 @@ class Program(Runnable):
     @property
     def most_calls(self) -> int:
         """The most model calls that one input can take."""
-        check = sum(check.model_calls for check in self.spec.checks)
-        costs = Costs(int(self.drafter.calls), check, getattr(self.critic, "calls", 1), self.spec)
-        return self.settings.most_calls(costs) if self.settings.rounds else costs.attempt
+        scorers = (*self.spec.checks, *self.spec.reviewers)
+        has_fixes = bool(self.reviewers) or any(not scorer.reads_text for scorer in scorers)
+        check, critique = sum(scorer.model_calls for scorer in scorers), getattr(self.critic, "calls", 1)
+        costs = Costs(int(self.drafter.calls), check, critique, self.spec, has_fixes)
+        return self.calls_for(costs) if self.settings.rounds else costs.attempt
+
+    def calls_for(self, costs: Costs) -> int:
+        """Return the most model calls that one input can take at these costs, given at least one round."""
+        return self.settings.most_calls(costs)
 
     def configure(self, settings: Settings) -> None:
         """Change this program. A step that must be built again keeps its prompt if it can."""
@@ -85,9 +91,9 @@ class Program(Runnable):
         self.settings, self.spec = settings, self.spec.with_feedback(settings.feedback)
         for role in roles_in(self):
             role.spec = self.spec
-        if changed & {"feedback", *settings.shaping}:
-            self._build_again(outdated={settings.shaping.get(name) for name in changed})
-        self._tell_steps()
+        if changed & {"feedback", *settings.rebuilds}:
+            self._build_again(outdated={settings.rebuilds.get(name) for name in changed})
+        self.apply_settings()
 
     @property
     def steps(self) -> dict[str, Any]:
@@ -105,7 +111,7 @@ class Program(Runnable):
         self.critic = self.critic if type(self.critic) is type(critic) else critic
         self.refiner = self.refiner if type(self.refiner) is type(refiner) else refiner
 
-    def _tell_steps(self) -> None:
-        """Token probabilities are asked for only where a setting uses them."""
+    def apply_settings(self) -> None:
+        """Update what is derived from the settings. Token probabilities are asked for only if a setting uses them."""
         for name, step in self.prompts.items():
             step.rates_itself = name in self.settings.rated_steps()

@@ -13,6 +13,7 @@ from redraft.models.connect import Model, as_metered
 from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
+from redraft.programs.reviewers.free import Reviewer
 from redraft.programs.settings import Settings
 from redraft.programs.steps.own_drafter import OwnDrafter
 from redraft.programs.steps.step import Models, Role, Step
@@ -42,6 +43,8 @@ class Runnable(dspy.Module):
     has_plain_critic: ClassVar[bool] = True
     critic: Any = None
     refiner: Any = None
+    # The reviewers that its settings add to the task's.
+    reviewers: Sequence[Reviewer] = ()
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Runnable(dspy.Module):
         model: Models = None,
         *,
         checks: Sequence[Scoring] = (),
+        reviewers: Sequence[Scoring] = (),
         rubric: Mapping[str, str] | None = None,
         drafter: Any = None,
         **settings: Any,
@@ -56,7 +60,7 @@ class Runnable(dspy.Module):
         super().__init__()
         if strange := [name for name in settings if name not in self.settings_type.model_fields]:
             raise InputError(f"{self.name}: {unknown_name('setting', strange[0], self.settings_type.model_fields)}")
-        spec = spec_of(task, checks, rubric)
+        spec = spec_of(task, checks=checks, reviewers=reviewers, rubric=rubric)
         defaults: dict[str, Any] = {"feedback": "checks" if spec.checks else "self"}
         if not isinstance(task, TaskSpec):
             defaults, drafter = self._defaults(spec), drafter or spec.origin.module
@@ -125,7 +129,7 @@ class Runnable(dspy.Module):
         """Like a call, but may start from your own `draft`, and tell `watch` of each attempt and critique."""
         if extra := [name for name in inputs if name not in self.spec.inputs]:
             raise InputError(unknown_name("input", extra[0], self.spec.inputs))
-        tree = Tree(self.spec, self.spec.inputs_of(inputs), draft, streaming(watch))
+        tree = Tree(self.spec, self.spec.inputs_of(inputs), self.reviewers, streaming(watch), given=draft)
         with metering() as meter, judging(lambda: self.lm):
             stop_reason = self.make_attempts(tree)
             pick = self.pick(tree)

@@ -1,19 +1,28 @@
-"""Self-Refine (Madaan et al. 2023, arXiv 2303.17651): draft, then critique and refine until a rule says stop.
+"""Self-Refine (Madaan et al. 2023, arXiv 2303.17651): draft, then review and repair until the policy says stop.
 
-Unlike the paper's code, it stops on a typed verdict and never on a label, and a bad reply loses nothing.
+Unlike the paper's code, this loop never sees a label, takes feedback from checks and other reviewers as well as from
+the model, and keeps its attempts when a reply is unusable.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
+from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError
-from redraft.core.trajectory import AGAINST_KNOWN_VALUES, Attempt, StopReason
+from redraft.core.finding import AGREEMENT, Finding
+from redraft.core.trajectory import StopReason
+from redraft.programs.estimate import agreement, p_correct
+from redraft.programs.policy import MOST_FIXES, policy_for
 from redraft.programs.program import Program
+from redraft.programs.reviewers.known_values import KnownValues
+from redraft.programs.reviewers.preference import review_preference
 from redraft.programs.runnable import Source
-from redraft.programs.settings import LoopSettings
-from redraft.programs.steps import known_values, repairs, select, stop
-from redraft.programs.steps.critics import Critic
+from redraft.programs.settings import Costs, LoopSettings
+from redraft.programs.steps import repairs
+from redraft.programs.steps.critics import Critic, with_check_results
+from redraft.programs.steps.select import Selector, finalists
 from redraft.programs.steps.similarity import Similarity, word_similarity
 from redraft.programs.steps.step import Models
 from redraft.programs.steps.writers import Refiner
@@ -23,74 +32,87 @@ from redraft.programs.tree import Tree
 class SelfRefine(Program):
     """The loop, for a DSPy signature, a string such as "question -> answer", a DSPy module that drafts, or a `Task`.
 
-    Each part can be your own: `drafter`, `critic`, `refiner`, `repair`, `stop_when` and `select`.
+    Each part can be your own: `drafter`, `critic`, `refiner`, `reviewers`, `repair`, `stop_when` and `select`.
+    `LoopSettings` lists the other arguments, and `policy.py` says what they mean.
     """
 
     name = "self-refine"
     settings_type = LoopSettings
     settings: LoopSettings
     is_chain = True
-    stop_rules: Sequence[stop.StopRule] = stop.RULES
 
     def grow(self, tree: Tree) -> StopReason:
-        self.attempt(tree, "resample")
-        while not (reason := self.stop(tree)):
-            repair = repairs.next_repair(self, tree)
-            if self.needs_critique(tree, repair):
-                self.criticise(tree)
-                if reason := stop.approved(self, tree):
-                    return reason
-            self.attempt(tree, repair)
-        if self.settings.rates_every_attempt(bool(self.spec.checks)) and reason in ("round_limit", "unchanged"):
-            self.criticise(tree)
-        return reason
+        self.review(tree, self.write(tree, "draft"))
+        for repair in self.policy.repairs:
+            if reason := self.stop_reason(tree):
+                return reason
+            self.review(tree, self.refine(tree, repair))
+        return self.stop_reason(tree) or "round_limit"
+
+    def review(self, tree: Tree, new: int | None) -> None:
+        """Try the fixes that the free reviewers proposed for a new attempt, and then ask the critic if need be."""
+        if new is None or not self.policy.repairs:
+            return
+        if self.policy.rank_by == "pairwise" and new:
+            review_preference(tree, new - 1, new, getattr(self.critic, "lm", None) or self.lm)
+        try_fixes(tree, new)
+        if self.policy.asks_critic(tree, self.stop_reason(tree)):
+            current = self.policy.current(tree)
+            fix = self.criticize(tree, current)
+            # The critic's own fix replaces the attempt only if it checks better or the critic approves of it.
+            if fix and not tree.has(fix):
+                fixed = tree.add(fix, current, fixed_by="critic")
+                if tree[fixed].check_value == tree[current].check_value:
+                    self.criticize(tree, fixed)
+
+    def refine(self, tree: Tree, planned: str) -> int | None:
+        """Spend one round. Return the new attempt's index, or `None` if the round gave none."""
+        repair = self.policy.repair_for(tree, planned)
+        tree.rounds.append(repair)
+        return self.write(tree, repair) if repair else None
+
+    def stop_reason(self, tree: Tree) -> StopReason | None:
+        if tree.attempts and self.stop_when and self.stop_when(tree.attempts):
+            return "own_rule"
+        return self.policy.stop_reason(tree)
 
     def pick(self, tree: Tree) -> int:
-        finalists = select.finalists(tree.attempts, tree.standing)
-        selector = self.select or select.SELECTORS[self.settings.pick]
-        return finalists[selector([tree[index] for index in finalists])]
+        if self.select is None:
+            return self.policy.pick(tree)
+        best = finalists(tree.attempts)
+        return best[self.select([tree[index] for index in best])]
 
-    def attempt(self, tree: Tree, repair: str) -> None:
-        """Add an attempt, which the checks then score. A bad reply costs the round."""
+    def write(self, tree: Tree, repair: str) -> int | None:
+        """Add the text that a repair, or the first draft, gives. Return its index, or `None` for an unusable reply."""
+        current = self.policy.current(tree) if tree.attempts else None
         try:
-            if text := repairs.by_the_edits(self, tree):
-                tree.add(text, parent=tree.last)
-            else:
-                tree.add(self.repairs[repair](self, tree), parent=None if repair == "resample" else tree.last)
+            text = self.repairs[repair](self, tree if current is None else tree.up_to(current))
         except BadReplyError as error:
-            tree.lose_round(error)
-            return
-        if objection := known_values.objection(self.settings.known_values, self.spec, tree.inputs, tree[-1].text):
-            tree.update(tree.last, critique=objection, note=AGAINST_KNOWN_VALUES)
+            tree.bad_replies.append(str(error))
+            tree.lost_last_round = True
+            return None
+        parent = None if repair in repairs.NEW_DRAFTS else current
+        new = tree.add(text, parent)
+        tree.similarity = self.similarity(tree[parent].text, text) if parent is not None and tree.gained_nothing else 0
+        return new
 
-    def stop(self, tree: Tree) -> StopReason | None:
-        reason = "bad_reply" if tree.lost_last_round else self.first_reason(tree)
-        if reason in stop.CONTENT and tree[-1].note == AGAINST_KNOWN_VALUES:
-            return stop.round_limit(self, tree)
-        return None if reason in stop.STUCK and repairs.has_another_way(self, tree) else reason
-
-    def first_reason(self, tree: Tree) -> StopReason | None:
-        return next((reason for rule in self.stop_rules if (reason := rule(self, tree))), None)
-
-    def needs_critique(self, tree: Tree, repair: str) -> bool:
-        """The critic is asked for its verdict where no check has given one, and for its feedback where that is read."""
-        if not tree.attempts or tree[-1].critique:
-            return False
-        is_read = repair not in repairs.IGNORE_FEEDBACK
-        if tree[-1].failed:
-            return is_read and (self.settings.ask_critic or not self.spec.checks)
-        return is_read or self.settings.ask_critic or bool(tree[-1].score)
-
-    def criticise(self, tree: Tree) -> None:
+    def criticize(self, tree: Tree, index: int) -> str | None:
+        """Record the critic's finding on an attempt. Return its fix, if it wrote edits and the policy applies them."""
         try:
-            tree.update(tree.last, critique=self.critique(tree))
+            critique = self.critique(tree, index)
         except BadReplyError as error:
-            if not tree[-1].failed:
+            if not tree[index].feedback:
                 raise
-            tree.bad_replies.append(str(error))  # The checks' messages are feedback enough to go on.
+            tree.bad_replies.append(str(error))  # The other reviewers' messages are enough to go on with.
+            return None
+        text, fix = tree[index].text, None
+        if self.policy.applies_edits and not critique.approves and (edits := read_edits(critique.feedback, text)):
+            fix = apply_edits(text, edits)
+        tree.record(index, critique.finding.but(fix=fix))
+        return fix
 
-    def critique(self, tree: Tree) -> Critique:
-        critique: Critique = self.critic(tree.inputs, tree[-1].text)
+    def critique(self, tree: Tree, index: int) -> Critique:
+        critique: Critique = self.critic(tree.inputs, with_check_results(tree[index]))
         return critique
 
     def __init__(
@@ -100,23 +122,53 @@ class SelfRefine(Program):
         *,
         repair: repairs.Repair | str | Sequence[repairs.Repair | str] = "rewrite",
         stop_when: Callable[[Sequence[Attempt]], bool] | None = None,
-        select: select.Selector | None = None,
+        select: Selector | None = None,
         similarity: Similarity = word_similarity,
         **settings: Any,
     ) -> None:
         names, self.repairs = repairs.named(repair)
         self.stop_when, self.select, self.similarity = stop_when, select, similarity
         super().__init__(task, model, repair=names, **settings)
-        known_values.require_fields(self.settings.known_values, self.spec)
 
     def build(self, models: Models) -> None:
         self.critic, self.refiner = Critic(self.spec, models), Refiner(self.spec, models)
-        self.repairs = {
-            name: repairs.built(name, self, models) for name in ("resample", "rewrite", *self.settings.repair)
-        }
+        self.repairs = repairs.build(("resample", *self.settings.repair), self.repairs, self.spec, models)
+
+    def apply_settings(self) -> None:
+        super().apply_settings()
+        spec, settings = self.spec, self.settings
+        self.policy = policy_for(settings, has_checks=bool(spec.checks), has_reviewers=bool(spec.reviewers))
+        known_values = [KnownValues(settings.known_values, spec)] if settings.known_values else []
+        self.reviewers = (*known_values, *settings.trained) if settings.rounds else ()
+
+    def make_attempts(self, tree: Tree) -> StopReason:
+        reason = super().make_attempts(tree)
+        for index in range(len(tree.attempts)) if self.policy.weights else ():
+            finding = Finding(source=AGREEMENT, value=agreement(tree, index))
+            tree.record(index, finding, p_correct=p_correct(self.policy.weights, tree, index))
+        return reason
+
+    def calls_for(self, costs: Costs) -> int:
+        return self.policy.most_calls(costs)
 
     @property
     def own_parts(self) -> list[str]:
         own = {"stop_when": self.stop_when, "select": self.select, "similarity": self.similarity is not word_similarity}
-        own |= {name: name not in repairs.REPAIRS for name in self.repairs}
+        own |= {name: name not in ("draft", *repairs.REPAIRS) for name in self.repairs}
         return [*super().own_parts, *(name for name, is_own in own.items() if is_own)]
+
+
+def try_fixes(tree: Tree, start: int) -> None:
+    """Add each new text that a finding proposes as an attempt. A fix may itself be fixed by another reviewer."""
+    index, sources = start, set[str]()
+    while index <= tree.last:
+        for finding in tree[index].findings:
+            if (
+                finding.fix
+                and not tree.has(finding.fix)
+                and finding.source not in sources
+                and len(sources) < MOST_FIXES
+            ):
+                sources.add(finding.source)
+                tree.add(finding.fix, index, fixed_by=finding.source)
+        index += 1

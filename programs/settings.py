@@ -5,7 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
 
+from redraft.core.finding import CRITIC, LIKELIHOOD
 from redraft.core.value import Row, Value
+from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.tasks.schema import Feedback, Pick
 from redraft.tasks.spec import TaskSpec
 
@@ -34,6 +36,8 @@ class Costs(NamedTuple):
     check: int
     critique: int
     spec: TaskSpec
+    # Whether a check or a reviewer may propose a fix, which is then checked too.
+    has_fixes: bool = False
 
     @property
     def attempt(self) -> int:
@@ -46,13 +50,17 @@ class Settings(Value):
     feedback: Feedback = "self"
     rounds: Rounds = 1
     # Settings that decide how a step is built, each with the step whose prompt a change outdates, if any.
-    shaping: ClassVar[dict[str, str]] = {}
+    rebuilds: ClassVar[dict[str, str]] = {}
     # Values that need no file, tool or second model, for showing a variant's prompts anywhere.
     offline: ClassVar[Row] = {}
 
     def most_calls(self, costs: Costs) -> int:
         """The most model calls that one input can take, given at least one round."""
         return costs.attempt + self.rounds * (costs.critique + 1 + costs.check)
+
+    def summary(self) -> Row:
+        """Return the settings as plain data, for display."""
+        return self.model_dump(mode="json")
 
     def rated_steps(self) -> set[str]:
         """The steps whose token probabilities these settings use."""
@@ -66,14 +74,6 @@ class Settings(Value):
         """Candidate changes that are scored by replay. The first makes every call that the others do."""
         return [{}]
 
-    def to_run(self, spec: TaskSpec) -> list[Row]:
-        """Candidate changes that need new model calls to score, the most promising first."""
-        return []
-
-    def to_record(self) -> Row:
-        """Changes that stop nothing, but record the token probabilities that thresholds are fitted to."""
-        return {}
-
 
 class SampleSettings(Settings):
     samples: Samples = 4
@@ -83,9 +83,18 @@ class SampleSettings(Settings):
 
 
 class LoopSettings(Settings):
-    """Several `repair`s take turns. With `review_passing`, the critic also reads a text that passes the checks.
+    """The loop's settings. `policy_for` in `policy.py` is the one function that says what they mean together.
 
-    With `apply_edits`, a critique that is written as edits needs no repair. `known_values` has each value's field.
+    Attributes:
+        pick: What ranks the attempts that check equally well, unless there are `weights`.
+        repair: The repairs, which take turns for as many rounds as there are.
+        ask_critic: Whether the critic explains failed checks or, in a task with no checks, reads every attempt.
+        review_passing: Whether the critic also reads an attempt that passes the checks.
+        apply_edits: Whether a critique that is written as edits is tried as a fix.
+        known_values: The field of a JSON output that each phrase of an input belongs in.
+        trained: The reviewers that a compile trained on the labels.
+        weights: The weights of `p_correct`, which a compile fits. With them, `p_correct` picks the result.
+        stop_probability: The `p_correct` at which the loop stops. It replaces the other rules for a good attempt.
     """
 
     rounds: Rounds = 3
@@ -101,40 +110,22 @@ class LoopSettings(Settings):
     known_values: dict[str, str] = {}
     stop_confidence: Threshold = None
     stop_approval: Threshold = None
-    shaping: ClassVar[dict[str, str]] = {"repair": ""}
+    trained: tuple[TrainedReviewer, ...] = Field(default=(), repr=False)
+    weights: dict[str, float] = {}
+    stop_probability: Threshold = None
+    rebuilds: ClassVar[dict[str, str]] = {"repair": ""}
 
-    def most_calls(self, costs: Costs) -> int:
-        has_checks = bool(costs.spec.checks)
-        critique = costs.critique * (self.ask_critic or self.review_passing or not has_checks)
-        redrafts = self.start_over or bool({"hint", "resample"} & set(self.repair))
-        write = max(1, costs.draft - critique * self.start_over) if redrafts else 1
-        each_round = critique + write + costs.check + 2 * (self.pick == "pairwise")
-        return costs.attempt + self.rounds * each_round + critique * self.rates_every_attempt(has_checks)
+    def summary(self) -> Row:
+        """Return the settings as plain data, with the trained reviewers' names in place of their weights."""
+        return self.model_dump(mode="json", exclude={"trained"}) | {"trained": [one.name for one in self.trained]}
 
     def rated_steps(self) -> set[str]:
-        writers = {"draft", "refine"} if self.stop_confidence or self.pick == "likeliest" else set()
-        return writers | ({"critique"} if self.stop_approval else set())
-
-    def rates_every_attempt(self, has_checks: bool) -> bool:
-        """Whether the last rewrite is critiqued too. Selecting by the critic's score needs one for each attempt."""
-        return self.pick == "best" and self.rounds > 0 and (self.ask_critic or not has_checks)
+        uses_likelihood = self.stop_confidence or self.pick == "likeliest" or LIKELIHOOD in self.weights
+        writers = {"draft", "draft-2", "draft-3", "refine"} if uses_likelihood else set()
+        return writers | ({"critique"} if self.stop_approval or CRITIC in self.weights else set())
 
     def to_replay(self, spec: TaskSpec) -> list[Row]:
         rated = bool(spec.rubric) and self.ask_critic
         picks = ("best", "last") if rated and self.pick in ("best", "last") else (self.pick,)
-        thresholds = [self.stop_score]
-        if rated or spec.checks:
-            thresholds += [value for value in THRESHOLDS if value < (self.stop_score or 1)]
+        thresholds = [self.stop_score, *(value for value in THRESHOLDS if rated and value < (self.stop_score or 1))]
         return [{"pick": pick, "stop_score": threshold} for pick in picks for threshold in thresholds]
-
-    def to_run(self, spec: TaskSpec) -> list[Row]:
-        """Repairs, where the user named none. A task that starts from its input wants that text kept."""
-        if self.repair != ("rewrite",):
-            return []
-        if spec.start:
-            return [{"repair": "edits"}]
-        repairs = ["hint,rewrite,resample", "resample", "hint"] if spec.checks else ["hint"]
-        return [*({"repair": repair} for repair in repairs), *([{"start_over": True}] if spec.checks else [])]
-
-    def to_record(self) -> Row:
-        return {"stop_confidence": self.stop_confidence or 1.0, "stop_approval": self.stop_approval or 1.0}

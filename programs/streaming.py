@@ -4,7 +4,7 @@ import dspy
 import greenback
 from dspy.streaming import StatusMessage
 
-from redraft.core.trajectory import Attempt
+from redraft.core.attempt import Attempt
 from redraft.models.dspy_internals import sync_send_to_stream
 from redraft.programs.tree import Watch
 

@@ -1,14 +1,17 @@
-"""One input's attempts, while a method grows them."""
+"""One input's attempts, while a method makes them. Adding a text runs the reviewers that need no model call."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
+from redraft.core.attempt import Attempt
 from redraft.core.errors import BadReplyError, BudgetSpentError
-from redraft.core.score import Score
+from redraft.core.finding import LIKELIHOOD, MODEL_REVIEWERS, RATING, Finding
 from redraft.core.threads import in_order, off_loop
-from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
+from redraft.programs.history import History
+from redraft.programs.reviewers.free import Reviewer, free_findings
+from redraft.programs.steps.votes import canonical_answer
 from redraft.tasks.spec import TaskSpec
 
 Item = TypeVar("Item")
@@ -17,68 +20,71 @@ Watch = Callable[[int, Attempt], None]
 WIDEST_FAN = 16
 
 
-def attempt_of(spec: TaskSpec, inputs: Row, text: str, **fields: Any) -> Attempt:
-    """A text with what the output type and the checks make of it."""
-    fields |= {"text": str(text), "confidence": getattr(text, "confidence", None)}
-    if faults := spec.parse(text)[1]:
-        return Attempt(score=Score(0, faults), invalid=True, **fields)
-    return Attempt(score=off_loop(spec.check, inputs, str(text)) if spec.checks else None, **fields)
-
-
 @dataclass
-class Tree:
-    """`given` is the user's own first draft. `standing` limits the pick to some attempts, where a method drops any."""
+class Tree(History):
+    """The attempts for one input, each linked to the attempt that it revises.
+
+    Attributes:
+        reviewers: The reviewers that run on every attempt, after the task's checks and its own reviewers.
+        watch: Called with an attempt's index and the attempt, whenever one is added or reviewed.
+        standing: The attempts that may be picked, if a method has dropped some.
+        second_opinions: Drafts that were made only to be compared with, and are not attempts.
+        other_fields: What a user's own drafter returned beside each attempt's output, such as its reasoning.
+    """
 
     spec: TaskSpec
     inputs: Row
-    given: str | None = None
+    reviewers: Sequence[Reviewer] = ()
     watch: Watch | None = None
-    attempts: list[Attempt] = field(default_factory=list)
     standing: list[int] = field(default_factory=list)
     bad_replies: list[str] = field(default_factory=list)
-    # Rounds that gave no attempt, where a method goes on after a bad reply.
-    lost_rounds: int = 0
-    lost_last_round: bool = False
-    # Drafts that are made only to be compared with, and are no attempts.
     second_opinions: list[str] = field(default_factory=list)
-    # What a drafter of the user's own returned beside each attempt's output, such as its reasoning.
     other_fields: list[Row] = field(default_factory=list)
-
-    def __getitem__(self, index: int) -> Attempt:
-        return self.attempts[index]
-
-    @property
-    def last(self) -> int:
-        return len(self.attempts) - 1
-
-    @property
-    def rounds_spent(self) -> int:
-        return self.last + self.lost_rounds
 
     @property
     def chain(self) -> list[Attempt]:
-        """The latest attempt, after those that it came from."""
+        """The latest attempt, preceded by the attempts that it came from."""
         chain = [self.attempts[-1]]
         while chain[0].parent is not None:
             chain.insert(0, self.attempts[chain[0].parent])
         return chain
 
     def add(self, text: str, parent: int | None = None, **fields: Any) -> int:
-        self.attempts.append(attempt_of(self.spec, self.inputs, text, parent=parent, **fields))
-        self.other_fields.append(getattr(text, "fields", None) or self._inherited(parent, text))
-        self.lost_last_round = False
-        return self._tell(self.last)
+        """Add a text as an attempt, with its findings, and return its index. A text is checked only once."""
+        if known := next((attempt for attempt in self.attempts if attempt.text == text), None):
+            findings = [
+                finding for finding in known.findings if finding.weight or finding.source not in MODEL_REVIEWERS
+            ]
+        elif self.spec.checks or self.spec.reviewers:
+            findings = off_loop(free_findings, self.spec, self.reviewers, self.inputs, str(text))
+        else:
+            findings = free_findings(self.spec, self.reviewers, self.inputs, str(text))
+        if (confidence := getattr(text, "confidence", None)) is not None:
+            findings.append(Finding(source=LIKELIHOOD, value=confidence))
+        attempt = Attempt(text=str(text), parent=parent, findings=tuple(findings), **fields)
+        self.other_fields.append(getattr(text, "fields", None) or self._inherited_fields(parent, text))
+        return self._tell(self.append(attempt, canonical_answer(self.spec, attempt)))
 
-    def update(self, index: int, **fields: Any) -> None:
-        self.attempts[index] = self.attempts[index].but(**fields)
+    def record(self, index: int, *findings: Finding, **fields: Any) -> None:
+        """Add findings to an attempt, or change its other fields."""
+        self.attempts[index] = self.attempts[index].with_findings(*findings).model_copy(update=fields)
         self._tell(index)
 
-    def lose_round(self, error: BadReplyError) -> None:
-        self.bad_replies.append(str(error))
-        self.lost_rounds, self.lost_last_round = self.lost_rounds + 1, True
+    def rate(self, index: int, rating: float, steps: Sequence[float] = ()) -> None:
+        """Record a method's own reward for an attempt, with the score of each of its steps."""
+        parts = {f"step {number}": score for number, score in enumerate(steps, 1)}
+        self.record(index, Finding(source=RATING, value=rating, parts=parts))
+
+    def up_to(self, index: int) -> Self:
+        """Return a copy whose last attempt is the one at `index`."""
+        lists = {name: getattr(self, name)[: index + 1] for name in ("attempts", "answers", "other_fields")}
+        return replace(self, rounds=list(self.rounds), **lists)
 
     def fan(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-        """Independent calls, in parallel. A bad reply is counted and left out. What was paid for comes before a cap."""
+        """Run independent model calls in parallel, and yield each item with its result.
+
+        A bad reply is counted and left out. If a cap is reached, the finished results are yielded before it is raised.
+        """
 
         def guarded(item: Item) -> Result | BadReplyError | BudgetSpentError:
             try:
@@ -97,8 +103,8 @@ class Tree:
             if isinstance(result, BudgetSpentError):
                 raise result
 
-    def _inherited(self, parent: int | None, text: str) -> Row:
-        """The parent's other fields. Those that its text was read from, under the module's own names, follow `text`."""
+    def _inherited_fields(self, parent: int | None, text: str) -> Row:
+        """Return the parent's other fields. Those that its output was read from are updated to match `text`."""
         fields = {} if parent is None else self.other_fields[parent]
         if not fields or any(name in fields for name in self.spec.outputs):
             return fields

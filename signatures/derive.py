@@ -93,7 +93,10 @@ def _inputs(spec: TaskSpec, *, writes: bool) -> Row:
 def _outputs(spec: TaskSpec) -> Row:
     if is_written_whole(spec) or not spec.output_type:
         own = None if spec.output_type else _own(spec, spec.outputs[0])
-        return {output_names(spec)[0]: own or (str, dspy.OutputField())}
+        annotation, field = own or (str, dspy.OutputField())
+        # A typed output needs no tags, because its JSON can be told from any remark around it.
+        field.json_schema_extra["tagged"] = not spec.output_type
+        return {output_names(spec)[0]: (annotation, field)}
     model, fields = spec.output_type.model, {}
     for name, field_name in zip(spec.outputs, output_names(spec), strict=True):
         annotation, field = _own(spec, name) or (Any if spec.has_output_fields else model, dspy.OutputField())

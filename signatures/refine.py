@@ -6,7 +6,7 @@ import pydantic
 from redraft.signatures.derive import Signature, derive, requirements
 from redraft.tasks.spec import TaskSpec
 
-GUIDANCE = "Revise the draft to follow the feedback. Reply with the revised text only."
+GUIDANCE = "Revise the draft to follow the feedback. If the feedback is wrong, keep the draft."
 EDIT_GUIDANCE = "Edit the draft to follow the feedback. Give only the passages that change."
 
 

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
+from redraft.core.attempt import Attempt
 from redraft.core.errors import InputError
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
@@ -32,15 +33,11 @@ class AdaptiveSettings(LoopSettings):
     stop_without_gain: bool = True
     samples: Samples = 2
     scorer: str | None = None
-    shaping: ClassVar[dict[str, str]] = {**LoopSettings.shaping, "signal": "", "scorer": "score"}
+    rebuilds: ClassVar[dict[str, str]] = {**LoopSettings.rebuilds, "signal": "", "scorer": "score"}
     offline: ClassVar[Row] = {"scorer": None}
 
     def signal_for(self, spec: TaskSpec) -> str:
         return self.signal or ("checks" if spec.checks else "agreement" if spec.answer else "scores")
-
-    def most_calls(self, costs: Costs) -> int:
-        signal = {"scores": 1 + self.rounds, "agreement": self.samples * costs.draft}
-        return super().most_calls(costs) + signal.get(self.signal_for(costs.spec), 0)
 
     def cheaper(self) -> Self | None:
         return super().cheaper() or (self.but(samples=self.samples - 1) if self.samples > 2 else None)
@@ -62,32 +59,37 @@ class Adaptive(SelfRefine):
             raise InputError('the signal "checks" needs [[checks]] in the task, and feedback "checks".')
         self.scorer = StepScorer(self.spec, models, self.settings.scorer) if self.signal == "scores" else None
 
-    def first_reason(self, tree: Tree) -> StopReason | None:
-        stop = super().first_reason(tree)
-        if self.settings.rounds == 0 or stop in ("checks_passed", "repeated"):
+    def calls_for(self, costs: Costs) -> int:
+        signal = {"scores": 1 + self.settings.rounds, "agreement": self.settings.samples * costs.draft}
+        return super().calls_for(costs) + signal.get(self.signal, 0)
+
+    def stop_reason(self, tree: Tree) -> StopReason | None:
+        stop = super().stop_reason(tree)
+        if not (self.settings.rounds and tree.attempts) or stop in ("checks_passed", "repeated", "bad_reply"):
             return stop
-        confidence = self._confidence(tree)
-        tree.update(tree.last, rating=confidence)
+        current = self.policy.current(tree)
+        if (confidence := tree[current].rating) is None:
+            tree.rate(current, confidence := self._confidence(tree, tree[current]))
         if confidence >= self.settings.confident:
             return "confident"
-        if self.settings.stop_without_gain and tree.last and confidence <= (tree[-2].rating or 0.0):
+        earlier = [attempt.rating for attempt in tree.attempts[:current] if attempt.rating is not None]
+        if self.settings.stop_without_gain and earlier and confidence <= earlier[-1]:
             return stop or "no_gain"
         return stop
 
     def pick(self, tree: Tree) -> int:
-        """The surest; of equals, the last."""
-        return max(reversed(finalists(tree.attempts, tree.standing)), key=lambda i: tree[i].rating or 0.0)
+        """Return the attempt with the highest confidence. The loop's own ranking breaks ties."""
+        return max(finalists(tree.attempts), key=lambda i: (tree[i].rating or 0.0, self.policy.rank(tree, i)))
 
-    def _confidence(self, tree: Tree) -> float:
-        latest = tree[-1]
-        if latest.score and (latest.invalid or self.signal == "checks"):
-            return latest.score.value
+    def _confidence(self, tree: Tree, attempt: Attempt) -> float:
+        if attempt.score and (attempt.invalid or self.signal == "checks"):
+            return attempt.score.value
         if self.scorer:
-            return float(self.scorer(tree.inputs, latest.text).rating)
-        if all(attempt.invalid for attempt in tree.attempts[:-1]):
+            return float(self.scorer(tree.inputs, attempt.text).rating)
+        if not tree.second_opinions:
             samples = range(1, 1 + self.settings.samples)
             tree.second_opinions = [text for _, text in tree.fan(lambda sample: self.draft(tree, sample), samples)]
-        return fmean([self._agreement(latest.text, other) for other in tree.second_opinions] or [0.0])
+        return fmean([self._agreement(attempt.text, other) for other in tree.second_opinions] or [0.0])
 
     def _agreement(self, text: str, other: str) -> float:
         if answer := self.spec.answer:

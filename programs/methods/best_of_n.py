@@ -15,7 +15,7 @@ WAVE = 3
 
 class BestOfNSettings(SampleSettings):
     scorer: str | None = None
-    shaping: ClassVar[dict[str, str]] = {"scorer": "score"}
+    rebuilds: ClassVar[dict[str, str]] = {"scorer": "score"}
     offline: ClassVar[dict[str, Any]] = {"scorer": None}
 
     def most_calls(self, costs: Costs) -> int:
@@ -44,5 +44,5 @@ class BestOfN(Program):
                 return "checks_passed"
         if scorer := self.scorer:
             for index, scores in tree.fan(lambda i: scorer(tree.inputs, tree[i].text), range(len(tree.attempts))):
-                tree.update(index, rating=scores.rating, step_scores=scores.steps)
+                tree.rate(index, scores.rating, scores.steps)
         return "sampled"

@@ -33,7 +33,7 @@ class CoveSettings(LoopSettings):
     rounds: Rounds = 1
     form: Literal["joint", "two-step", "factored", "factor-revise"] = "factored"
     questions: int = Field(default=3, ge=1, le=20)
-    shaping: ClassVar[dict[str, str]] = {**LoopSettings.shaping, "form": "critique", "questions": ""}
+    rebuilds: ClassVar[dict[str, str]] = {**LoopSettings.rebuilds, "form": "critique", "questions": ""}
 
     def to_replay(self, spec: TaskSpec) -> list[Row]:
         return [{}]

@@ -25,7 +25,7 @@ class DebateSettings(Settings):
 
     agents: int = Field(default=3, ge=2, le=32)
     models: Names = ()
-    shaping: ClassVar[dict[str, str]] = {"models": ""}
+    rebuilds: ClassVar[dict[str, str]] = {"models": ""}
     offline: ClassVar[dict[str, Any]] = {"models": ()}
 
     def most_calls(self, costs: Costs) -> int:

@@ -19,7 +19,7 @@ from redraft.core.value import Row
 from redraft.programs.program import Program
 from redraft.programs.settings import Costs, SampleSettings
 from redraft.programs.steps import votes
-from redraft.programs.steps.critics import Critic
+from redraft.programs.steps.critics import Critic, with_check_results
 from redraft.programs.steps.select import finalists
 from redraft.programs.steps.step import Models
 from redraft.programs.steps.step_scores import StepScorer, StepScores, split_steps
@@ -35,7 +35,7 @@ class MagicoreSettings(SampleSettings):
     samples: int = Field(default=3, ge=2, le=256)
     mean_reward: Unit | None = None
     scorer: str | None = None
-    shaping: ClassVar[dict[str, str]] = {"scorer": "score"}
+    rebuilds: ClassVar[dict[str, str]] = {"scorer": "score"}
     offline: ClassVar[Row] = {"scorer": None}
 
     def most_calls(self, costs: Costs) -> int:
@@ -96,7 +96,7 @@ class Magicore(Program):
     def _review_and_refine(self, tree: Tree, sample: int) -> None:
         """Later rounds are sampled, or a chain that is carried over would get the same review again."""
         for index, critique in tree.fan(lambda index: self._review(tree, index, sample), tree.standing):
-            tree.update(index, critique=critique)
+            tree.record(index, critique.finding)
         faulted = [index for index in tree.standing if tree[index].feedback]
         refined = tree.fan(lambda index: self.refiner(tree.inputs, [tree[index]], 0, sample), faulted)
         self._keep_best(tree, [tree.add(text, index) for index, text in refined])
@@ -104,7 +104,7 @@ class Magicore(Program):
     def _keep_best(self, tree: Tree, new: list[int]) -> None:
         for index, scores in tree.fan(lambda index: self.scorer(tree.inputs, tree[index].text), new):
             outcome = scores._replace(answer=score.value) if (score := tree[index].score) else scores
-            tree.update(index, rating=outcome.rating, step_scores=scores.steps)
+            tree.rate(index, outcome.rating, scores.steps)
         pool = [*tree.standing, *new]
         best = finalists(tree.attempts, pool) if pool else []
         ranked = sorted(pool, key=lambda index: (index not in best, -(tree[index].rating or 0.0)))
@@ -123,4 +123,6 @@ class Magicore(Program):
         marks = ", ".join(f"step {n}: {round(10 * score)}/10" for n, score in enumerate(chain.step_scores, 1))
         bad = StepScores(chain.step_scores, 0).first_bad
         pointer = "" if bad is None else f". Look first at step {bad + 1}: {split_steps(chain.text)[bad]}"
-        return self.critic(tree.inputs, chain.text, sample, hint=marks and f"the steps scored {marks}{pointer}")
+        return self.critic(
+            tree.inputs, with_check_results(chain), sample, hint=marks and f"the steps scored {marks}{pointer}"
+        )

@@ -14,7 +14,7 @@ from pydantic import Field
 from redraft.core.trajectory import StopReason
 from redraft.programs.program import Program
 from redraft.programs.settings import Costs, Rounds, Settings
-from redraft.programs.steps.critics import Critic
+from redraft.programs.steps.critics import Critic, with_check_results
 from redraft.programs.steps.step import Models, Step
 from redraft.programs.steps.writers import Refiner
 from redraft.programs.tree import Tree
@@ -96,7 +96,7 @@ class TreeSearch(Program):
     def _rewrite(self, tree: Tree, node: int) -> str:
         """A node's second expansion is sampled, or it would repeat the first."""
         sample = sum(attempt.parent == node for attempt in tree.attempts) + len(tree.bad_replies)
-        tree.update(node, critique=self.critic(tree.inputs, tree[node].text, sample))
+        tree.record(node, self.critic(tree.inputs, with_check_results(tree[node]), sample).finding)
         return str(self.refiner(tree.inputs, [tree[node]], 0, sample))
 
     def _reward(self, tree: Tree, rewards: list[list[float]], nodes: list[int], rollout: int) -> None:
@@ -108,4 +108,4 @@ class TreeSearch(Program):
 
         for node, reward in tree.fan(grade, nodes):
             rewards[node].append(reward)
-            tree.update(node, rating=value(rewards[node]))
+            tree.rate(node, value(rewards[node]))

@@ -4,6 +4,7 @@ The evaluator is the checks or else the step scorer, and never the label, as it 
 A stored `memory`, whose lessons reach other inputs, is our extension.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from redraft.core.text import as_text
 from redraft.core.trajectory import StopReason
 from redraft.programs.program import Program
 from redraft.programs.settings import Costs, PathText, Rounds, Settings
-from redraft.programs.steps.critics import Critic
+from redraft.programs.steps.critics import Critic, with_check_results
 from redraft.programs.steps.memory import Memory
 from redraft.programs.steps.select import finalists
 from redraft.programs.steps.step import Models
@@ -33,7 +34,7 @@ class ReflexionSettings(Settings):
     memory: PathText = None
     learn: bool = False
     scorer: str | None = None
-    shaping: ClassVar[dict[str, str]] = {"scorer": "score", "memory": "", "learn": ""}
+    rebuilds: ClassVar[dict[str, str]] = {"scorer": "score", "memory": "", "learn": ""}
     offline: ClassVar[dict[str, Any]] = {"scorer": None, "memory": None, "learn": False}
 
     def most_calls(self, costs: Costs) -> int:
@@ -71,12 +72,13 @@ class Reflexion(Program):
                 return "round_limit"
             recent = reflections[-self.settings.reflections :]
             hint = "\n".join([failure, *(f"Earlier reflection: {reflection}" for reflection in recent)])
-            for _, critique in tree.fan(lambda hint: self.critic(tree.inputs, tree[-1].text, hint=hint), [hint]):
-                tree.update(tree.last, critique=critique)
+            reflect = partial(self.critic, tree.inputs, hint=hint)
+            for _, critique in tree.fan(reflect, [with_check_results(tree[-1])]):
+                tree.record(tree.last, critique.finding)
             # The evaluator has the last word: where the reflection is an approval or unusable, its signal stands in.
             reflections.append(getattr(tree[-1].critique, "feedback", "") or failure)
             memory = "\n".join(dict.fromkeys([*lessons, *reflections[-self.settings.reflections :]]))
-            failed = tree[-1].but(critique=Critique(verdict="revise", feedback=memory))
+            failed = tree[-1].with_findings(Critique(verdict="revise", feedback=memory).finding)
             repeats = sum(attempt.text == failed.text for attempt in tree.attempts[:-1])
             tree.add(self.refiner(tree.inputs, [failed], 0, sample=repeats), parent=tree.last)
         if reflections and self.memory and self.settings.learn:
@@ -91,7 +93,7 @@ class Reflexion(Program):
         if (score := tree[-1].score) or not self.scorer:
             return None if not score or score.passed else score.feedback
         scores = self.scorer(tree.inputs, tree[-1].text)
-        tree.update(tree.last, rating=scores.answer, step_scores=scores.steps)
+        tree.rate(tree.last, scores.answer, scores.steps)
         if scores.answer >= 0.5:
             return None
         return "The answer looks wrong." if scores.first_bad is None else f"Step {scores.first_bad + 1} looks wrong."

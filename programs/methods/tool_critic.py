@@ -25,7 +25,7 @@ from redraft.programs.runnable import Source
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import Costs, LoopSettings, Names, PathText
 from redraft.programs.steps import tools as shipped
-from redraft.programs.steps.critics import Critic
+from redraft.programs.steps.critics import Critic, check_results, with_check_results
 from redraft.programs.steps.step import Models, Step
 from redraft.programs.tree import Tree
 from redraft.signatures.derive import lines
@@ -43,15 +43,12 @@ class CriticSettings(LoopSettings):
     documents: PathText = None
     tool_turns: int = Field(default=2, ge=1, le=20)
     self_refine_rounds: NonNegativeInt = 0
-    shaping: ClassVar[dict[str, str]] = {
-        **LoopSettings.shaping,
+    rebuilds: ClassVar[dict[str, str]] = {
+        **LoopSettings.rebuilds,
         "tools": "choose-tool",
         **dict.fromkeys(("documents", "tool_turns", "self_refine_rounds"), ""),
     }
     offline: ClassVar[Row] = {"tools": ("calculator",), "documents": None}
-
-    def most_calls(self, costs: Costs) -> int:
-        return super().most_calls(costs) + bool(self.self_refine_rounds)
 
 
 class ToolChooser(Step):
@@ -135,10 +132,9 @@ class ToolCritic(Critic):
 
     def _shown(self, inputs: Row, draft: str, evidence: str) -> Row:
         """The checks' messages are evidence too, and with no tool they are all of it."""
-        score = off_loop(self.spec.check, inputs, draft) if self.spec.checks else None
-        shown = lines(evidence, score.feedback if score else "") or "none"
-        cue = FAILED_CODE_CUE if score and not score.passed and self.spec.is_code else ""
-        return {"evidence": shown, "cue": cue}
+        failures = check_results(self.spec, inputs, draft)
+        cue = FAILED_CODE_CUE if failures and self.spec.is_code else ""
+        return {"evidence": lines(evidence, failures) or "none", "cue": cue}
 
 
 class ToolCheckedRefine(SelfRefine):
@@ -166,23 +162,26 @@ class ToolCheckedRefine(SelfRefine):
         self.critic = ToolCritic(self.spec, models, self.settings, self.own_tools)
         self.first_critic = PlainCritic(self.spec, models) if self.settings.self_refine_rounds else None
 
-    def critique(self, tree: Tree) -> Critique:
-        if self.first_critic and self._in_first_stage(tree) and not super().first_reason(tree):
-            critique: Critique = self.first_critic(tree.inputs, tree[-1].text)
+    def calls_for(self, costs: Costs) -> int:
+        return super().calls_for(costs) + bool(self.first_critic)
+
+    def critique(self, tree: Tree, index: int) -> Critique:
+        if self.first_critic and self._in_first_stage(tree) and not super().stop_reason(tree):
+            critique: Critique = self.first_critic(tree.inputs, with_check_results(tree[index]))
             if not critique.approves:
                 return critique
-        tree.update(tree.last, note="checked with tools")
-        return super().critique(tree)
+        tree.record(index, note="checked with tools")
+        return super().critique(tree, index)
 
-    def first_reason(self, tree: Tree) -> StopReason | None:
-        """That Self-Refine has run dry is no reason to skip the facts."""
-        stop = super().first_reason(tree)
-        unchecked = not any(attempt.note for attempt in tree.attempts) and tree.rounds_spent < self.settings.rounds
+    def stop_reason(self, tree: Tree) -> StopReason | None:
+        """Go on to the fact check even if plain Self-Refine has stopped changing the text."""
+        stop = super().stop_reason(tree)
+        unchecked = not any(attempt.note for attempt in tree.attempts) and len(tree.rounds) < self.settings.rounds
         return None if unchecked and stop in ("repeated", "unchanged") else stop
 
     def _in_first_stage(self, tree: Tree) -> bool:
         rounds = min(self.settings.self_refine_rounds, self.settings.rounds - 1)
-        return tree.last < rounds and not any(attempt.note for attempt in tree.attempts)
+        return len(tree.rounds) < rounds and not any(attempt.note for attempt in tree.attempts)
 
     def _usual_tools(self) -> list[str]:
         if self.settings.documents:

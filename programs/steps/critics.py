@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique, approval_probability
 from redraft.core.errors import BadReplyError
 from redraft.core.text import as_text
@@ -14,13 +15,23 @@ from redraft.core.threads import off_loop
 from redraft.core.value import Row
 from redraft.models.adapter import LeanAdapter, critique_fields, reply_text
 from redraft.programs.steps.step import Models, Step
+from redraft.programs.steps.writers import Written
 from redraft.signatures import critique_signature
-from redraft.tasks.scorer import run_checks
 from redraft.tasks.spec import TaskSpec
 
 
-class CriticPart(Protocol):
-    def __call__(self, inputs: Row, draft: str) -> Critique: ...
+def with_check_results(attempt: Attempt) -> str:
+    """Return the attempt's text with the checks' messages attached, so that a critic need not run them again."""
+    score = attempt.score
+    return Written(attempt.text).having(check_results=score.feedback if score and attempt.failed else "")
+
+
+def check_results(spec: TaskSpec, inputs: Row, draft: str) -> str:
+    """Return the messages of the checks that a draft fails. They are run only if the draft does not carry them."""
+    if (known := getattr(draft, "check_results", None)) is not None:
+        return str(known)
+    score = off_loop(spec.check, inputs, draft) if spec.checks else None
+    return "" if not score or score.passed else score.feedback
 
 
 class Critic(Step):
@@ -38,12 +49,9 @@ class Critic(Step):
         return self.review(sample, inputs, draft=draft, known_fault=hint, **self.context(inputs, draft))
 
     def context(self, inputs: Row, draft: str, evidence: str = "") -> Row:
-        """What it is shown beside the inputs and the draft: the checks' messages, where they cost no model call."""
-        checks = [check for check in self.spec.checks if not check.model_calls]
-        if not checks or self.spec.parse(draft)[1]:
-            return {}
-        score = off_loop(run_checks, checks, self.spec.inputs_of(inputs), draft)
-        return {} if score.passed else {"check_results": score.feedback}
+        """Return what the critic is shown beside the inputs and the draft: the messages of the checks that fail."""
+        results = check_results(self.spec, inputs, draft)
+        return {"check_results": results} if results else {}
 
     def review(self, sample: int, inputs: Row, **fields: Any) -> Critique:
         options = self.lm.options(sample, self.reply_tokens, logprobs=True) if self.rates_itself else None

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 
 from scipy.special import betainc
 
-from redraft.core.trajectory import Attempt
+from redraft.core.attempt import Attempt
+from redraft.core.edits import object_in
 from redraft.tasks.spec import TaskSpec
 
 SURE = 0.95
@@ -41,6 +42,14 @@ def consensus(texts: Sequence[str], weights: Sequence[float] | None = None) -> i
     weights = weights if weights and any(weights) else [1.0] * len(texts)
     agreement = [sum(w * overlap(text, other) for w, other in zip(weights, texts, strict=True)) for text in texts]
     return agreement.index(max(agreement))
+
+
+def canonical_answer(spec: TaskSpec, attempt: Attempt) -> object:
+    """Return a value that is equal for two attempts that give the same answer. An invalid one equals no other."""
+    if attempt.invalid:
+        return object()
+    answer = spec.answer(attempt.text) if spec.answer else object_in(attempt.text)
+    return " ".join(attempt.text.casefold().split()) if answer is None else answer
 
 
 def answer_of(spec: TaskSpec, attempt: Attempt) -> Hashable | None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from redraft.core.critique import Critique as Critique
     from redraft.core.errors import InputError as InputError
     from redraft.core.errors import RedraftError as RedraftError
+    from redraft.core.finding import Finding as Finding
     from redraft.core.score import Score as Score
     from redraft.core.trajectory import Trajectory as Trajectory
     from redraft.core.usage import Budget as Budget
@@ -47,6 +48,7 @@ _HOMES = {
     "Critique": "core.critique",
     "CritiqueOptimizer": "optimizers.critique",
     "Drafter": "programs.steps.writers",
+    "Finding": "core.finding",
     "InputError": "core.errors",
     "RedraftError": "core.errors",
     "Refiner": "programs.steps.writers",

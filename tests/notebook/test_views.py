@@ -10,8 +10,8 @@ from support.engine import Scripted
 from support.writer import concepts_task, writer
 
 import redraft
+from redraft.core.attempt import Attempt
 from redraft.core.text import visible
-from redraft.core.trajectory import Attempt
 from redraft.core.viewable import word_changes
 from redraft.evaluation.report import MOST_SHOWN, RowResult
 

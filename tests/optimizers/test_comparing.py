@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from dspy import lm15
+from redraft.optimizers.halving import successive_halving
 from support.engine import Scripted
 
 from redraft import Budget, Score, SelfRefine, Task
@@ -16,7 +17,6 @@ from redraft.evaluation.runner import Grader
 from redraft.models.meter import metering
 from redraft.models.sender import TRIES
 from redraft.optimizers.final import FinalChoice, choose_final
-from redraft.optimizers.halving import successive_halving
 from redraft.optimizers.trials import Contender, Trials
 
 ROWS = 4

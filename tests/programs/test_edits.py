@@ -5,13 +5,13 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from redraft.programs.steps.known_values import objection
 from support.engine import Scripted
 
 import redraft
 from redraft import SelfRefine, Task
 from redraft.core.edits import edited, edits_between
 from redraft.models import context
-from redraft.programs.steps.known_values import objection
 
 WORDS = st.lists(st.sampled_from(["a", "b", "c", "the", 'x"y']), min_size=1, max_size=8)
 VALUES = st.sampled_from([1.5, None, "a", 'Remove b. c should be "d"', ["é"]])

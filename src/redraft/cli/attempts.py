@@ -7,7 +7,9 @@ from rich.text import Text
 from rich.tree import Tree
 
 from redraft.cli.terminal import plain, say
-from redraft.core.trajectory import Attempt, Trajectory
+from redraft.core.attempt import Attempt
+from redraft.core.finding import CRITIC
+from redraft.core.trajectory import Trajectory
 
 STOPS = {
     "approved": "the critic approved",
@@ -22,6 +24,7 @@ STOPS = {
     "confident": "the answer looked sure enough",
     "no_gain": "a round brought no gain",
     "not_preferred": "the judge did not prefer the rewrite",
+    "no_feedback": "no reviewer gave feedback to act on",
     "budget": "the budget ran out",
 }
 
@@ -29,11 +32,12 @@ STOPS = {
 def as_they_come() -> Callable[[int, Attempt], None]:
     """An attempt is reported again whenever more is known of it, and only the news is printed."""
     shown: dict[int, list[Text]] = {}
+    rounds: list[int] = []
 
     def show(index: int, attempt: Attempt) -> None:
         if index not in shown:
-            anew = ", a new draft" * (attempt.parent is None)
-            say(f"Round {index}{anew}" if index else "Draft", "bold")
+            rounds.append(rounds[-1] + (not attempt.fixed_by) if index else 0)
+            say(_title(attempt, rounds[-1]).capitalize(), "bold")
         parts = _parts(attempt, "  ")
         for part in parts:
             if part not in shown.get(index, ()):
@@ -55,11 +59,18 @@ def as_a_tree(trajectory: Trajectory) -> None:
 
 def ending(trajectory: Trajectory, *, is_chain: bool) -> None:
     faults = f" Unusable replies: {'; '.join(trajectory.bad_replies)}." if trajectory.bad_replies else ""
-    picked = f"round {trajectory.pick}" if trajectory.pick else "the draft"
+    number = sum(not attempt.fixed_by for attempt in trajectory.attempts[1 : trajectory.pick + 1])
+    picked = _title(trajectory.attempts[trajectory.pick], number) if trajectory.pick else "the draft"
     say(f"\nStopped because {STOPS.get(trajectory.stop_reason, trajectory.stop_reason)}.{faults}")
     invalid = ", which is not valid" * trajectory.attempts[trajectory.pick].invalid
     say(f"Output ({picked if is_chain else f'#{trajectory.pick + 1}'}{invalid})", "bold")
     say(trajectory.output)
+
+
+def _title(attempt: Attempt, round_number: int) -> str:
+    if attempt.fixed_by:
+        return f"a fix by {attempt.fixed_by}"
+    return f"round {round_number}" + ", a new draft" * (attempt.parent is None) if round_number else "draft"
 
 
 def _parts(attempt: Attempt, indent: str) -> list[Text]:
@@ -67,6 +78,11 @@ def _parts(attempt: Attempt, indent: str) -> list[Text]:
     if score := attempt.score:
         said = "passed" if score.passed else f"{score.value:.2f}. {score.feedback}"
         notes.append((f"Invalid: {score.feedback}" if attempt.invalid else f"Checks: {said}", "yellow"))
+    for finding in attempt.findings:
+        if finding.objects and not finding.weight and finding.source != CRITIC:
+            notes.append((f"{finding.source.capitalize()}: {finding.message}", "yellow"))
+    if attempt.p_correct is not None:
+        notes.append((f"p_correct: {attempt.p_correct:.2f}", "magenta"))
     if attempt.rating is not None:
         steps = ", ".join(f"{value:.2f}" for value in attempt.step_scores)
         notes.append((f"Rated {attempt.rating:.2f}" + (steps and f" (steps: {steps})"), "magenta"))

@@ -1,21 +1,27 @@
-"""Feedback that is written as edits: saying how one text differs from another, and carrying that out.
+"""Edits as data: finding those that turn one text into another, applying them, and putting them into words.
 
-A JSON object is edited by field, and any other text by word.
+A JSON object is edited by field. Any other text is edited by whole tokens, so "well" is no part of "well-known",
+and "5" is no part of "-5".
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
 from redraft.core.diff import opcodes, similarity
 from redraft.core.value import Row
-from redraft.core.words import as_whole_words
+from redraft.core.words import UNSPACED
 
-# With less in common, the other text is no correction of the first.
+# Texts with a smaller share of words in common are different answers, and not corrections of each other.
 LEAST_IN_COMMON = 0.3
+REMOVED = object()
+
+_WORD = rf"[^\W{UNSPACED}]+"
+_JOINER = r"(?:[-\u2010\u2011'\u2019./:@&]|(?<=\d),(?=\d))"
+_TOKEN = regex.compile(rf"(?:(?<!\w)[-+\u2212$#@.])*{_WORD}(?:{_JOINER}{_WORD})*(?:[+#%]+(?!\w))?|(?=\S)\X")
 _TEXT = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _END = r"(?:\.?\s*$|\.\s+)"
 _WORD_EDIT = regex.compile(
@@ -32,95 +38,73 @@ _FIELD_EDIT = regex.compile(
 )
 
 
-def edits_between(old: str, new: str) -> list[str]:
-    """A sentence for each change."""
+class WordEdit(NamedTuple):
+    """Replace the passage `old` with `new`. With no `old`, insert `new` after the passage `after`, or at the start."""
+
+    old: str = ""
+    new: str = ""
+    after: str = ""
+
+    def __str__(self) -> str:
+        old, new, after = map(_quoted, self)
+        if self.old:
+            return f"Replace {old} with {new}." if self.new else f"Remove {old}."
+        return f"Add {new} after {after}." if self.after else f"Start with {new}."
+
+
+class FieldEdit(NamedTuple):
+    """Set the field at `path` of a JSON object. `REMOVED` stands for a field that is not there."""
+
+    path: tuple[str, ...]
+    new: Any = REMOVED
+    old: Any = REMOVED
+
+    def __str__(self) -> str:
+        path = ".".join(key if regex.fullmatch(_KEY, key) else _quoted(key) for key in self.path)
+        if self.new is REMOVED:
+            return f"Remove {path}."
+        if self.old is REMOVED:
+            return f"Add {path}: {_quoted(self.new)}."
+        return f"{path} should be {_quoted(self.new)}, not {_quoted(self.old)}."
+
+
+Edit = WordEdit | FieldEdit
+
+
+def edits_between(old: str, new: str) -> list[Edit]:
+    """Return the edits that turn `old` into `new`, leaving out changes of case and punctuation alone."""
     before, after = object_in(old), object_in(new)
-    return list(_by_word(old, new) if before is None or after is None else _by_field(before, after))
+    return list(_word_edits(old, new) if before is None or after is None else _field_edits(before, after))
 
 
-def edited(text: str, feedback: str) -> str | None:
-    """The text after the feedback's edits, or `None` unless the feedback is edits and nothing else.
+def in_words(edits: Sequence[Edit]) -> str:
+    """Return the edits as feedback for a model or a person. `read_edits` reads it back."""
+    return " ".join(map(str, edits))
 
-    An edit of words that are not there changes nothing.
-    """
-    fields = object_in(text)
-    if not (edits := _all_of(feedback.strip(), _WORD_EDIT if fields is None else _FIELD_EDIT)):
-        return None
-    if fields is None:
-        return _with_word_edits(text, edits)
-    with suppress(ValueError, LookupError, TypeError):
-        for edit in edits:
-            _edit_field(fields, edit)
+
+def read_edits(feedback: str, text: str) -> list[Edit]:
+    """Return the edits of `text` that the feedback lists, or none if it says anything else as well."""
+    is_object, feedback, edits, position = object_in(text) is not None, feedback.strip(), list[Edit](), 0
+    with suppress(ValueError):
+        while found := (_FIELD_EDIT if is_object else _WORD_EDIT).match(feedback, position):
+            if is_object:
+                path = tuple(json.loads(key) if key.startswith('"') else key for key in found.captures("key"))
+                edits.append(FieldEdit(path, json.loads(found["value"]) if found["value"] else REMOVED))
+            else:
+                edits.append(WordEdit(**{part: json.loads(said) for part, said in found.groupdict().items() if said}))
+            position = found.end()
+    return edits if position == len(feedback) else []
+
+
+def apply_edits(text: str, edits: Sequence[Edit]) -> str:
+    """Return the edited text. An edit of a passage or a field that is not there changes nothing."""
+    by_field = [edit for edit in edits if isinstance(edit, FieldEdit)]
+    if by_field and (fields := object_in(text)) is not None:
+        for edit in by_field:
+            with suppress(LookupError, TypeError):
+                _edit_field(fields, edit)
         return text if fields == object_in(text) else _quoted(fields)
-    return None
-
-
-def object_in(text: str) -> Row | None:
-    """The JSON object that the whole text is, in a code block or not."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text.strip().strip("`").removeprefix("json")), dict):
-            return value
-    return None
-
-
-def _by_field(old: Row, new: Row, parents: str = "") -> Iterator[str]:
-    for key in old | new:
-        path = parents + (key if regex.fullmatch(_KEY, key) else _quoted(key))
-        if key not in new:
-            yield f"Remove {path}."
-        elif key not in old:
-            yield f"Add {path}: {_quoted(new[key])}."
-        elif isinstance(old[key], dict) and isinstance(new[key], dict):
-            yield from _by_field(old[key], new[key], f"{path}.")
-        elif old[key] != new[key]:
-            yield f"{path} should be {_quoted(new[key])}, not {_quoted(old[key])}."
-
-
-def _by_word(draft: str, label: str) -> Iterator[str]:
-    old, new = draft.split(), label.split()
-    bare, done = (list(map(_bare, old)), list(map(_bare, new))), 0
-    for change, start, end, new_start, new_end in opcodes(*bare) if similarity(*bare) >= LEAST_IN_COMMON else ():
-        if change == "equal":
-            continue
-        wanted, first = new[new_start:new_end], start - (change == "insert" and start > 0)
-        # An edit goes to the first place that fits, so a passage that comes earlier too needs the words before it.
-        while first > done and _find(" ".join(old[first:end]), " ".join(old[: end - 1])):
-            first -= 1
-        was, done = _quoted(" ".join(old[first:end])), end
-        if change == "insert":
-            added = _quoted(" ".join(wanted))
-            yield f"Add {added} after {was}." if start else f"Start with {added}."
-        else:
-            wanted = [*old[first:start], *wanted]
-            yield f"Replace {was} with {_quoted(' '.join(wanted))}." if wanted else f"Remove {was}."
-
-
-def _bare(word: str) -> str:
-    """Case and punctuation would bury the changes that matter. A mark that opens "!=" or ".5" is no punctuation."""
-    return word.casefold().lstrip("\"'").rstrip(".,;:!?\"'")
-
-
-def _all_of(feedback: str, sentence: Any) -> list[Any]:
-    """The feedback's sentences, if every one is of this form."""
-    found, position = [], 0
-    while edit := sentence.match(feedback, position):
-        found.append(edit)
-        position = edit.end()
-    return found if position == len(feedback) else []
-
-
-def _edit_field(fields: Any, edit: Any) -> None:
-    *parents, key = [json.loads(key) if key.startswith('"') else key for key in edit.captures("key")]
-    for parent in parents:
-        fields = fields[parent]
-    if edit["value"]:
-        fields[key] = json.loads(edit["value"])
-    else:
-        del fields[key]
-
-
-def _with_word_edits(text: str, edits: list[Any]) -> str:
-    places = [_placed(text, **{part: json.loads(said) for part, said in e.groupdict().items() if said}) for e in edits]
+    places = [_place(text, edit) for edit in edits if isinstance(edit, WordEdit)]
     free_up_to = len(text)
     # From the end, so that each place is still where it was found.
     for start, end, new in sorted(filter(None, places), reverse=True):
@@ -131,28 +115,77 @@ def _with_word_edits(text: str, edits: list[Any]) -> str:
     return text
 
 
-def _placed(text: str, old: str = "", new: str = "", after: str = "") -> tuple[int, int, str] | None:
-    """The stretch of the text that an edit replaces, and with what."""
+def object_in(text: str) -> Row | None:
+    """Return the JSON object that the whole text is, in a code block or not."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text.strip().strip("`").removeprefix("json")), dict):
+            return value
+    return None
+
+
+def _field_edits(old: Row, new: Row, parents: tuple[str, ...] = ()) -> Iterator[FieldEdit]:
+    for key in old | new:
+        before, after = old.get(key, REMOVED), new.get(key, REMOVED)
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from _field_edits(before, after, (*parents, key))
+        elif before != after:
+            yield FieldEdit((*parents, key), after, before)
+
+
+def _word_edits(draft: str, label: str) -> Iterator[WordEdit]:
+    old, new = draft.split(), label.split()
+    bare, done = (list(map(_bare, old)), list(map(_bare, new))), 0
+    for change, start, end, new_start, new_end in opcodes(*bare) if similarity(*bare) >= LEAST_IN_COMMON else ():
+        if change == "equal":
+            continue
+        wanted, first = new[new_start:new_end], start - (change == "insert" and start > 0)
+        # An edit goes to the first place that fits, so a passage that also comes earlier needs the words before it.
+        while first > done and f" {' '.join(bare[0][first:end])} " in f" {' '.join(bare[0][: end - 1])} ":
+            first -= 1
+        passage, done = " ".join(old[first:end]), end
+        if change == "insert":
+            yield WordEdit(new=" ".join(wanted), after=passage)
+        else:
+            yield WordEdit(passage, " ".join([*old[first:start], *wanted]))
+
+
+def _bare(word: str) -> str:
+    """Drop case and punctuation, which would bury the changes that matter. The marks in "!=" and ".5" stay."""
+    return word.casefold().lstrip("\"'").rstrip(".,;:!?\"'")
+
+
+def _edit_field(fields: Any, edit: FieldEdit) -> None:
+    for parent in edit.path[:-1]:
+        fields = fields[parent]
+    if edit.new is REMOVED:
+        del fields[edit.path[-1]]
+    else:
+        fields[edit.path[-1]] = edit.new
+
+
+def _place(text: str, edit: WordEdit) -> tuple[int, int, str] | None:
+    """Return the start and end of the stretch that an edit replaces, and what replaces it."""
     space = " " if " " in text or text.isascii() else ""
-    if not (passage := (old or after).strip()):
-        return (0, 0, new + space) if new else None
+    if not (passage := (edit.old or edit.after).strip()):
+        return (0, 0, edit.new + space) if edit.new else None
     if not (found := _find(passage, text) or _find(passage, text, regex.IGNORECASE)):
         return None
-    start, end = found.span()
-    if after:
-        return end, end, space + new
-    if new:
-        return start, end, _capitalized(new) if text[start].isupper() and passage[0].islower() else new
-    # A space goes with it, and never a line's end or its indent.
+    start, end = found
+    if not edit.old:
+        return end, end, space + edit.new
+    if edit.new:
+        return start, end, _capitalized(edit.new) if text[start].isupper() and passage[0].islower() else edit.new
+    # One space goes with a removed passage, but never a line break or an indent.
     if (before := text[:start].rstrip(" ")) and not before.endswith(("\n", "\t")):
         return len(before), end, ""
     return start, len(text) - len(text[end:].lstrip(" ")), ""
 
 
-def _find(passage: str, text: str, flags: int = 0) -> Any:
-    """No part of "3.5" or "don't" is a word."""
-    inside = r"(?<=\d[.,])\d|(?<=\w['\u2019])\w|(?<=\d)[.,]\d|(?<=\w)['\u2019]\w"
-    return regex.search(f"(?!{inside}){as_whole_words(passage)}(?!{inside})", text, flags)
+def _find(passage: str, text: str, flags: int = 0) -> tuple[int, int] | None:
+    """Return the first place where the passage starts and ends at the boundaries of the text's tokens."""
+    boundaries = {boundary for token in _TOKEN.finditer(text) for boundary in token.span()}
+    matches = regex.finditer(r"\s+".join(map(regex.escape, passage.split())), text, flags, overlapped=True)
+    return next((match.span() for match in matches if boundaries.issuperset(match.span())), None)
 
 
 def _capitalized(text: str) -> str:

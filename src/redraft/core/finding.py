@@ -1,8 +1,10 @@
 """A reviewer's opinion of one attempt."""
 
+from collections.abc import Sequence
+
 from pydantic import NonNegativeFloat
 
-from redraft.core.score import Unit
+from redraft.core.score import Score, Unit, combine
 from redraft.core.value import Value
 
 # The sources that redraft's own reviewers use. A check's or a user's reviewer's source is its name.
@@ -12,6 +14,11 @@ LIKELIHOOD = "likelihood"
 AGREEMENT = "agreement"
 PREFERENCE = "preference"
 RATING = "rating"
+# These come from a model call, and so may differ between two attempts with the same text.
+MODEL_REVIEWERS = (CRITIC, LIKELIHOOD, PREFERENCE, RATING)
+# The inputs of `p_correct` that are not one reviewer's finding.
+BIAS, CHECKS, FIX = "bias", "checks", "fix"
+RESERVED_SOURCES = (TYPE, AGREEMENT, BIAS, CHECKS, FIX, *MODEL_REVIEWERS)
 
 
 class Finding(Value):
@@ -43,3 +50,8 @@ class Finding(Value):
     def objects(self) -> bool:
         """Whether the finding asks for a repair. A value with no message only helps to rank the attempts."""
         return not self.passed and bool(self.message)
+
+
+def checks_score(checks: Sequence[Finding]) -> Score:
+    """Return the weighted mean of the checks' findings, with every failure's message."""
+    return combine([(check.source, check.weight, Score(check.value, check.message, check.parts)) for check in checks])

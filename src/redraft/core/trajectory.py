@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import dspy
 from pydantic import Field, PrivateAttr
 
-from redraft.core.critique import Critique
-from redraft.core.score import Score
+from redraft.core.attempt import END_RESULT, Attempt
 from redraft.core.text import counted
 from redraft.core.usage import Usage
 from redraft.core.value import Row, Value
@@ -28,41 +27,8 @@ StopReason = Literal[
     "confident",
     "no_gain",
     "not_preferred",
+    "no_feedback",
 ]
-# The note on an attempt whose critique is not the critic's.
-AGAINST_KNOWN_VALUES = "against the known values"
-# The note on a pipeline's one attempt, which is no draft: its refiners have run.
-END_RESULT = "the pipeline's end result"
-
-
-class Attempt(Value):
-    """One text. `parent` is the index of the attempt that it rewrites; `score` is the checks'.
-
-    `invalid`: it is not of the task's output type. `rating` is the method's own opinion of it, from 0 to 1.
-    `confidence` is the probability of its least likely token, where that was asked for and the model gave it.
-    """
-
-    text: str
-    parent: int | None = None
-    critique: Critique | None = None
-    score: Score | None = None
-    invalid: bool = False
-    rating: float | None = None
-    step_scores: tuple[float, ...] = ()
-    note: str = ""
-    confidence: float | None = None
-
-    @property
-    def failed(self) -> bool:
-        """Whether a check, or the output type, found a fault."""
-        return self.score is not None and not self.score.passed
-
-    @property
-    def feedback(self) -> str:
-        """All that a refiner is told about this text: the checks' words, then the critic's."""
-        from_checks = self.score.feedback if self.score and self.failed else ""
-        from_critic = [self.critique.evidence, self.critique.feedback] if self.critique else []
-        return "\n".join(dict.fromkeys(filter(None, [from_checks, *from_critic])))
 
 
 class Trajectory(Viewable, Value, dspy.Prediction):
@@ -85,6 +51,11 @@ class Trajectory(Viewable, Value, dspy.Prediction):
     @property
     def output(self) -> str:
         return self.attempts[self.pick].text
+
+    @property
+    def p_correct(self) -> float | None:
+        """The estimated probability that the result is right, or `None` if no compile has fitted that estimate."""
+        return self.attempts[self.pick].p_correct
 
     def depth(self, index: int) -> int:
         """How many rewrites lie between a draft and this attempt."""
@@ -114,6 +85,8 @@ class Trajectory(Viewable, Value, dspy.Prediction):
                 "approved": attempt.critique.approves if attempt.critique else None,
                 "feedback": attempt.feedback,
                 "rating": attempt.rating,
+                "p_correct": attempt.p_correct,
+                "fixed_by": attempt.fixed_by,
                 "note": attempt.note,
             }
             for index, attempt in enumerate(self.attempts)

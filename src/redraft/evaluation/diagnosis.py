@@ -3,7 +3,6 @@
 from collections import defaultdict
 from statistics import fmean
 
-from redraft.core.trajectory import AGAINST_KNOWN_VALUES
 from redraft.core.value import Value
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference, paired
@@ -31,7 +30,7 @@ def diagnose(report: Report) -> Diagnosis:
         for row in rows
         if row.trajectory
         for attempt, score in zip(row.trajectory.attempts, row.attempt_scores, strict=True)
-        if attempt.critique and attempt.note != AGAINST_KNOWN_VALUES
+        if attempt.critique
     ]
     objections = [faulty for objected, faulty in verdicts if objected]
     faults = [objected for objected, faulty in verdicts if faulty]

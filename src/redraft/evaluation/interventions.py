@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeVar
 
 import dspy
 
+from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.errors import BadReplyError, BudgetSpentError, ModelError
 from redraft.core.threads import in_order
-from redraft.core.trajectory import Attempt, Trajectory
+from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
 from redraft.evaluation.audit import BLANK, CONTROL, PARAPHRASED, SWAPPED, Curve, Effect, Share
 from redraft.evaluation.runner import Metric
@@ -104,7 +105,7 @@ class Interventions:
         return self._map(outcome, range(len(rewrites)))
 
     def _refine(self, rewrite: Rewrite, feedback: str) -> str:
-        attempt = Attempt(text=rewrite.draft, critique=Critique(verdict="revise", feedback=feedback))
+        attempt = Attempt(text=rewrite.draft, findings=(Critique(verdict="revise", feedback=feedback).finding,))
         try:
             return str(self.program.refiner(self.program.spec.inputs_of(rewrite.row), [attempt], 0))
         except BadReplyError:

@@ -29,7 +29,7 @@ def require_prices(models: Sequence[MeteredLM], budget: Budget | None, task: Tas
     """Refuse a cap on cost if one of the models, or a judge that the task names, has no price."""
     if budget is None or budget.max_cost is None:
         return
-    uses = (*task.definition.checks, *task.definition.metrics) if task else ()
+    uses = (*task.definition.checks, *task.definition.reviewers, *task.definition.metrics) if task else ()
     judges = [beside(models[0], getattr(use, "model", None)) for use in uses if ":" not in use.use]
     for lm in (*models, *judges):
         budget.require_price(lm.name, lm.price)

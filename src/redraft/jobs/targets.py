@@ -146,10 +146,11 @@ def load(
     """The target's program, ready to call.
 
     `task` supplies what was written in Python: a `Task`, or the signature, module or pipeline that was compiled.
-    A signature or a module as the target takes `checks` and `rubric`, as `SelfRefine` does.
+    A signature or a module as the target takes `checks`, `reviewers` and `rubric`, as `SelfRefine` does.
     """
     if is_from_dspy(target):
-        target = Task.from_signature(target, checks=settings.pop("checks", ()), rubric=settings.pop("rubric", None))
+        given = {key: settings.pop(key) for key in ("checks", "reviewers", "rubric") if key in settings}
+        target = Task.from_signature(target, **given)
     opened = open_target(cast(Target, target), trust_code=trust_code)
     program = opened.with_task(as_task(task, opened.variant)).program(model, method, **settings)
     return cast(Program, program.standalone() if is_from_dspy(task) else program)

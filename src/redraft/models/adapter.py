@@ -1,7 +1,8 @@
 """The default prompt format. It has no markup, so small models can follow it.
 
 The instructions are the system message, examples are earlier turns, and inputs are labelled lines. One text
-output is answered in plain text. Other outputs are a JSON object, enforced where the model can do that.
+output is answered in plain text, between tags if no example shows its form.
+Other outputs are a JSON object, enforced where the model can do that.
 """
 
 import functools
@@ -19,7 +20,7 @@ from pydantic_core import to_jsonable_python
 
 from redraft.core.critique import TOP_MARK, Critique
 from redraft.core.errors import BadReplyError
-from redraft.core.replies import json_in, without_thinking
+from redraft.core.replies import json_in, output_field, without_thinking
 from redraft.core.text import as_text, label
 from redraft.core.value import Row
 from redraft.models.dspy_internals import build_request, response_text, user_message
@@ -54,7 +55,12 @@ class LeanAdapter(dspy.Adapter):
             error = LeanParseError("cut-off reply (raise --reply-tokens)", signature, reply)
             error.cut_off_text = reply
             raise error
-        return [self.parse(signature, reply) | ({"logprobs": response.logprobs} if response.logprobs else {})]
+        outputs = self.parse(signature, reply)
+        if name := _output_in_field(signature, inputs):
+            outputs[name] = output_field.output_in(outputs[name], inputs.get("draft"))
+            if not outputs[name]:
+                raise LeanParseError("empty reply", signature, reply)
+        return [outputs | ({"logprobs": response.logprobs} if response.logprobs else {})]
 
     def format(self, signature: Signature, demos: list[Any], inputs: Row) -> Prompt:
         talk = {name: value for name, value in inputs.items() if isinstance(value, dspy.History)}
@@ -66,7 +72,11 @@ class LeanAdapter(dspy.Adapter):
             messages += [lm15.Message.assistant(text)] if (text := reply_text(signature, turn)) else []
         question = _question(signature, {name: value for name, value in inputs.items() if name not in talk})
         last = user_message(question) if _has_media(inputs) else lm15.Message.user(question or "Go on.")
-        return Prompt(system=_system(signature), messages=[*messages, last])
+        system = [_system(signature)]
+        # Examples and earlier turns show the form of a reply by themselves, and at no cost in tokens.
+        if not messages and _output_in_field(signature, inputs):
+            system += [output_field.REQUEST, *([output_field.OFFER_TO_DECLINE] if "draft" in inputs else [])]
+        return Prompt(system="\n".join(system), messages=[*messages, last])
 
     def parse(self, signature: Signature, completion: str) -> Row:
         try:
@@ -104,6 +114,15 @@ def usable_demos(signature: Signature, demos: list[Any]) -> list[Row]:
 def _plain_output(signature: Signature) -> str | None:
     (name, field), *others = signature.output_fields.items()
     return name if not others and field.annotation is str and not _has_keys(signature) else None
+
+
+def _output_in_field(signature: Signature, inputs: Row) -> str | None:
+    """Return the name of a text output that is asked for between tags, unless the task's own text uses those tags."""
+    name = _plain_output(signature)
+    if not (name and signature.output_fields[name].json_schema_extra.get("tagged")):
+        return None
+    texts = [signature.instructions, *(value for value in inputs.values() if isinstance(value, str))]
+    return None if any(output_field.OPENING in text or output_field.CLOSING in text for text in texts) else name
 
 
 def _has_keys(signature: Signature) -> bool:

@@ -22,6 +22,8 @@ class RunContext(NamedTuple):
     discards: list[Callable[[], None]] | None = None
     # Whether a repeated greedy request is sent again.
     again: bool = False
+    # Whether every draft and rewrite asks for token probabilities, as in a search.
+    logprobs: bool = False
     # The `Cluster` that runs the calls, if this process does not.
     cluster: Any = None
     # A function that returns the model for judges that name none.

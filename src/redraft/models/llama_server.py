@@ -33,7 +33,7 @@ def server_params(path: Path, *, slots: int, context: int, cores: int) -> Any:
     """llama.cpp's settings: each slot has a KV cache of its own, for `context` tokens."""
     params = xllamacpp.CommonParams()
     params.model.path = str(path)
-    params.chat_template = _with_fixed_date(weights.header(path).chat_template)
+    params.chat_template = with_fixed_date(weights.header(path).chat_template)
     params.n_parallel = slots
     params.n_ctx = slots * context
     # On a CPU, either a shared cache or flash attention makes a call much slower where the prompt has examples.
@@ -117,6 +117,6 @@ def _new_state_folder() -> tuple[Path, FileLock]:
         return path, lock
 
 
-def _with_fixed_date(template: str) -> str:
+def with_fixed_date(template: str) -> str:
     """A template that prints today's date would make another prompt, and other replies, every day."""
     return re.sub(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""", lambda call: repr(TODAY.strftime(call[2])), template)

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from redraft.core.finding import Finding
 from redraft.core.score import ROUNDING, Score
 
 # What GEPA passes after (example, prediction). Outside DSPy's own optimizers, each is None.
@@ -80,9 +81,11 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
 
 
 def as_score(result: Any) -> Score | None:
-    """A `Score`, a bool, a number from 0 to 1, or a prediction or dict of `score` and `feedback`. Else `None`."""
+    """Read a `Score`, a `Finding`, a bool, a number from 0 to 1, or a prediction or dict that has a `score`."""
     if isinstance(result, Score):
         return result
+    if isinstance(result, Finding):
+        return Score(result.value, result.message, result.parts)
     feedback = None
     is_prediction = "dspy" in sys.modules and isinstance(result, sys.modules["dspy"].Prediction)
     if is_prediction or isinstance(result, Mapping):

@@ -127,7 +127,11 @@ def _texts(value: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
 
 
 def _names_a_scorer(key: Key) -> bool:
-    return [part for part in key if isinstance(part, str)] in (["checks", "use"], ["metric", "use"])
+    return [part for part in key if isinstance(part, str)] in (
+        ["checks", "use"],
+        ["reviewers", "use"],
+        ["metric", "use"],
+    )
 
 
 def _name_of(key: Key) -> str:

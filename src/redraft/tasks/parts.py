@@ -1,7 +1,7 @@
 """What a task's definition names, made into objects at first use: its type, drafter, examples, checks and metric."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, file_digest
+from redraft.core.finding import RESERVED_SOURCES
 from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
@@ -89,6 +90,7 @@ class TaskParts:
             examples={step: [] for step in STEPS},
             checks=self.checks if with_checks else (),
             reply_tokens=definition.reply_tokens,
+            reviewers=self.reviewers,
             start=definition.draft.start,
             is_code=definition.runs_outputs,
             output_type=self.output_type,
@@ -116,6 +118,16 @@ class TaskParts:
         return tuple(self._scorer(use, ("checks", n, "use")) for n, use in enumerate(self.definition.checks))
 
     @cached_property
+    def reviewers(self) -> tuple[Scorer, ...]:
+        """The user's reviewers. Each has a name of its own, because `p_correct` weighs findings by their source."""
+        named: dict[str, Scorer] = {}
+        for n, use in enumerate(self.definition.reviewers):
+            reviewer = self._scorer(use, ("reviewers", n, "use"))
+            name = f"{reviewer.name}_{n + 1}" if reviewer.name in (*named, *RESERVED_SOURCES) else reviewer.name
+            named[name] = dataclasses.replace(reviewer, name=name)
+        return tuple(named.values())
+
+    @cached_property
     def metric(self) -> Scorer:
         definition = self.definition
         if not definition.metrics:
@@ -141,26 +153,32 @@ class TaskParts:
             function = self.from_python(self.functions, use.use)
             scorer = Scorer(use.use.rpartition(":")[2], function, dict(use.model_extra or {}), use.weight)
             if is_scorer(function):
-                scorer = from_mlflow(function, use, self.definition, is_check=key[0] == "checks")
+                scorer = from_mlflow(function, use, self.definition, is_check=key[0] != "metric")
         else:
             with self._at(key):
                 option = DATABASE_OPTIONS.get(use.use, "")
                 if isinstance(name := getattr(use, option, None), str):
                     use = use.model_copy(update={option: self._database(name)})
                 code = self.find(use.code_file) if use.code_file else None
-                scorer = scorer_for(use, code, self._needs, self.definition, is_check=key[0] == "checks")
+                scorer = scorer_for(use, code, self._needs, self.definition, is_check=key[0] != "metric")
         with self._at(key):
             with_variables(use.model_extra)  # Reports a variable that is not set, before any model call.
         inputs, label = self.definition.inputs, self.definition.label
-        fields = self.spec(with_checks=False).fields if self.definition.outputs else None
         return dataclasses.replace(
             scorer,
             output_type=self.output_type,
             inputs=inputs,
             label=label,
-            fields=fields,
+            fields=self._fields if self.definition.outputs else None,
             needs_digest=self._needs_digest(),
         )
+
+    def _fields(self, output: str) -> Row:
+        return self._spec.fields(output)
+
+    @cached_property
+    def _spec(self) -> TaskSpec:
+        return self.spec(with_checks=False)
 
     def _database(self, name: str) -> Path:
         """Beside the rows, or else beside the task file, or else under the working folder."""
@@ -203,24 +221,23 @@ class HasSpec(Protocol):
     def spec(self, *, with_checks: bool) -> TaskSpec: ...
 
 
-def spec_of(source: Any, checks: Sequence[Scoring], rubric: Mapping[str, str] | None) -> TaskSpec:
-    """Return the spec of a task, or of a DSPy signature or module with these checks and this rubric."""
+def spec_of(source: Any, **given: Any) -> TaskSpec:
+    """Return the spec of a task, or of a DSPy signature or module with the `given` checks, reviewers and rubric."""
     from redraft.tasks.from_dspy import drafter_in, signature_of, task_arguments  # DSPy is slow to import.
 
     if isinstance(source, HasSpec | TaskSpec):
-        if checks or rubric:
-            raise InputError("a Task has its own checks and rubric: give them to it.")
+        if any(given.values()):
+            raise InputError("a Task has its own checks, reviewers and rubric: give them to it.")
         return source if isinstance(source, TaskSpec) else source.spec(with_checks=False)
     signature, functions = signature_of(source), dict[str, Any]()
-    keys = task_arguments(signature) | {"checks": checks, "rubric": rubric or {}}
+    keys = task_arguments(signature) | {key: value for key, value in given.items() if value}
     definition = define(functions, drafter=drafter_in(source), **keys)
     return TaskParts(definition, Path.cwd().joinpath, functions).with_signature(signature).spec(with_checks=False)
 
 
 def define(functions: dict[str, Any], *, drafter: Any = None, **keys: Any) -> TaskFile:
     """Return the definition with these keys. Types and functions among them are given names in `functions`."""
-    for key in ("output", "checks", "metric"):
-        keys[key] = name_code(functions, keys.get(key))
+    keys |= {key: name_code(functions, keys[key]) for key in ("output", "checks", "metric", "reviewers") if key in keys}
     if drafter:
         keys["draft"] = {**keys.get("draft", {}), "module": name_code(functions, drafter)}
     definition = TaskFile.checked(**keys)

@@ -96,6 +96,7 @@ class TaskFile(Value):
     reply_tokens: int | None = Field(default=None, gt=0)
     rubric: dict[Text, Text] = {}
     checks: tuple[Use, ...] = ()
+    reviewers: tuple[Use, ...] = ()
     metric: Use | tuple[Use, ...] | None = None
     draft: DraftPrompt = DraftPrompt()
     critique: StepPrompt = StepPrompt()
@@ -142,7 +143,7 @@ class TaskFile(Value):
     @property
     def runs_outputs(self) -> bool:
         """Whether a built-in check or metric runs what the model writes."""
-        return any(use.use in RUN_CODE for use in (*self.checks, *self.metrics))
+        return any(use.use in RUN_CODE for use in (*self.checks, *self.reviewers, *self.metrics))
 
     @property
     def data_files(self) -> list[str]:
@@ -158,4 +159,4 @@ class TaskFile(Value):
     @property
     def code_uses(self) -> list[Use]:
         named = [Use(use=name) for name in (self.output, self.draft.module) if isinstance(name, str)]
-        return [use for use in (*self.checks, *self.metrics, *named) if use.code_file]
+        return [use for use in (*self.checks, *self.reviewers, *self.metrics, *named) if use.code_file]

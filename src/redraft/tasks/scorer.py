@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from redraft.core.errors import InputError, RedraftError, unknown_name
+from redraft.core.finding import Finding, checks_score
 from redraft.core.plugins import Registry
 from redraft.core.score import Score, combine
 from redraft.core.text import as_text
@@ -29,6 +30,7 @@ from redraft.tasks.typed_scoring import typed_arguments
 
 ScoreFunction = Callable[..., Any]
 SCORERS: Registry[ScoreFunction] = Registry("redraft.checks", BUILT_IN)
+REVIEWERS: Registry[ScoreFunction] = Registry("redraft.reviewers", {})
 
 
 class CodeFiles(NamedTuple):
@@ -65,12 +67,29 @@ class Scorer:
         return self
 
     def __call__(self, row: Row, output: str) -> Score:
+        return self._as_score(self._result(row, output), row, output)
+
+    def as_check(self, inputs: Row, output: str) -> Finding:
+        """Run it as a check. One that fails without a message is named, to give the refiner something."""
+        finding = self._as_finding(self._result(inputs, output), inputs, output)
+        unexplained = "" if finding.passed else f"The check '{self.name.replace('_', ' ')}' failed."
+        return finding.model_copy(update={"weight": self.weight, "message": finding.message or unexplained})
+
+    def findings(self, inputs: Row, output: str) -> list[Finding]:
+        """Run it as a reviewer, which may also return several findings, or `None` if it has no opinion."""
+        result = self._result(inputs, output)
+        if result is False:
+            result = Score(0, f"The reviewer '{self.name.replace('_', ' ')}' found a fault.")
+        results = result if isinstance(result, list | tuple) else [] if result is None else [result]
+        return [self._as_finding(each, inputs, output) for each in results]
+
+    def _result(self, row: Row, output: str) -> Any:
         try:
             parsed = self.output_type.parse(output) if self.output_type else str(output)
         except InvalidOutputError as error:
             return Score(0, str(error))
         try:
-            result = self._call_built_in(row, output) if self.reads_text else self._call(row, output, parsed)
+            return self._call_built_in(row, output) if self.reads_text else self._call(row, output, parsed)
         except RedraftError:
             raise
         except (Exception, SystemExit) as error:
@@ -81,18 +100,23 @@ class Scorer:
                 f"{self._place(error)}{self.name} raised {masked(describe_error(error), self.options)} "
                 f"on the output {output[:60]!r}{self._which(row)}. {fix}"
             ) from error
+
+    def _as_score(self, result: Any, row: Row, output: str) -> Score:
         if (score := as_score(result)) is None:
             shown = " ".join(reprlib.repr(result).split())
             raise InputError(
                 f"{self._place(None)}{self.name} returned {shown} for the output {output[:60]!r}"
-                f"{self._which(row)}. Return a bool, a number from 0 to 1, or a Score."
+                f"{self._which(row)}. Return a bool, a number from 0 to 1, a Score or a Finding."
             )
         # Feedback is sent to the model and stored with the row.
-        return (
-            score.but(feedback=masked(score.feedback, self.options))
-            if score.feedback and not self.reads_text
-            else score
-        )
+        if score.feedback and not self.reads_text:
+            return score.but(feedback=masked(score.feedback, self.options))
+        return score
+
+    def _as_finding(self, result: Any, inputs: Row, output: str) -> Finding:
+        score = self._as_score(result, inputs, output)
+        fix = result.fix if isinstance(result, Finding) else None
+        return Finding(source=self.name, value=score.value, message=score.feedback, parts=score.parts, fix=fix)
 
     @property
     def identity(self) -> list[str]:
@@ -161,14 +185,8 @@ class Scorer:
 
 
 def run_checks(checks: Sequence[Scorer], inputs: Row, output: str) -> Score:
-    """The checks' weighted mean. A check that fails without a message is named, to give the refiner something."""
-    scores = []
-    for check in checks:
-        score = check(inputs, output)
-        if not score.passed and not score.feedback:
-            score = score.but(feedback=f"The check '{check.name.replace('_', ' ')}' failed.")
-        scores.append((check.name, check.weight, score))
-    return combine(scores)
+    """Return the checks' weighted mean, with every failure's message."""
+    return checks_score([check.as_check(inputs, output) for check in checks])
 
 
 def weighted(name: str, scorers: Sequence[Scorer]) -> Scorer:
@@ -197,11 +215,11 @@ def scorer_for(use: Use, code: Path | None, needs: Sequence[Path], task: TaskFil
             return from_mlflow(function, use, task, is_check=is_check, files=files)
         return Scorer(name, function, _checked_options(name, function, options, typed=False), use.weight, files=files)
     name = use.use
-    if name not in SCORERS:
+    if name not in SCORERS and not (is_check and name in REVIEWERS):
         kind = "check" if is_check else "metric"
         raise InputError(f"{unknown_name(kind, name, SCORERS)} Your own is written file.py:function.")
     if name not in BUILT_IN:
-        plugin = SCORERS[name]
+        plugin = SCORERS[name] if name in SCORERS else REVIEWERS[name]
         return Scorer(name, plugin, _checked_options(name, plugin, options, typed=False), use.weight)
     takes = inspect.signature(BUILT_IN[name]).parameters
     if "label" in takes:

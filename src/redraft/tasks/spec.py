@@ -32,6 +32,7 @@ class TaskSpec:
     examples: dict[StepName, list[Row]]
     checks: tuple[Scorer, ...]
     reply_tokens: int | None
+    reviewers: tuple[Scorer, ...] = ()
     start: str | None = None
     is_code: bool = False
     output_type: OutputType | None = None

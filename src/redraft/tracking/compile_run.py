@@ -19,7 +19,7 @@ from redraft.core.files import digest, home
 from redraft.core.spans import Span
 from redraft.core.text import counted
 from redraft.evaluation.heldout import HeldOut
-from redraft.optimizers.record import Search
+from redraft.optimizers.report import Search
 from redraft.tracking.bundle import Scored
 from redraft.tracking.candidates import log_candidates
 from redraft.tracking.experiments import create_run, save_view
@@ -218,7 +218,10 @@ def _finish(mlflow: Any, run_id: str, record: Record) -> None:
 def _params_of(record: Record) -> dict[str, Any]:
     variant = record.variant
     return {
-        **{name: len(value) if isinstance(value, dict) else value for name, value in variant.settings},
+        **{
+            name: len(value) if isinstance(value, dict) or name == "trained" else value
+            for name, value in variant.settings
+        },
         **{f"{step}_model": state.model for step, state in variant.steps.items()},
         **{f"{step}_examples": len(state.examples) for step, state in variant.steps.items()},
         "variant": variant.id,

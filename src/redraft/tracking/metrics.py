@@ -6,7 +6,7 @@ from redraft.core.usage import Spend
 from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
-from redraft.optimizers.record import Search
+from redraft.optimizers.report import Search
 
 Metrics = dict[str, float | None]
 # Logged before the rest, since MLflow's list of evaluation runs shows a run's first five metrics.

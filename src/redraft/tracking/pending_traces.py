@@ -1,11 +1,11 @@
 """The traces of served requests. Each is a file under `REDRAFT_HOME` until MLflow has stored it."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from redraft.core.files import digest, home
+from redraft.programs.migrations import parse_with_attempts
 from redraft.tracking.experiments import TASK_TAG, experiment_id, experiment_name
 from redraft.tracking.store import cause_of, reaching, tracking_uri
 from redraft.tracking.traces import TraceRecord, log_traces
@@ -36,7 +36,7 @@ def send_traces(files: Sequence[Path]) -> dict[Path, str]:
 def _send_batch(files: Sequence[Path]) -> str | None:
     """Return the cause if the batch fails while MLflow is up."""
     try:
-        records = [TraceRecord.model_validate(json.loads(file.read_bytes())) for file in files]
+        records = [TraceRecord.model_validate(parse_with_attempts(file.read_bytes())) for file in files]
     except ValueError:
         return "it is damaged, or from a newer redraft"
     with reaching() as mlflow:

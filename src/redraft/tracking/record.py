@@ -1,6 +1,5 @@
 """All that is logged of one compile. It is on disk until MLflow has it, so a tracker's outage loses nothing."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +10,8 @@ from redraft.core.files import home, write_text
 from redraft.core.spans import Span
 from redraft.core.value import Value
 from redraft.evaluation.heldout import HeldOut
-from redraft.optimizers.record import Search
+from redraft.optimizers.report import Search
+from redraft.programs.migrations import parse_with_attempts
 from redraft.tracking.bundle import Scored
 from redraft.variants.results import Result
 from redraft.variants.variant import Variant
@@ -50,7 +50,7 @@ def pending() -> dict[Path, Record]:
     records = {}
     for path in sorted(home("pending").glob("*.json")):
         try:
-            records[path] = Record.model_validate(json.loads(path.read_text("utf-8")))
+            records[path] = Record.model_validate(parse_with_attempts(path.read_text("utf-8")))
         except (ValueError, ValidationError):
             logger.warning("%s is damaged or from a newer redraft, and is left where it is.", path)
     return records

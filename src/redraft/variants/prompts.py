@@ -11,7 +11,7 @@ import pydantic
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.models.connect import connect
-from redraft.optimizers.record import Example, example_of
+from redraft.optimizers.report import Example, example_of
 from redraft.programs.registry import method_named
 from redraft.programs.runnable import Runnable
 from redraft.programs.self_refine import SelfRefine
@@ -52,7 +52,10 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
         "task": definition.name,
         "variant": variant.id if variant else None,
         "method": program.name,
-        "settings": {**settings.model_dump(mode="json"), "reply_tokens": definition.reply_tokens},
+        "settings": {**settings.summary(), "reply_tokens": definition.reply_tokens},
+        **(
+            {"reviewers": learned} if (learned := [one.describe() for one in vars(settings).get("trained", ())]) else {}
+        ),
         "steps": steps,
         **({"module_examples": {"draft": list(map(_as_labelled, taught))}} if taught else {}),
     }
@@ -90,7 +93,7 @@ def _of_pipeline(variant: Variant, placeholder: str) -> dict[str, Any]:
 def _stand_in(variant: Variant) -> Runnable:
     """The variant's program, with blanks for its checks and its output type, since those may be code."""
     definition, settings = variant.task, variant.settings
-    spec = Task.from_definition(definition.but(output=None), Path).spec(with_checks=False)
+    spec = Task.from_definition(definition.but(output=None, reviewers=()), Path).spec(with_checks=False)
     if str(definition.output).endswith(":Outputs"):
         fields: Row = dict.fromkeys(spec.outputs, (Any, ...))
         spec = dataclasses.replace(spec, output_type=OutputType({}, pydantic.create_model("Outputs", **fields)))
@@ -116,6 +119,8 @@ def as_lines(prompts: dict[str, Any]) -> list[str]:
         f"Task {prompts['task']}, " + (f"variant {prompts['variant']}" if prompts["variant"] else "untuned"),
         f"{prompts['method']}: {settings}",
     ]
+    if "reviewers" in prompts:
+        lines += ["", "== reviewers trained on the labels", *prompts["reviewers"]]
     for name, examples in prompts.get("module_examples", {}).items():
         lines += ["", f"== {name} (your module, under its own prompt, with these examples)"]
         for example in examples:

@@ -22,7 +22,7 @@ def remember(variant: Variant) -> None:
 
 def require_harmless(variant: Variant) -> None:
     """A variant's prompts decide what the model writes, so running that is running its author's code."""
-    settings, scoring = vars(variant.settings), (*variant.task.checks, *variant.task.metrics)
+    settings, scoring = vars(variant.settings), (*variant.task.checks, *variant.task.reviewers, *variant.task.metrics)
     # A task's Python file needs consent of its own, and a plugin does not.
     variables = variables_in([use.model_extra for use in scoring if not use.code_file])
     acts = {

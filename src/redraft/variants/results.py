@@ -1,6 +1,5 @@
 """Scored rows, kept under `REDRAFT_HOME` so that `compare` needs no model call."""
 
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from redraft.core.files import digest, home, write_text
 from redraft.core.value import Row, Value
 from redraft.evaluation.report import Report
 from redraft.metrics import MODEL_CALLS
+from redraft.programs.migrations import parse_with_attempts
 from redraft.tasks.task import Task
 from redraft.variants.prompts import describe
 from redraft.variants.variant import Variant
@@ -117,7 +117,7 @@ def stored(variant: str = "*") -> list[Result]:
 
 def read(path: Path) -> Result | None:
     try:
-        return Result.model_validate(json.loads(path.read_text("utf-8")))
+        return Result.model_validate(parse_with_attempts(path.read_text("utf-8")))
     except (ValueError, ValidationError):
         logger.warning("%s is damaged or from a newer redraft, and is left out.", path)
         return None

@@ -9,7 +9,7 @@ from redraft.core.errors import InputError
 from redraft.core.files import file_digest, home
 from redraft.core.value import Row
 from redraft.models.adapter import ADAPTER
-from redraft.optimizers.record import example_of
+from redraft.optimizers.report import example_of
 from redraft.programs.migrations import FORMAT, current_demo
 from redraft.programs.pipeline import put
 from redraft.programs.registry import method_named
@@ -124,7 +124,7 @@ def restore(variant: Variant, task: Task, models: Models, method: str | None = N
     if variant.adapter not in ADAPTERS and type(dspy.settings.adapter).__name__ != variant.adapter:
         raise InputError(f"the variant was tuned under {variant.adapter}. Set that with dspy.configure(adapter=...).")
     settings, stored = vars(program.settings), vars(variant.settings)
-    outdated = {step for name, step in program.settings.shaping.items() if own and settings[name] != stored[name]}
+    outdated = {step for name, step in program.settings.rebuilds.items() if own and settings[name] != stored[name]}
     if not own and not (kind.has_plain_critic and method_named(variant.method).has_plain_critic):
         outdated.add("critique")
     apply_prompts(variant, program, outdated)

@@ -11,7 +11,7 @@ from redraft.core.errors import InputError
 from redraft.core.files import digest, write_output
 from redraft.core.usage import Price
 from redraft.core.value import Value, explain
-from redraft.optimizers.record import Example
+from redraft.optimizers.report import Example
 from redraft.programs.migrations import FORMAT
 from redraft.programs.pipeline import Pipeline
 from redraft.programs.registry import METHODS, method_named

@@ -1,7 +1,6 @@
 """Pure functions that read a model's reply. Each gives a result or raises `BadReplyError`, in linear time."""
 
 from redraft.core.replies.json_values import json_in
-from redraft.core.replies.rewrites import instruction_in, rewrite_in
 from redraft.core.replies.thinking import without_thinking
 
-__all__ = ["instruction_in", "json_in", "rewrite_in", "without_thinking"]
+__all__ = ["json_in", "without_thinking"]

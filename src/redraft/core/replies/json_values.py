@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import json_repair
@@ -82,15 +81,6 @@ def json_in(reply: str, schema: Mapping[str, Any] | None = None, *, repair: bool
         return _parse(next((block.code for block in code_blocks(reply, ("json",))), reply))
     except ValueError as error:
         raise BadReplyError(str(error)) from None
-
-
-def only_object_in(reply: str) -> str | None:
-    """The JSON object as it was written, if the reply has that one value and no other."""
-    spans = [span for span in _spans(reply) if not span.is_citation]
-    with suppress(ValueError):
-        if len(spans) == 1 and isinstance(_parse(spans[0].text, spans[0].depth), dict):
-            return spans[0].text
-    return None
 
 
 def _spans(reply: str) -> Iterator[Span]:

@@ -1,0 +1,35 @@
+"""`p_correct`: the estimated probability that an attempt is right, from a logistic model on its findings.
+
+A compile fits the weights (see `optimizers/fit.py`). The one estimate both stops the loop and picks its result.
+"""
+
+import math
+from collections.abc import Mapping
+
+from redraft.core.finding import AGREEMENT, BIAS, CHECKS, FIX
+from redraft.programs.history import History
+
+# The value of a finding that is no evidence either way. A reviewer that did not run counts as this.
+NEUTRAL = 0.5
+
+
+def agreement(history: History, index: int) -> float:
+    """Return the share of the model's other attempts that give the same answer, smoothed toward a half."""
+    others = [n for n, attempt in enumerate(history.attempts) if n != index and not attempt.fixed_by]
+    return (1 + sum(history.answers[n] == history.answers[index] for n in others)) / (2 + len(others))
+
+
+def features(history: History, index: int) -> dict[str, float]:
+    """Return the model's inputs for one attempt: one for all the checks, and one for each other reviewer."""
+    attempt = history[index]
+    values = {finding.source: finding.value - NEUTRAL for finding in attempt.findings if not finding.weight}
+    values[AGREEMENT] = agreement(history, index) - NEUTRAL
+    values[CHECKS] = -1.0 * attempt.failed
+    values[FIX] = 1.0 * bool(attempt.fixed_by)
+    values[BIAS] = 1.0
+    return values
+
+
+def p_correct(weights: Mapping[str, float], history: History, index: int) -> float:
+    logit = sum(weights.get(name, 0.0) * value for name, value in features(history, index).items())
+    return (1 + math.tanh(logit / 2)) / 2

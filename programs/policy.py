@@ -1,0 +1,195 @@
+"""What the loop's settings mean. `policy_for` turns them into a `Policy`, and the loop reads nothing else.
+
+A policy is plain data, and its methods are pure functions of a `History`. So a search can replay it on recorded
+attempts, and gets the decisions that a live run would make.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from redraft.core.finding import CRITIC, MODEL_REVIEWERS, PREFERENCE
+from redraft.core.trajectory import StopReason
+from redraft.programs.estimate import NEUTRAL, p_correct
+from redraft.programs.history import History
+from redraft.programs.settings import Costs, LoopSettings
+
+# These repairs can't run without feedback, and these never read it. Any other repair runs either way.
+NEED_FEEDBACK = ("rewrite", "hint", "edits")
+IGNORE_FEEDBACK = ("resample", "improve", "draft-2", "draft-3")
+# These give another text each time that they run, so a round that brought nothing new is worth repeating.
+VARYING = ("resample", "hint")
+# The most fixes from checks and reviewers that are tried for one text of the model's.
+MOST_FIXES = 3
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which reviewers run and when, which repair each round makes, when the loop stops, and what it returns.
+
+    Attributes:
+        repairs: The repair of each round, in order.
+        keeps_trying: Whether a round that brought nothing new is followed by another.
+        starts_over: Whether a new sample takes the round after one that checked no better.
+        critic_explains: Whether the critic reads an attempt that a check or a reviewer has faulted.
+        critic_reviews: Whether the critic reads an attempt that nothing has faulted.
+        critic_rates_last: Whether the critic reads the last attempt too, though no round is left to repair it.
+        applies_edits: Whether a critique that is written as edits becomes a fix.
+        has_reviewers: Whether any check or reviewer runs besides the critic.
+        rank_by: What ranks the attempts that check equally well: a value of the setting `pick`, or "p_correct".
+    """
+
+    repairs: tuple[str, ...]
+    keeps_trying: bool
+    starts_over: bool
+    critic_explains: bool
+    critic_reviews: bool
+    critic_rates_last: bool
+    applies_edits: bool
+    has_reviewers: bool
+    rank_by: str
+    weights: Mapping[str, float]
+    stop_probability: float | None
+    stop_score: float | None
+    stop_confidence: float | None
+    stop_approval: float | None
+    stop_similarity: float
+    history_tokens: int
+
+    def stop_reason(self, history: History) -> StopReason | None:
+        """Return why the loop should stop now, or `None` if it should go on."""
+        remaining = self.repairs[len(history.rounds) :]
+        if history.attempts and not history.lost_last_round and (reason := self._settled(history, bool(remaining))):
+            return reason
+        if (stuck := self._stuck(history)) and not (remaining and self.keeps_trying):
+            return stuck
+        if not remaining:
+            return "round_limit"
+        can_go_on = self.critic_reviews or any(self.repair_for(history, repair) for repair in remaining)
+        return None if can_go_on else "no_feedback"
+
+    def repair_for(self, history: History, planned: str) -> str | None:
+        """Return the repair that takes a round: the planned one, a new sample, or `None` if it has no feedback."""
+        if not history.attempts:
+            return "resample"
+        is_stuck = history.lost_last_round or history.gained_nothing or history.repeated
+        if self.starts_over and is_stuck and history.given is None:
+            return "resample"
+        return planned if planned not in NEED_FEEDBACK or history[self.current(history)].feedback else None
+
+    def asks_critic(self, history: History, stop_reason: StopReason | None) -> bool:
+        """Whether the critic should read the current attempt, given what the free reviewers have found."""
+        attempt = history[self.current(history)]
+        is_faulted = any(finding.objects for finding in attempt.findings)
+        if attempt.finding(CRITIC) or not (self.critic_explains if is_faulted else self.critic_reviews):
+            return False
+        if stop_reason:
+            return self.critic_rates_last and stop_reason in ("round_limit", "unchanged")
+        # The verdict on a faulted attempt is known, so the critic is only worth asking if its feedback will be read.
+        return not is_faulted or self.repair_for(history, self.repairs[len(history.rounds)]) not in IGNORE_FEEDBACK
+
+    def current(self, history: History) -> int:
+        """Return the attempt to repair next: the model's latest text, or a fix of it that ranks higher."""
+        latest = range(history.written, len(history.attempts))
+        return history.written if len(latest) == 1 else max(latest, key=lambda index: self.rank(history, index))
+
+    def pick(self, history: History) -> int:
+        """Return the attempt that is the result."""
+        return max(range(len(history.attempts)), key=lambda index: self.rank(history, index))
+
+    def rank(self, history: History, index: int) -> tuple[float, ...]:
+        """Return the key that attempts are sorted by: the checks, then `rank_by`, then their order.
+
+        Of equals the latest wins, as in the paper. But a fix has to be strictly better than what it replaces, and so
+        does a text that still fails a check.
+        """
+        attempt = history[index]
+        order = -index if attempt.failed or attempt.fixed_by else index
+        return attempt.check_value, *self._merit(history, index), order
+
+    def most_calls(self, costs: Costs) -> int:
+        """Return the most model calls that one input can take."""
+        critique = costs.critique * (self.critic_explains or self.critic_reviews)
+        checks = costs.check * (1 + MOST_FIXES * costs.has_fixes)
+        # A fix by the critic is checked, and then the critic reads it.
+        critique += (costs.check + critique) * (self.applies_edits and critique > 0)
+        comparison = 2 * (self.rank_by == "pairwise")
+        rounds = sum(critique + max(1, costs.draft) + checks + comparison for _ in self.repairs)
+        return costs.draft + checks + rounds + critique * self.critic_rates_last
+
+    def _merit(self, history: History, index: int) -> tuple[float, ...]:
+        attempt = history[index]
+        if self.rank_by == "p_correct":
+            return (p_correct(self.weights, history, index),)
+        if self.rank_by == "pairwise":
+            preference = attempt.finding(PREFERENCE)
+            return (-1 if preference and not preference.passed else index,)
+        reviewers = sum(f.value - NEUTRAL for f in attempt.findings if not f.weight and f.source not in MODEL_REVIEWERS)
+        if self.rank_by == "last":
+            critic = attempt.finding(CRITIC)
+            return reviewers, bool(critic and critic.passed and not attempt.failed)
+        marks = critique.rating if (critique := attempt.critique) else None
+        value = attempt.confidence if self.rank_by == "likeliest" else marks
+        return reviewers, -1 if value is None else value
+
+    def _settled(self, history: History, has_rounds_left: bool) -> StopReason | None:
+        """Return why no further attempt is needed, if that is so."""
+        if (preference := history[history.written].finding(PREFERENCE)) and not preference.passed:
+            return "not_preferred"
+        if self.stop_probability is not None:
+            best = self.pick(history)
+            is_sure = not history[best].failed and p_correct(self.weights, history, best) >= self.stop_probability
+            return "confident" if is_sure else None
+        attempt = history[self.current(history)]
+        if attempt.failed:
+            return "score_reached" if _reaches(attempt.check_value, self.stop_score) else None
+        if any(finding.objects and finding.source != CRITIC for finding in attempt.findings):
+            return None
+        if (finding := attempt.finding(CRITIC)) and finding.fix == attempt.text:
+            return "unchanged"  # The critic objects to words that are not there.
+        if critique := attempt.critique:
+            if critique.approves or _reaches(critique.p_approve, self.stop_approval):
+                return "approved"
+            return "score_reached" if _reaches(critique.rating, self.stop_score) else None
+        if self.has_reviewers and not (self.critic_reviews and has_rounds_left):
+            return "checks_passed"
+        return "confident" if _reaches(attempt.confidence, self.stop_confidence) else None
+
+    def _stuck(self, history: History) -> StopReason | None:
+        """Return why the last round brought nothing new, if that is so."""
+        if history.lost_last_round:
+            return "bad_reply"
+        if history.repeated:
+            return "repeated"
+        # A one-word edit that checks better is progress, however alike the texts are.
+        return "unchanged" if history.gained_nothing and history.similarity >= self.stop_similarity else None
+
+
+def policy_for(settings: LoopSettings, *, has_checks: bool, has_reviewers: bool = False) -> Policy:
+    """Return the policy that these settings describe, for a task with or without checks and reviewers of its own."""
+    starts_over = settings.start_over and has_checks and settings.pick != "pairwise"
+    # With checks, the critic explains their failures. With none, it is also the one who finds the faults.
+    critic_reviews = settings.review_passing or (settings.ask_critic and not has_checks)
+    rank_by: Any = "p_correct" if settings.weights else settings.pick
+    return Policy(
+        repairs=tuple(settings.repair[number % len(settings.repair)] for number in range(settings.rounds)),
+        keeps_trying=starts_over or len(set(settings.repair)) > 1 or settings.repair[0] in VARYING,
+        starts_over=starts_over,
+        critic_explains=settings.ask_critic,
+        critic_reviews=critic_reviews,
+        critic_rates_last=rank_by == "best" and settings.rounds > 0,
+        applies_edits=settings.apply_edits,
+        has_reviewers=has_checks or has_reviewers or bool(settings.known_values or settings.trained),
+        rank_by=rank_by,
+        weights=settings.weights,
+        stop_probability=settings.stop_probability if settings.weights else None,
+        stop_score=settings.stop_score,
+        stop_confidence=settings.stop_confidence,
+        stop_approval=settings.stop_approval,
+        stop_similarity=settings.stop_similarity,
+        history_tokens=settings.history_tokens,
+    )
+
+
+def _reaches(value: float | None, threshold: float | None) -> bool:
+    return value is not None and threshold is not None and value >= threshold
