@@ -5,20 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from redraft.core.critique import Critique
+from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError, ModelError
 from redraft.core.value import Row
+from redraft.evaluation.runner import Grader
 from redraft.models.context import using
+from redraft.optimizers.cases import Case
 from redraft.optimizers.proposers.comments import Comment
 from redraft.optimizers.proposers.critiques import FREE, Proposer, gives_label, revise, users_critiques
-from redraft.optimizers.trials import Case, Trials, or_none
+from redraft.optimizers.proposers.labels import Labels
+from redraft.optimizers.trials import Trials, or_none
 from redraft.programs.self_refine import SelfRefine
-from redraft.programs.steps.repairs import next_repair
-from redraft.programs.tree import Tree, attempt_of
+from redraft.programs.tree import Tree
 
 Fate = Literal["unreadable", "missed_the_fault", "gave_the_label", "harmful", "useless", "helped"]
-# A source that has helped none of this many drafts is asked no more.
+# A source of critiques that has helped none of this many drafts is not asked again.
 PATIENCE = 4
-# Scores are sums of floats, and a rounding error is no gain.
+# Scores are sums of floats, and a rounding error is not a gain.
 TOLERANCE = 1e-9
 
 
@@ -29,7 +32,9 @@ def credit(before: float, control: float, after: float) -> Fate:
     return "helped" if after > max(before, control) + TOLERANCE else "useless"
 
 
-class Trial(NamedTuple):
+class Credited(NamedTuple):
+    """A critique of a case, the rewrite that it led to, and the scores of that and of a repair without it."""
+
     case: Case
     origin: str
     fate: Fate
@@ -40,114 +45,130 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class Crediting:
-    """Proposes critiques of the train drafts, and tries each one out in one round of the `loop`."""
+class Creditor:
+    """Measures a critique's effect in one round of the `loop`."""
 
     loop: SelfRefine
+    labels: Labels
+    grade: Grader
+
+    def case(self, row: Row, text: str) -> Case:
+        tree = Tree(self.loop.spec, self.loop.spec.inputs_of(row))
+        return Case(row, tree.inputs, tree[tree.add(text)], self.grade(row, text))
+
+    def measure(self, case: Case, origin: str, propose: Proposer) -> Credited | None:
+        """Propose a critique and try it out. Return `None` if there was none, or the provider failed."""
+        try:
+            critique = propose(case)
+        except BadReplyError:
+            return Credited(case, origin, "unreadable")
+        except ModelError:
+            return None
+        return or_none(lambda: self._try(case, origin, critique)) if critique else None
+
+    def repaired(self, case: Case, critique: Critique | None) -> str:
+        """Return the text after one repair. The draft stands after a bad reply, or a repair that checks worse."""
+        tree, text = Tree(self.loop.spec, case.inputs, other_fields=[{}]), case.draft.text
+        tree.append(case.draft.with_findings(critique.finding) if critique else case.draft, None)
+        if critique and self.loop.policy.applies_edits and (edits := read_edits(critique.feedback, text)):
+            tree.add(apply_edits(text, edits), 0)
+        else:
+            repair = self.loop.policy.repairs[0]
+            # With no feedback at all, the control is a rewrite that is told nothing.
+            tree.rounds.append(repair)
+            self.loop.write(tree, repair)
+        return tree[-1].text if tree[-1].check_value >= case.draft.check_value else text
+
+    def _try(self, case: Case, origin: str, critique: Critique) -> Credited:
+        before = case.score.value
+        if critique.approves:
+            return Credited(case, origin, "missed_the_fault", critique)
+        seen = f"{self.loop.spec.describe(case.inputs)}\n{case.draft.text}\n{critique.evidence}"
+        # A critique that reveals the answer is dropped, unless it was made from the label. No critic could learn it.
+        if origin != "label" and gives_label(critique.feedback, self.labels.of(case.row).values(), seen):
+            return Credited(case, origin, "gave_the_label", critique)
+        rewrite = self.repaired(case, critique)
+        after = self.grade(case.row, rewrite).value
+        if credit(before, before, after) != "helped":
+            return Credited(case, origin, credit(before, before, after), critique, rewrite, after)
+        control = self.grade(case.row, self.repaired(case, None)).value
+        return Credited(case, origin, credit(before, control, after), critique, rewrite, after, control)
+
+
+@dataclass
+class Crediting:
+    """Proposes critiques of the faulty train drafts in `cases`, within the stage's calls, and credits each one."""
+
+    creditor: Creditor
     trials: Trials
     cases: list[Case]
-    tried: list[Trial] = field(default_factory=list)
+    tried: list[Credited] = field(default_factory=list)
 
     @property
     def faulty(self) -> list[Case]:
         """The wrong drafts that can reach the critic. Those that no check catches come first, as only it can."""
         wrong = sorted((case for case in self.cases if not case.score.passed), key=lambda case: case.draft.failed)
-        reads_all = self.loop.settings.review_passing or not self.loop.spec.checks
-        return [case for case in wrong if reads_all or case.draft.failed]
+        return [case for case in wrong if self.creditor.loop.policy.critic_reviews or case.draft.failed]
 
     @property
-    def has_helped(self) -> bool:
-        return bool(self._helped())
+    def helped(self) -> list[Credited]:
+        return [credited for credited in self.tried if credited.fate == "helped"]
 
-    def try_users(self, written: Sequence[Mapping[str, Any]], calls: float) -> None:
-        own = users_critiques(self.loop, self.trials.train, written)
+    def try_users(self, written: Sequence[Mapping[str, Any]]) -> None:
+        """Try the critiques that the user wrote, on up to half of the stage's calls."""
+        own = users_critiques(self.creditor.loop, self.trials.train, written)
         if len(own) < len(written):
             self.trials.notes.append(
                 f"{len(written) - len(own)} of your {len(written)} critiques are not of train rows, and were not used. "
                 "To decide which rows are train, give the task a [data] table."
             )
 
-        def attempt(entry: tuple[Row, str, Critique]) -> Trial | None:
+        def measure(entry: tuple[Row, str, Critique]) -> Credited | None:
             row, draft, critique = entry
-            return self.propose(self.case(row, draft), "user", lambda _: critique)
+            return self.creditor.measure(self.creditor.case(row, draft), "user", lambda _: critique)
 
-        self._try_each(attempt, own, 2 * self._calls_to_repair, calls)
+        self._try_each(measure, own, calls=self.trials.calls_left / 2)
 
-    def try_comments(self, comments: Sequence[Comment], calls: float, enough: int) -> None:
-        """Try each comment on the output that it is about, until `enough` have helped or `calls` are spent."""
+    def try_comments(self, comments: Sequence[Comment], enough: int) -> None:
+        """Try each comment on the output that it is about, until `enough` have helped or half the calls are spent."""
 
-        def attempt(comment: Comment) -> Trial | None:
-            case = or_none(lambda: self.case(comment.row, comment.draft))
-            return self.propose(case, "comment", lambda _: revise(comment.text)) if case else None
+        def measure(comment: Comment) -> Credited | None:
+            case = or_none(lambda: self.creditor.case(comment.row, comment.draft))
+            return self.creditor.measure(case, "comment", lambda _: revise(comment.text)) if case else None
 
-        floor = self.trials.calls_left - calls
+        floor = self.trials.calls_left / 2
         while comments and len(self._helped_cases()) < enough:
             batch, comments = comments[:PATIENCE], comments[PATIENCE:]
-            self._try_each(attempt, batch, 2 * self._calls_to_repair, self.trials.calls_left - floor)
+            self._try_each(measure, batch, calls=self.trials.calls_left - floor)
 
-    def gather(self, sources: dict[str, Proposer], calls: float, enough: int) -> None:
-        """A few faulty drafts at a time, until `enough` have a helpful critique or `calls` are spent.
+    def gather(self, sources: dict[str, Proposer], enough: int) -> None:
+        """Critique a few faulty drafts at a time, until `enough` have a helpful critique or the calls are spent.
 
-        The model is asked for a critique only where none that is free has helped.
+        The model is asked for a critique only if none that is free has helped.
         """
-        floor, waiting, repair = self.trials.calls_left - calls, self.faulty, self._calls_to_repair
+
+        def measure(pair: tuple[Case, str]) -> Credited | None:
+            return self.creditor.measure(*pair, sources[pair[1]])
+
+        waiting = self.faulty
         while waiting and len(self._helped_cases()) < enough:
             batch, waiting = waiting[:PATIENCE], waiting[PATIENCE:]
             for is_free in (True, False):
                 names = [name for name in sources if (name in FREE) == is_free and self._worth_asking(name)]
                 pairs = [(case, name) for case in batch if id(case) not in self._helped_cases() for name in names]
-                most = 2 * repair + (0 if is_free else self.loop.critic.calls)
-                left = self.trials.calls_left - floor
-                self._try_each(lambda pair: self.propose(pair[0], pair[1], sources[pair[1]]), pairs, most, left)
-        self._measure_again()
+                self._try_each(measure, pairs, calls_to_propose=0 if is_free else self.creditor.loop.critic.calls)
 
-    def propose(self, case: Case, origin: str, propose: Proposer) -> Trial | None:
-        """`None` where there was no critique to try, or the provider failed: that is no critique's fate."""
-        try:
-            critique = propose(case)
-        except BadReplyError:
-            return Trial(case, origin, "unreadable")
-        except ModelError:
-            return None
-        return or_none(lambda: self._try(case, origin, critique)) if critique else None
-
-    def _try_each(self, attempt: Callable[[Any], Trial | None], items: Sequence[Any], each: int, calls: float) -> None:
-        for batch in self.trials.in_batches(items, each, calls):
-            self.tried += filter(None, self.trials.map(attempt, batch))
-
-    def _try(self, case: Case, origin: str, critique: Critique) -> Trial:
-        spec, before = self.loop.spec, case.score.value
-        if critique.approves:
-            return Trial(case, origin, "missed_the_fault", critique)
-        seen = f"{spec.describe(case.inputs)}\n{case.draft.text}\n{critique.evidence}"
-        # No critic could learn to hand over an answer. A label's difference is made to show what would be right.
-        labels = () if origin == "label" else self.trials.labels(case.row, spec.inputs).values()
-        if gives_label(critique.feedback, labels, seen):
-            return Trial(case, origin, "gave_the_label", critique)
-        rewrite = self._repaired(case, critique)
-        after = self.trials.grade(case.row, rewrite).value
-        if credit(before, before, after) != "helped":
-            return Trial(case, origin, credit(before, before, after), critique, rewrite, after)
-        control = self.trials.grade(case.row, self._repaired(case, None)).value
-        return Trial(case, origin, credit(before, control, after), critique, rewrite, after, control)
-
-    def _repaired(self, case: Case, critique: Critique | None) -> str:
-        """What the loop would return: the draft stands after a bad reply, or a repair that checks worse."""
-        tree = Tree(self.loop.spec, case.inputs, attempts=[case.draft.but(critique=critique)], other_fields=[{}])
-        self.loop.attempt(tree, next_repair(self.loop, tree))
-        return tree[self.loop.pick(tree)].text
-
-    def _measure_again(self) -> None:
-        """Where the model or the metric is random, one lucky draw is no proof: a second must agree."""
-        metric, is_greedy = self.trials.grade.metric, self.loop.lm.is_greedy
-        helped = [index for index, trial in enumerate(self.tried) if trial.fate == "helped"]
+    def measure_again(self) -> None:
+        """If the model or the metric is random, keep only the critiques that help in a second measurement too."""
+        metric, is_greedy = self.creditor.grade.metric, self.creditor.loop.lm.is_greedy
+        helped = [index for index, credited in enumerate(self.tried) if credited.fate == "helped"]
         if not helped or (is_greedy and all(metric(c.row, c.draft.text) == c.score for c in self.cases[:PATIENCE])):
             return
 
         def second_opinion(index: int) -> Fate:
             case, _, _, critique, rewrite, _, control = self.tried[index]
             with using(again=True):
-                text = str(rewrite) if is_greedy else self._repaired(case, critique)
+                text = str(rewrite) if is_greedy else self.creditor.repaired(case, critique)
             return credit(metric(case.row, case.draft.text).value, control or 0.0, metric(case.row, text).value)
 
         fates: dict[int, Fate] = dict.fromkeys(helped, "useless")
@@ -157,20 +178,24 @@ class Crediting:
         for index, fate in fates.items():
             self.tried[index] = self.tried[index]._replace(fate=fate)
 
-    def case(self, row: Row, text: str) -> Case:
-        spec = self.loop.spec
-        return Case(row, spec.inputs_of(row), attempt_of(spec, row, text), self.trials.grade(row, text))
+    def _try_each(
+        self,
+        measure: Callable[[Any], Credited | None],
+        items: Sequence[Any],
+        calls_to_propose: int = 0,
+        calls: float | None = None,
+    ) -> None:
+        for batch in self.trials.in_batches(items, calls_to_propose + 2 * self._calls_to_repair, calls):
+            self.tried += filter(None, self.trials.map(measure, batch))
 
     @property
     def _calls_to_repair(self) -> int:
-        return int(self.loop.drafter.calls) + sum(check.model_calls for check in self.loop.spec.checks)
-
-    def _helped(self) -> list[Trial]:
-        return [trial for trial in self.tried if trial.fate == "helped"]
+        loop = self.creditor.loop
+        return int(loop.drafter.calls) + sum(check.model_calls for check in loop.spec.checks)
 
     def _helped_cases(self) -> set[int]:
-        return {id(trial.case) for trial in self._helped()}
+        return {id(credited.case) for credited in self.helped}
 
     def _worth_asking(self, origin: str) -> bool:
-        fates = [trial.fate for trial in self.tried if trial.origin == origin]
+        fates = [credited.fate for credited in self.tried if credited.origin == origin]
         return len(fates) < (2 * PATIENCE if origin in FREE else PATIENCE) or "helped" in fates

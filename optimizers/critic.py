@@ -1,133 +1,160 @@
-"""Teaching the critic, and then the refiner, in one round of the loop."""
+"""Teaching the critic, and the refiner with it, in one round of the loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
-from typing import TYPE_CHECKING
+from typing import Any
 
+from redraft.core.text import counted
 from redraft.core.value import Row
-from redraft.optimizers.faults import fault_shares, train_cases
-from redraft.optimizers.halving import successive_halving
-from redraft.optimizers.harvest import Harvest
-from redraft.optimizers.loop import loop_of, with_prompt
-from redraft.optimizers.plan import MOST_CANDIDATES, can_retrieve
-from redraft.optimizers.proposers.critiques import label_critique, proposers
+from redraft.models.connect import Model
+from redraft.optimizers.candidates import STUDENT, Candidate, Prompt
+from redraft.optimizers.cases import Case, find_faults
+from redraft.optimizers.choose import NO_EVIDENCE
+from redraft.optimizers.compare import race
+from redraft.optimizers.credit import Crediting, Creditor
+from redraft.optimizers.critique_pool import CritiquePool
+from redraft.optimizers.loop import loop_of
+from redraft.optimizers.proposers.comments import Comment
+from redraft.optimizers.proposers.critiques import proposers
 from redraft.optimizers.proposers.instructions import propose_instruction
-from redraft.optimizers.proposers.sets import example_sets
-from redraft.optimizers.record import Example, tuned_examples
-from redraft.optimizers.trials import Contender, Trials
+from redraft.optimizers.proposers.labels import Labels
+from redraft.optimizers.proposers.sets import Allowance, can_retrieve, example_sets
+from redraft.optimizers.repairs import has_open_policy
+from redraft.optimizers.report import Example, tuned_examples
+from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
+from redraft.programs.self_refine import SelfRefine
+from redraft.programs.settings import LoopSettings
 from redraft.programs.steps.step import Step
 from redraft.signatures.reflect import CoachReviewer
 
-if TYPE_CHECKING:
-    from redraft.optimizers.critique import CritiqueOptimizer
-
+ONE_ROUND = "one round"
 # Helpful critiques to look for. More would only make more sets than can be compared.
 ENOUGH = 10
+MOST_SETS = 6
 FAULTS_SHOWN = 6
-# Shares of this stage's calls.
-DRAFTING, CREDITING, REFINER = 0.25, 0.3, 0.25
-CHECKS_ALONE, KNOWN_VALUES = "the checks alone", "known values"
-# With checks, the critic has two jobs to choose from: find what they miss, or explain their failures.
-PASSING, FAILING = "on drafts that pass the checks", "on drafts that fail the checks"
-JOBS: dict[str, Row] = {
-    PASSING: {"review_passing": True, "ask_critic": False},
-    FAILING: {"review_passing": False, "ask_critic": True},
-}
+# With checks, the critic has two jobs to choose from: find the faults that they miss, or explain their failures.
+REVIEWING: Row = {"review_passing": True, "ask_critic": False}
+EXPLAINING: Row = {"review_passing": False, "ask_critic": True}
+NO_CRITIC: Row = {"review_passing": False, "ask_critic": False}
 
 
+def can_drop_critic(program: Program) -> bool:
+    """Whether the search may leave the critic out. It may not if that is the user's own, or is the method itself."""
+    is_ours = program.has_plain_critic and isinstance(program.critic, Step)
+    return is_ours and isinstance(program.settings, LoopSettings)
+
+
+@dataclass
 class CriticSearch:
-    def __init__(self, trials: Trials, method: Program, optimizer: "CritiqueOptimizer") -> None:
-        self.trials, self.method, self.optimizer = trials, method, optimizer
-        name = "the best so far" if tuned_examples(method.critic) else "untuned critic"
-        asks = getattr(method.settings, "ask_critic", True)
-        without_critic = KNOWN_VALUES if vars(method.settings).get("known_values") else CHECKS_ALONE
-        self.incumbent = Contender(name if asks else without_critic, loop_of(method))
-        failing, unseen = fault_shares(trials)
-        # The job with more faults to work on comes first. A fault that no check sees is the critic's alone to fix.
-        room = {PASSING: 2 * unseen, FAILING: failing}
-        has_jobs = method.spec.checks and hasattr(method.settings, "review_passing")
-        self.jobs = [job for job in sorted(room, key=lambda job: -room[job]) if has_jobs and room[job]]
-        job = JOBS[self.jobs[0]] if self.jobs else {} if method.spec.checks else {"ask_critic": True}
-        self.harvest = Harvest(loop_of(method).with_settings(**job), trials, [])
-        asked = failing if method.spec.checks and self.jobs[:1] != [PASSING] else 1.0
-        self.calls_per_row = asked * (method.critic.calls + 0.5)
+    """Finds the critic's examples and instructions, and the refiner's examples. `tune` names the steps that may change.
 
-    def tune(self, rows: Sequence[Row], calls: float) -> list[Contender]:
-        """The best loop. If that has no critic, also the best that has one: a threshold may yet make it pay."""
-        trials, tune, best = self.trials, self.optimizer.tune, [self.incumbent]
-        floor = trials.calls_left - calls
-        if "critique" in tune or "refine" in tune:
-            self._credit_critiques(rows, calls)
-        if "critique" in tune:
-            critics = self._critics()
-            share = 1 - REFINER if "refine" in tune and self._rewrites() else 1
-            calls = share * (trials.calls_left - floor)
-            best = successive_halving(trials, "critique", self.incumbent, critics, calls, self.calls_per_row)
-            best = best[: 2 if best[0].name in (CHECKS_ALONE, KNOWN_VALUES) else 1]
-        if "refine" in tune and (refiners := list(islice(self._refiners(best[-1]), 3))):
-            best[-1] = successive_halving(trials, "refine", best[-1], refiners, trials.calls_left - floor, 0.5)[0]
-        return best
+    `users_critiques` and `comments` are people's critiques, which have to help like any others.
+    """
 
-    def _credit_critiques(self, rows: Sequence[Row], calls: float) -> None:
-        trials, harvest, optimizer = self.trials, self.harvest, self.optimizer
-        floor = trials.calls_left - calls
-        harvest.cases = train_cases(trials, self.method, rows, ENOUGH + 2, DRAFTING * calls)
-        if optimizer.may_apply_edits and any(label_critique(trials, self.method, case) for case in harvest.faulty):
-            harvest.loop = harvest.loop.with_settings(apply_edits=True)
-        trials.announce("Trying critiques on train drafts")
-        calls = min(max(CREDITING * calls, 12), (trials.calls_left - floor) / 2)
-        if optimizer.harvest is None:  # People's words are tried in the first generation.
-            harvest.try_users(optimizer.critiques, calls / 2)
-            harvest.try_comments(optimizer.comments, calls / 2, ENOUGH)
-        harvest.gather(proposers(trials, harvest.loop, optimizer.teacher, optimizer.seed), calls, ENOUGH)
+    trials: Trials
+    student: Program
+    labels: Labels
+    tune: Collection[str]
+    allowances: Mapping[str, Allowance]
+    teacher: Model | None
+    seed: int
+    users_critiques: Sequence[Mapping[str, Any]] = ()
+    comments: Sequence[Comment] = ()
+    pool: CritiquePool | None = field(default=None, init=False)
 
-    def _critics(self) -> list[Contender]:
-        """Sets of examples, in turn with other changes to the first set, so that a small budget tries each kind."""
-        loop, allowance = self.harvest.loop, self.optimizer.allowance("critique")
-        known = [*self.harvest.critiques(), *self.harvest.approvals(), *tuned_examples(loop.critic)]
-        pool = self._fitted([example for example in known if example.origin != "approval"], "critique")
+    def teach(self, drafter: Candidate) -> Candidate | None:
+        """Return the prompts and settings of the best critic, or `None` if none beats a round with no critic."""
+        trials = self.trials
+        trials.programs[ONE_ROUND] = loop_of(self.student)
+        untuned = replace(drafter, name="untuned critic", base=ONE_ROUND, settings={})
+        critics: list[Candidate] = []
+        if {"critique", "refine"} & set(self.tune):
+            trials.begin("critiques", "Drafting train rows")
+            cases = find_faults(trials, trials.program(drafter), ENOUGH + 2, trials.calls_left / 2)
+            untuned, *other_jobs = self._jobs(untuned, cases)
+            trials.announce("Trying critiques on train drafts")
+            loop = untuned.but("", apply_edits=True) if self._can_edit(cases) else untuned
+            critics = [*self._critics(loop, self._credit(loop, cases)), *other_jobs]
+        trials.begin("critics", "Comparing critics on dev rows")
+        if not can_drop_critic(self.student):
+            return self._for_student(race(trials, "critique", untuned, critics) if critics else untuned)
+        default = untuned.but("no critic", **NO_CRITIC)
+        challengers = [trials.needing(critic, NO_EVIDENCE) for critic in (*critics[:2], untuned, *critics[2:])]
+        return None if (best := race(trials, "critique", default, challengers)) is default else self._for_student(best)
+
+    def _for_student(self, critic: Candidate) -> Candidate:
+        """Return the user's method with the prompts and the settings that were found in one round."""
+        settings = {name: value for name, value in critic.settings.items() if name in vars(self.student.settings)}
+        return replace(critic, base=STUDENT, settings=settings)
+
+    def _jobs(self, untuned: Candidate, cases: Sequence[Case]) -> list[Candidate]:
+        """Return the untuned critic in each job that it may have, the one with the most faults to work on first."""
+        if not (self.student.spec.checks and can_drop_critic(self.student)):
+            return [untuned.but(untuned.name, ask_critic=True) if can_drop_critic(self.student) else untuned]
+        failing = sum(case.draft.failed for case in cases)
+        unseen = sum(not (case.score.passed or case.draft.failed) for case in cases)
+        jobs = [
+            untuned.but("untuned critic, on drafts that pass the checks", **REVIEWING),
+            untuned.but("untuned critic, on drafts that fail the checks", **EXPLAINING),
+        ]
+        # A fault that no check sees counts twice, as only the critic can find it.
+        return jobs[: 1 + bool(failing)] if 2 * unseen >= max(1, failing) else jobs[::-1][: 1 + bool(unseen)]
+
+    def _can_edit(self, cases: Sequence[Case]) -> bool:
+        """Whether critiques should be applied as edits. A repair or a refiner that the user chose is not bypassed."""
+        is_open = has_open_policy(self.student) and isinstance(self.student.refiner, Step)
+        return is_open and any(self.labels.difference(case) for case in cases if not case.score.passed)
+
+    def _credit(self, candidate: Candidate, cases: list[Case]) -> CritiquePool:
+        loop = self.trials.program(candidate)
+        assert isinstance(loop, SelfRefine)
+        crediting = Crediting(Creditor(loop, self.labels, self.trials.grade), self.trials, cases)
+        crediting.try_users(self.users_critiques)
+        crediting.try_comments(self.comments, ENOUGH)
+        crediting.gather(proposers(self.labels, loop, self.teacher, self.seed), ENOUGH)
+        self.trials.begin("critics", "Proposing critics")
+        crediting.measure_again()
+        self.pool = CritiquePool(crediting)
+        return self.pool
+
+    def _critics(self, loop: Candidate, pool: CritiquePool) -> list[Candidate]:
+        """Return sets of examples in turn with other changes to the best set, so a small budget tries each kind."""
+        known = [*pool.helped, *pool.approvals(), *tuned_examples(self.student.critic)] * ("critique" in self.tune)
+        critiques = self._fitted([example for example in known if example.origin != "approval"], "critique")
         approvals = self._fitted([example for example in known if example.origin == "approval"], "critique")
-        sets = islice(example_sets(pool, approvals, allowance, self.trials.rng), MOST_CANDIDATES)
-        found = [Contender(name, with_prompt(loop, "critique", chosen), examples=chosen) for name, chosen in sets]
-        lead = found[0] if found else Contender("no examples", loop)
-        others = list(self._variations(lead, [*pool, *approvals[: len(pool)]]))
-        mixed = [contender for pair in zip_longest(found, others) for contender in pair if contender]
-        return [lead, *mixed] if self.jobs and not found else mixed
+        sets = islice(example_sets(critiques, approvals, self.allowances["critique"], self.trials.rng), MOST_SETS)
+        found = [
+            loop.but(f"critic with {counted(len(chosen), 'example')} (set {n})", prompts={"critique": Prompt(chosen)})
+            for n, chosen in enumerate(sets, 1)
+        ]
+        lead = found[0] if found else loop.but("critic with no examples", apply_edits=False)
+        others = list(self._variations(lead, pool, [*critiques, *approvals[: len(critiques)]]))
+        return [candidate for pair in zip_longest(found, others) for candidate in pair if candidate]
 
-    def _variations(self, lead: Contender, pool: list[Example]) -> Iterator[Contender]:
-        def changed(name: str, program: Program, instructions: str = "") -> Contender:
-            return Contender(f"{lead.name}, {name}", program, instructions, lead.examples)
-
-        method, faults = self.method, self.harvest.faults()[:FAULTS_SHOWN] if self.method.has_plain_critic else []
-        if text := propose_instruction(self.trials, lead.program.critic, CoachReviewer, faults, self.optimizer.teacher):
-            yield changed("with a lesson", with_prompt(lead.program, "critique", None, text), text)
-        if self.harvest.loop.settings.apply_edits:
-            yield changed("edits left to the refiner", lead.program.with_settings(apply_edits=False))
-        for job in self.jobs[1:]:
-            yield changed(job, lead.program.with_settings(**JOBS[job]))
-        nearest = self.optimizer.allowance("critique").room_for(pool, len(lead.examples))
-        if can_retrieve(method.critic) and len(pool) > 2 * nearest > 0:
-            program = with_prompt(lead.program, "critique", pool, nearest=nearest)
-            yield Contender(f"the nearest {nearest} of {len(pool)}", program, examples=pool)
-        # With checks, the repair has been chosen already.
-        for change in () if method.spec.checks else method.settings.to_run(method.spec):
-            yield changed(change["repair"], lead.program.with_settings(**change))
-
-    def _refiners(self, incumbent: Contender) -> Iterator[Contender]:
-        is_bypassed = vars(incumbent.program.settings)["apply_edits"]
-        pool = [] if is_bypassed else self._fitted(self._rewrites(), "refine")
-        for name, chosen in example_sets(pool, [], self.optimizer.allowance("refine"), self.trials.rng):
-            program = with_prompt(incumbent.program, "refine", chosen)
-            yield Contender(f"{incumbent.name}, refiner's {name}", program, examples=chosen)
-
-    def _rewrites(self) -> list[Example]:
-        """None where the refiner is the user's own, or the chosen repairs never call it."""
-        settings = self.harvest.loop.settings
-        is_used = "rewrite" in settings.repair or (settings.review_passing and "resample" in settings.repair)
-        return self.harvest.rewrites() if is_used and isinstance(self.method.refiner, Step) else []
+    def _variations(self, lead: Candidate, pool: CritiquePool, examples: list[Example]) -> Iterator[Candidate]:
+        student, prompt = self.student, lead.prompts.get("critique", Prompt())
+        rewriting = lead.but(f"{lead.name}, edits left to the refiner", apply_edits=False)
+        if lead.settings.get("apply_edits"):
+            yield rewriting
+        if "critique" in self.tune and student.has_plain_critic:
+            faults = pool.faults()[:FAULTS_SHOWN]
+            if text := propose_instruction(self.trials, student.critic, CoachReviewer, faults, self.teacher):
+                yield lead.but(f"{lead.name}, and a lesson", prompts={"critique": prompt._replace(instructions=text)})
+        rewrites = self._fitted(pool.rewrites(), "refine") if "refine" in self.tune else []
+        for chosen in islice(example_sets(rewrites, [], self.allowances["refine"], self.trials.rng), 1):
+            yield rewriting.but(f"{lead.name}, and examples for the refiner", prompts={"refine": Prompt(chosen)})
+        nearest = self.allowances["critique"].room_for(examples, len(prompt.examples or ()))
+        if can_retrieve(student.critic) and len(examples) > 2 * nearest > 0:
+            name = f"critic with the nearest {nearest} of {len(examples)} examples"
+            yield lead.but(name, prompts={"critique": Prompt(examples, nearest=nearest)})
+        if has_open_policy(student):
+            # A task that starts from its input wants that text kept.
+            repair = "edits" if student.spec.start else "hint"
+            yield rewriting.but(f"{lead.name}, repaired by {repair}", repair=(repair,))
 
     def _fitted(self, examples: Sequence[Example], step: str) -> list[Example]:
-        """A critic's example may show a part of the draft. A refiner's must show all that its output rewrites."""
-        inputs = [*self.method.critic.demo(self.trials.train[0]), *(["draft"] if step == "critique" else [])]
-        return self.optimizer.allowance(step).fitted(examples, inputs, self.method.spec.brief, step, self.trials.notes)
+        """Shorten long examples. A critic's may show a part of the draft, but a refiner's must show all of it."""
+        inputs = [*self.student.critic.demo(self.trials.train[0]), *(["draft"] if step == "critique" else [])]
+        return self.allowances[step].fitted(examples, inputs, self.student.spec.brief, step, self.trials.notes)

@@ -7,35 +7,29 @@ critique is credited by what it did to the answer.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from redraft.core.text import counted
-from redraft.core.value import Row
-from redraft.optimizers.baselines import baselines_of
-from redraft.optimizers.critic import CriticSearch
-from redraft.optimizers.drafter import DrafterSearch
-from redraft.optimizers.faults import failing_rows, focus_on_faults
-from redraft.optimizers.halving import conclude, leader, shared_rows, successive_halving
-from redraft.optimizers.loop import with_loop, with_prompts
+from redraft.optimizers.candidates import Candidate
+from redraft.optimizers.choose import STRONG_EVIDENCE
+from redraft.optimizers.compare import best_depth, decide, settle
+from redraft.optimizers.critic import NO_CRITIC, CriticSearch, can_drop_critic
+from redraft.optimizers.drafter import DrafterSearch, draft_dev_rows
+from redraft.optimizers.labels import train_reviewers
 from redraft.optimizers.optimizer import Optimizer
-from redraft.optimizers.policy import tune_policy
 from redraft.optimizers.proposers.comments import Comment
-from redraft.optimizers.proposers.known_values import known_values
-from redraft.optimizers.record import tuned_examples
-from redraft.optimizers.trials import Contender, Trials
+from redraft.optimizers.proposers.labels import Labels
+from redraft.optimizers.repairs import choose_repairs, finds_faults, has_open_policy
+from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
-from redraft.programs.settings import LoopSettings
-from redraft.programs.steps.step import Step
+from redraft.programs.reviewers.trained import TrainedReviewer
 
-# Each stage's share of the calls that are left when it starts.
-FINDING_FAULTS, DRAFTER, REPAIR, CRITIC, POLICY = 0.3, 0.42, 0.25, 0.68, 0.6
-GENERATIONS = 3
-# What a further generation must leave for each dev row, or the baselines could not be compared.
-BASELINE_CALLS = 2
+CALIBRATION_ROWS = 16
+# The most labels that reviewers are trained on.
+MOST_LABELS = 5000
 
 
 class CritiqueOptimizer(Optimizer):
     """Tunes a program, or each program inside a DSPy module, against a metric.
 
-    `critiques` are your own: train inputs, each with a `draft` and a `critique`. They must earn their place.
+    `critiques` are your own: train inputs, each with a `draft` and a `critique`. They are kept only if they help.
     The other arguments are those of `Optimizer`.
     """
 
@@ -46,97 +40,91 @@ class CritiqueOptimizer(Optimizer):
     ) -> None:
         super().__init__(metric, **options)
         self.critiques = critiques
-        # From the task's ratings. A compile sets them.
+        # People's comments from the task's ratings. A compile sets them.
         self.comments: Sequence[Comment] = ()
 
-    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
-        # 1. Teach the drafter. Its drafts are then frozen, so every later comparison is paired.
-        plain = drafts = Contender("draft", student.with_settings(rounds=0), examples=tuned_examples(student.drafter))
-        focus_on_faults(trials, plain, dev_rows, FINDING_FAULTS * trials.calls_left)
-        drafter = DrafterSearch(trials, student, self.allowance("draft"), self.teacher)
-        if "draft" in self.tune:
-            drafts = drafter.tune(plain, (DRAFTER if student.settings.rounds else 1) * trials.calls_left)
-            self.best = drafts.program
-            focus_on_faults(trials, drafts, dev_rows, FINDING_FAULTS * trials.calls_left)
-        trials.score([drafts], trials.focus, trials.calls_left / 2)
-        if not student.settings.rounds:
-            return [drafts]
-        self.may_apply_edits = _has_the_usual_repair(student)
-        untuned = method = with_prompts(student, drafts.program, ["draft"])
+    def search_for(self, student: Program, trials: Trials) -> Candidate:
+        labels = Labels(student.spec, self.label, trials.grade)
+        drafter = self.keep(self._teach_drafter(student, trials, labels))
+        if not student.rounds:
+            return drafter
+        reviewers = self._train_reviewers(student, trials, labels)
+        policy = self.keep(self._choose_policy(student, trials, drafter, reviewers))
+        critic = self._teach_critic(student, trials, labels, drafter)
+        return self._add_critic_if_it_pays(student, trials, policy, critic)
 
-        # 2. Try the feedback that needs no critic: the checks' messages, and the values that the labels hold.
-        finalists = [drafts]
-        for stage in (self._tune_repair, self._try_known_values):
-            if best := stage(trials, method, finalists[-1], REPAIR * trials.calls_left):
-                finalists.append(best)
-                self.best = method = best.program
+    def stages(self, student: Program) -> list[str]:
+        tune, loops = self.steps_to_tune(student), student.rounds > 0
+        needed = {
+            "drafters": "draft" in tune,
+            "repairs": loops and can_drop_critic(student) and (finds_faults(student) or "draft" in tune),
+            "critiques": loops and bool({"critique", "refine"} & set(tune)),
+            "critics": loops and student.critic is not None,
+            "depth": loops,
+        }
+        return [stage for stage, is_needed in needed.items() if is_needed]
 
-        # 3. Tune the loop on the faults that remain. While the budget lasts, do so again on other train rows.
-        rows = drafter.unshown(drafts)
-        for _ in range(GENERATIONS):
-            calls, seen = trials.calls_left, len(self.harvest.cases) if self.harvest else 0
-            found, known = self._tune_loop(trials, method, rows[seen:]), list(map(_identity, finalists))
-            finalists += [contender for contender in found if _identity(contender) not in known]
-            loop, score = leader(trials, finalists[1:] or finalists)
-            can_learn = self.harvest and self.harvest.has_helped and len(rows) > len(self.harvest.cases) > seen
-            spent, spare = calls - trials.calls_left, trials.calls_left - BASELINE_CALLS * len(trials.focus)
-            if not (can_learn and score < 1 and spare > spent):
-                break
-            method = with_prompts(method, loop.program)
+    def _teach_drafter(self, student: Program, trials: Trials, labels: Labels) -> Candidate:
+        """Return the drafter that every later candidate uses, so that all later comparisons are paired."""
+        plain = Candidate("the plain draft", {"rounds": 0})
+        if "draft" not in self.tune:
+            draft_dev_rows(trials, plain)
+            return plain
+        return DrafterSearch(trials, student, labels, self.allowance("draft"), self.teacher).teach(plain)
 
-        # 4. All that the report will show is a candidate too.
-        self.baselines = baselines_of(trials, untuned, finalists)
-        return finalists
+    def _train_reviewers(self, student: Program, trials: Trials, labels: Labels) -> list[TrainedReviewer]:
+        """Train small statistical reviewers on the train labels. That takes no model call."""
+        if not (has_open_policy(student) and "critique" in self.tune and self.demos != 0):
+            return []
+        trials.announce("Training reviewers on the labels")
+        return train_reviewers(labels.as_examples(trials.train[:MOST_LABELS], may_score=trials.typical_call.calls == 1))
 
-    def _tune_loop(self, trials: Trials, method: Program, rows: Sequence[Row]) -> list[Contender]:
-        """Credit critiques and compare prompts in one round, then replay every depth, threshold and pick."""
-        loops, finalists = [("", method)], []
-        if method.critic:
-            critic = CriticSearch(trials, method, self)
-            loops = [(c.name, with_loop(method, c.program)) for c in critic.tune(rows, CRITIC * trials.calls_left)]
-            self.harvest = critic.harvest.after(self.harvest)
-        for name, program in loops:
-            if policies := tune_policy(trials, program, POLICY * trials.calls_left, name):
-                finalists += policies[:2]
-                self.best = policies[0].program
-        return finalists
+    def _choose_policy(
+        self, student: Program, trials: Trials, drafter: Candidate, reviewers: Sequence[TrainedReviewer]
+    ) -> Candidate:
+        """Return the best loop that asks no critic. Where no such loop can do anything, that is the drafter alone."""
+        if not can_drop_critic(student):
+            return drafter
+        if has_open_policy(student):
+            return choose_repairs(trials, drafter, student.rounds, reviewers, may_draft_again="draft" in self.tune)
+        trials.begin("repairs", "Running the loop with no critic on dev rows")
+        if (loop := best_depth(trials, drafter.but("no critic", rounds=1, **NO_CRITIC), student.rounds)) is None:
+            return drafter
+        default, other = (loop, drafter) if finds_faults(student) else (drafter, loop)
+        return decide(trials, "repair", default, [other])
 
-    def _tune_repair(self, trials: Trials, method: Program, drafts: Contender, calls: float) -> Contender | None:
-        """At full depth and with no critic, on the rows that fail a check: no other row tells two repairs apart."""
-        changes, failing = method.settings.to_run(method.spec), failing_rows(trials)
-        if not (changes and failing and method.spec.checks and method.has_plain_critic):
-            return None
-        alone = method.with_settings(ask_critic=False)
-        names = [", ".join(key if value is True else value for key, value in change.items()) for change in changes]
-        usual, *others = [
-            Contender(f"the checks alone, {name.replace('_', ' ')}", alone.with_settings(**change))
-            for name, change in zip(["rewrite", *names], [{}, *changes], strict=True)
-        ]
-        best = successive_halving(trials, "repair", usual, others, calls, (alone.rounds + 1) / 2, failing)[0]
-        trials.replay([best])
-        trials.score([best], failing, calls / 2)
-        return best
+    def _teach_critic(self, student: Program, trials: Trials, labels: Labels, drafter: Candidate) -> Candidate | None:
+        """Return the user's method with the best critic, or `None` if the method does better with no critic."""
+        if student.critic is None:
+            return drafter.but(student.name)
+        allowances = {step: self.allowance(step) for step in ("critique", "refine")}
+        search = CriticSearch(
+            trials, student, labels, self.tune, allowances, self.teacher, self.seed, self.critiques, self.comments
+        )
+        try:
+            return search.teach(drafter)
+        finally:
+            self.pool = search.pool
 
-    def _try_known_values(self, trials: Trials, method: Program, best: Contender, calls: float) -> Contender | None:
-        """They cost no call, and few dev rows may hold none of them, so they stay unless they do harm."""
-        may_learn = self.may_apply_edits and "critique" in self.tune and self.demos != 0
-        if not (may_learn and (known := known_values(trials, method.spec))):
-            return None
-        known |= vars(method.settings)["known_values"]
-        program = method.with_settings(known_values=known, ask_critic=False)
-        challenger = Contender(counted(len(known), "known value"), program)
-        trials.replay([challenger])
-        trials.score([challenger], shared_rows(trials, [best]), calls)
-        rows = shared_rows(trials, [challenger, best])
-        return challenger if rows and conclude(trials, "repair", [challenger, best], rows)[0] is challenger else None
+    def _add_critic_if_it_pays(
+        self, student: Program, trials: Trials, policy: Candidate, critic: Candidate | None
+    ) -> Candidate:
+        """Run the critic at each depth, beside the chosen policy's reviewers, and make the final choice."""
+        trials.begin("depth", "Running the loop at each depth on dev rows")
+        if critic:
+            kept = {name: policy.settings[name] for name in ("trained", "weights") if policy.settings.get("trained")}
+            critic = best_depth(trials, _calibrated(trials, critic.but(critic.name, **kept)), student.rounds)
+        if critic is None:
+            return decide(trials, "final", policy, [])
+        if can_drop_critic(student):
+            return settle(trials, "final", policy, trials.needing(critic, STRONG_EVIDENCE))
+        # The user chose this method, so it stands unless drafting alone is ahead.
+        return decide(trials, "final", critic, [policy])
 
 
-def _identity(contender: Contender) -> tuple[str, Row]:
-    """A generation that finds nothing better ends with the same finalists as the one before."""
-    return contender.name, contender.program.dump_state()
-
-
-def _has_the_usual_repair(program: Program) -> bool:
-    """A repair or a refiner that the user chose is not bypassed."""
-    settings, is_ours = program.settings, program.has_plain_critic and isinstance(program.refiner, Step)
-    return is_ours and isinstance(settings, LoopSettings) and (settings.apply_edits or settings.repair == ("rewrite",))
+def _calibrated(trials: Trials, candidate: Candidate) -> Candidate:
+    """Return the candidate with the settings that its method measures on train inputs, if there are any."""
+    method, rows = trials.program(candidate), trials.train[: int(min(CALIBRATION_ROWS, trials.calls_left / 8))]
+    settings = method.calibrated([method.spec.inputs_of(row) for row in rows]).settings
+    changes = {name: value for name, value in settings if value != getattr(method.settings, name)}
+    return candidate.but(candidate.name, **changes)

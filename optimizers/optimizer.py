@@ -1,4 +1,4 @@
-"""What every optimizer shares: its arguments, its meter, and the final choice among its candidates."""
+"""What every optimizer shares: its arguments, its meter, its plan, and its record."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -10,19 +10,22 @@ from dspy.teleprompt import Teleprompter
 from redraft.core.errors import BudgetSpentError, InputError, unknown_name
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import DEFAULT_THREADS
-from redraft.core.usage import Budget, Spend
+from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
 from redraft.evaluation.runner import Grader
 from redraft.models.connect import Model
+from redraft.models.context import using
 from redraft.models.judge import judging
 from redraft.models.meter import Meter, metering
-from redraft.optimizers.final import FinalChoice, as_used, choose_final
-from redraft.optimizers.harvest import Harvest
-from redraft.optimizers.pipeline import PipelineCopy, Stage
-from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, dev_rows_for, typical_call
+from redraft.optimizers.baselines import baselines_of
+from redraft.optimizers.candidates import STUDENT, Candidate
+from redraft.optimizers.critique_pool import CritiquePool
+from redraft.optimizers.final import START, Leftovers, against_start, leftovers_of
+from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy
+from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, Plan, make_plan, typical_call
 from redraft.optimizers.proposers.sets import Allowance
-from redraft.optimizers.record import Search, tuned_examples
-from redraft.optimizers.trials import Contender, Trials
+from redraft.optimizers.report import Search, tuned_examples
+from redraft.optimizers.trials import Trials
 from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
@@ -34,7 +37,6 @@ from redraft.tasks.splits import require_disjoint, split
 
 Examples = Sequence[Mapping[str, Any] | dspy.Example]
 Student = TypeVar("Student", bound=dspy.Module)
-DEMOS = 4
 # A drafter's examples are the cheapest gain that there is, so it gets more of them.
 ALLOWANCES = {"draft": Allowance(48, 2400), "critique": Allowance(12, 1200), "refine": Allowance(4, 1200)}
 
@@ -71,7 +73,10 @@ class Optimizer(Teleprompter):
         self.metric, self.budget = metric, budget or Budget()
         self.demos, self.demo_tokens, self.wanted, self.teacher = demos, demo_tokens, tune, teacher
         self.label, self.seed, self.threads, self.on_progress = label, seed, threads, on_progress
-        self.search, self.final = Search(optimizer=self.name), FinalChoice()
+        self.search, self.leftovers = Search(optimizer=self.name), Leftovers()
+        # A program that the result must not be worse than on dev. A compile from a variant sets it.
+        self.start: Runnable | None = None
+        self.pool: CritiquePool | None = None
         self.best: Any = None
 
     def allowance(self, step: str) -> Allowance:
@@ -92,9 +97,29 @@ class Optimizer(Teleprompter):
                 self.search = self.search.but(spent=Spend(**meter.spent._asdict()), usage=meter.usage)
         return cast(Student, self.best)
 
-    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
-        """The finalists, with the draft alone first. It keeps `self.best` up to date as it goes."""
+    def search_for(self, student: Program, trials: Trials) -> Candidate:
+        """Run the stages of the plan, and return the candidate that they choose."""
         raise NotImplementedError
+
+    def stages(self, student: Program) -> list[str]:
+        """Return the stages of `plan.STAGES` that a search for this program has."""
+        raise NotImplementedError
+
+    def plan(self, student: Runnable, calls: float, train_rows: int, dev_rows: int) -> Plan:
+        """Return the plan for a search of `calls`. For a pipeline, that is the plan for its first refiner."""
+        refiners = list(student.refiners.values()) or [student]
+        stages = self.stages(refiners[0]) + ["start"] * (self._start_for(student) is not None)
+        return make_plan(max(calls / len(refiners), min(calls, FEWEST_CALLS)), stages, train_rows, dev_rows)
+
+    def typical_call(self, student: Runnable, train: Sequence[Row], judge_calls: int) -> Amount:
+        """Return a high guess at one call. If the drafter is tuned, most calls carry its examples."""
+        step = "draft" if "draft" in self.steps_to_tune(student) else "refine"
+        return typical_call(student, train, self.allowance(step), judge_calls)
+
+    def keep(self, candidate: Candidate) -> Candidate:
+        """Make a candidate the result, in case the search is interrupted or runs out of calls."""
+        self.best = candidate.build(self._programs[candidate.base])
+        return candidate
 
     def steps_to_tune(self, student: Runnable) -> tuple[str, ...]:
         refiners = list(student.refiners.values()) or [student]
@@ -103,76 +128,71 @@ class Optimizer(Teleprompter):
     def _wanted(self, student: Program) -> Sequence[str] | None:
         return self.wanted
 
+    def _start_for(self, student: Runnable) -> Any:
+        """Return the program that the result must not be worse than. An earlier compile's tuning makes it one."""
+        return self.start or (student if any(map(tuned_examples, student.steps.values())) else None)
+
     def _tune(
         self, student: Program, train: list[Row], dev: list[Row], metric: Scorer, meter: Meter, share: float = 1
     ) -> None:
-        self.tune = self.steps_to_tune(student)
         student = student.with_settings()
         for step in student.prompts.values():
             step.adapter = step.active_adapter  # Prompts hold only in the format that they were tuned in.
-        self.best, self.baselines = student.with_settings(), list[Contender]()
-        self.harvest: Harvest | None = None
-        # What an earlier compile tuned is itself a finalist.
-        start = self.final.start
-        self.final.start = start or (self.best if any(map(tuned_examples, student.steps.values())) else None)
-        typical = typical_call(student, train, DEMOS, metric.model_calls)
+        start, typical = self._start_for(student), self.typical_call(student, train, metric.model_calls)
+        self.tune, self._programs = self.steps_to_tune(student), {STUDENT: student, START: start}
+        self.best, self.pool, self.leftovers = student.with_settings(), None, Leftovers(cut_short=True)
         calls = meter.calls_left(typical)
         calls = self.default_calls if calls == float("inf") else int(share * calls)
-        dev_rows, rng = dev_rows_for(calls, len(train), len(dev)), random.Random(self.seed)
-        with metering(Budget(max_calls=calls * typical.calls)) as own, judging(lambda: student.lm):
+        plan, rng = self.plan(student, calls, len(train), len(dev)), random.Random(self.seed)
+        train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
+        # Every candidate asks for token probabilities, so that equal prompts are equal requests.
+        with (
+            metering(Budget(max_calls=calls * typical.calls)) as own,
+            judging(lambda: student.lm),
+            using(logprobs=True),
+        ):
             announce = self._reporter(meter, own)
-            train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
-            trials = Trials(train, dev, self.label, Grader(metric), own, typical, self.threads, rng, announce)
-            recording = student.settings.to_record() if "logprobs" in student.lm.options(0, None, logprobs=True) else {}
-            if self.final.start:
-                trials.reserved = min(dev_rows * self.final.start.most_calls, calls // 4)
-            stop_reason = "interrupted"
+            trials = Trials(self._programs, train, dev, Grader(metric), plan, own, typical, self.threads, rng, announce)
+            stop_reason, drafts_worth = "interrupted", 1.0
             try:
-                finalists = self._search(trials, student.with_settings(**recording), dev_rows)
-                trials.reserved = 0
-                self.best = choose_final(trials, student, finalists, self.baselines, self.final)
+                found = self.keep(self.search_for(student, trials))
+                chosen = self.keep(against_start(trials, found)) if start else found
+                self.leftovers, drafts_worth = leftovers_of(trials, chosen)
                 stop_reason = "finished"
             except BudgetSpentError:
-                stop_reason, self.final.cut_short = "budget", True
+                stop_reason, self.best = "budget", start or self.best
             finally:
-                if stop_reason == "budget" and self.final.start:
-                    trials.notes.append(
-                        "Nothing could be compared with the variant that it started from, which stands."
-                    )
-                    self.best = self.final.start
-                elif stop_reason != "finished":
-                    self.best = as_used(self.best)
-                self.final.start = start
                 self._record(trials, stop_reason)
+        self.leftovers.baselines = baselines_of(student, self.best, drafts_worth)
 
     def _tune_pipeline(self, student: dspy.Module, trainset: Examples, valset: Examples | None, meter: Meter) -> None:
         """Each refiner in turn, as a task of its own whose metric is the pipeline's."""
         whole = PipelineCopy.of(student, self.metric, next(iter(trainset), {}))
         splits, paths = _rows(dict, whole.inputs, trainset, valset, self.seed), list(refiners_in(whole.module))
-        finals: dict[str, FinalChoice] = {}
+        leftovers: dict[str, Leftovers] = {}
         try:
             for position, path in enumerate(paths):
                 with dspy.context(lm=whole.lm):
-                    self._tune_stage(Stage(whole, path), splits, meter, share=1 / (len(paths) - position))
-                finals[path] = self.final
+                    self._tune_inner(InnerRefiner(whole, path), splits, meter, share=1 / (len(paths) - position))
+                leftovers[path] = self.leftovers
         finally:
-            self.best, self.final = whole.tuned, whole.final(finals)
+            self.best, self.leftovers = whole.tuned, whole.leftovers(leftovers)
 
-    def _tune_stage(self, stage: Stage, splits: Sequence[list[Row]], meter: Meter, share: float) -> None:
-        self.final = FinalChoice()
-        self.best, left = None, meter.calls_left(typical_call(stage.refiner, [], DEMOS, 0))
+    def _tune_inner(self, inner: InnerRefiner, splits: Sequence[list[Row]], meter: Meter, share: float) -> None:
+        self.start = None
+        self.best, left = None, meter.calls_left(self.typical_call(inner.refiner, [], 0))
         calls = share * left if meter.capped else self.default_calls
-        train, dev = (stage.rows(rows, calls, self.threads) for rows in splits)
+        train, dev = (inner.rows(rows, calls, self.threads) for rows in splits)
         try:
-            metric = stage.metric(train[0])
+            metric = inner.metric(train[0])
             if meter.capped and calls < (needed := FEWEST_CALLS * (1 + metric.model_calls)):
                 raise InputError(
-                    f"the refiner `{stage.path}` gets {int(calls)} calls as its share of the search, and needs over "
+                    f"the refiner `{inner.path}` gets {int(calls)} calls as its share of the search, and needs over "
                     f"{needed}, with those of the pipeline that score its outputs. Raise the cap."
                 )
-            self._tune(stage.refiner, train, dev, metric, meter, share)
+            self._tune(inner.refiner, train, dev, metric, meter, share)
         finally:
-            put(stage.whole.module, stage.path, self.best or stage.refiner)
+            put(inner.whole.module, inner.path, self.best or inner.refiner)
 
     def _reporter(self, meter: Meter, own: Meter) -> Callable[[str], None]:
         stage, total = "", meter.spent.calls + (own.budget.max_calls or 0)
@@ -191,10 +211,10 @@ class Optimizer(Teleprompter):
         origins = [example.origin for example in tuned_examples(critic)]
         self.search = before.but(
             train_rows=trials.drafted_train_rows,
-            dev_rows=len(trials.focus),
-            funnel=self.harvest and self.harvest.funnel(kept=sum(origin != "approval" for origin in origins)),
-            candidates=[*before.candidates, *trials.candidates],
-            pool=self.harvest.pool if self.harvest else (),
+            dev_rows=max(map(len, trials.table.values()), default=0),
+            funnel=self.pool and self.pool.funnel(kept=sum(origin != "approval" for origin in origins)),
+            candidates=[*before.candidates, *trials.tried],
+            pool=self.pool.tried if self.pool else (),
             notes=list(dict.fromkeys([*before.notes, *trials.notes])),
             stop_reason=stop_reason,
         )

@@ -21,16 +21,20 @@ from redraft.evaluation.runner import run_row
 from redraft.models.adapter import ADAPTER, usable_demos
 from redraft.models.connect import as_metered
 from redraft.models.meter import metering
+from redraft.optimizers.candidates import Candidate
+from redraft.optimizers.cases import draft_cases
+from redraft.optimizers.compare import best_depth, decide
+from redraft.optimizers.drafter import draft_dev_rows
 from redraft.optimizers.loop import loop_of, with_prompts
-from redraft.optimizers.optimizer import DEMOS, Optimizer
-from redraft.optimizers.policy import policy_calls, tune_policy
-from redraft.optimizers.record import Candidate, Example
-from redraft.optimizers.trials import Contender, Trials
+from redraft.optimizers.optimizer import Optimizer
+from redraft.optimizers.report import Example, Tried
+from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 
 # A dev row costs a critique, and a refinement about half the time: the rest approve or repeat a request.
 CALLS_PER_ROW = 1.5
 CALLS_PER_TRAIN_ROW = 25
+DEMOS = 4
 NO_ERROR_LIMIT = 10**6
 
 
@@ -39,14 +43,28 @@ class Peer(Optimizer):
     def most_demos(self) -> int:
         return DEMOS if self.demos is None else self.demos
 
-    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
-        drafts = Contender("draft", student.with_settings(rounds=0))
-        trials.announce("Drafting")
-        trials.drafts, trials.focus = drafts, list(range(trials.score([drafts], range(dev_rows), trials.calls_left)))
+    def stages(self, student: Program) -> list[str]:
+        return ["optimizer", "depth"]
+
+    def search_for(self, student: Program, trials: Trials) -> Candidate:
+        drafts = Candidate("the plain draft", {"rounds": 0})
+        draft_dev_rows(trials, drafts)
+        trials.programs[self.name] = with_prompts(student, self._run_peer(student, trials))
+        tuned = self.keep(Candidate(self.name, base=self.name))
+        trials.begin("depth", "Running the loop at each depth on dev rows")
+        alone = tuned.but("its drafter", rounds=0) if "draft" in self.tune else drafts
+        trials.evaluate(alone)
+        loop = best_depth(trials, tuned, student.rounds)
+        return decide(trials, "final", alone, [loop] if loop else [])
+
+    def _run_peer(self, student: Program, trials: Trials) -> Program:
+        """Return one round of the student's loop, with the prompts that DSPy's optimizer chose."""
+        trials.begin("optimizer", "Drafting train rows")
         train_rows = max(4, int(trials.calls_left // CALLS_PER_TRAIN_ROW), min(12, int(trials.calls_left // 12)))
-        if not (cases := trials.cases(student, trials.train[:train_rows])):
-            raise ModelError(f"the model wrote no usable draft: {drafts.results[0].error}")
-        self._trials, self._dev = trials, trials.dev[: len(trials.focus)]
+        cases = draft_cases(trials, trials.program(Candidate("", {"rounds": 0})), trials.train[:train_rows])
+        if not cases:
+            raise ModelError("the model wrote no usable draft of a train row.")
+        self._trials, self._dev, trials.drafted_train_rows = trials, trials.dev[: trials.plan.dev_rows], len(cases)
         self._fault: InputError | None = None
         # Without a threshold, bootstrapping takes any score above 0 for a success.
         self._threshold = max(median(case.score.value for case in cases), 1e-6)
@@ -57,7 +75,7 @@ class Peer(Optimizer):
         for name, step in program.steps.items():
             step._compiled = name not in self.tune  # DSPy leaves a compiled module alone.
         examples = [self._example(student, row) for row in (*(case.row for case in cases), *self._dev)]
-        calls = int(trials.calls_left - min(policy_calls(student, len(self._dev)), trials.calls_left / 3))
+        calls = int(trials.calls_left)
         share = self.budget.but(max_calls=calls * trials.typical_call.calls)
         trials.announce(f"Searching with {self.name}")
         with metering(share), dspy.context(lm=self._writer, adapter=dspy.settings.adapter or ADAPTER), _quiet():
@@ -70,11 +88,7 @@ class Peer(Optimizer):
                 found = program
         if self._fault:
             raise self._fault
-        tuned = self._adopt(unfrozen, found)
-        self.best = with_prompts(student, tuned)
-        alone = Contender("its drafter", self.best.with_settings(rounds=0)) if "draft" in self.tune else drafts
-        trials.score([alone], trials.focus, trials.calls_left)
-        return [alone, *tune_policy(trials, self.best, trials.calls_left)[:1]] if student.settings.rounds else [alone]
+        return self._adopt(unfrozen, found)
 
     def _wanted(self, student: Program) -> Sequence[str] | None:
         """The critic, unless told otherwise: a budget that is spread over three prompts leaves them too little."""
@@ -127,9 +141,7 @@ class Peer(Optimizer):
             name, rows, score = f"{self.name} {index + 1}", len(self._dev), tried[index][1]
             tied = score == max(other for _, other in tried)
             outcome = "chosen" if index == best else "no better" if tied else "scored lower"
-            self._trials.candidates.append(
-                Candidate.checked(name=name, stage="peer", outcome=outcome, rows=rows, score=score)
-            )
+            self._trials.tried.append(Tried.checked(name=name, stage="peer", outcome=outcome, rows=rows, score=score))
 
     def _ran_all_of_dev(self, program: Program) -> bool:
         with metering() as meter:

@@ -11,24 +11,28 @@ from typing import Any, NamedTuple
 
 import dspy
 
+from redraft.core.attempt import Attempt
 from redraft.core.errors import BadReplyError, InputError, ModelError
 from redraft.core.score import Score
 from redraft.core.text import as_text
 from redraft.core.threads import in_order
-from redraft.core.trajectory import Attempt, Trajectory
+from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
 from redraft.models.connect import as_metered
 from redraft.models.context import current, using
 from redraft.models.meter import metering
 from redraft.optimizers.baselines import GENERIC, UNTUNED
-from redraft.optimizers.final import FinalChoice
-from redraft.optimizers.plan import CALLS_PER_DEV_ROW, FIRST_RUNG
-from redraft.optimizers.trials import SOURCE
+from redraft.optimizers.final import Leftovers
+from redraft.optimizers.plan import SMALL_SAMPLE
+from redraft.optimizers.proposers.labels import SOURCE
 from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
 from redraft.tasks.from_dspy import signature_of
 from redraft.tasks.scorer import Scorer
+
+# A search has a use for about one train row and one dev row for every this many calls.
+CALLS_PER_ROW = 8
 
 
 class _ReachedError(BaseException):
@@ -79,15 +83,15 @@ class PipelineCopy(NamedTuple):
         module, inputs = student.deepcopy(), _inputs_of(student, example)
         return cls(module, module, inputs, _on_predictions(metric, inputs), dspy.settings.lm)
 
-    def final(self, stages: Mapping[str, FinalChoice]) -> FinalChoice:
-        """The pipeline's front and baselines, from those of its refiners.
+    def leftovers(self, stages: Mapping[str, Leftovers]) -> Leftovers:
+        """Return the pipeline's cheaper variants and baselines, made from those of its refiners.
 
-        The last refiner was tuned with all the others in place, so its front is the pipeline's.
+        The last refiner was tuned with all the others in place, so its cheaper variants are the pipeline's.
         """
         if not stages or self.tuned is self.module:
-            return FinalChoice()
+            return Leftovers()
         last = [*stages][-1]
-        final = FinalChoice(front={name: self._with({last: own}) for name, own in stages[last].front.items()})
+        final = Leftovers(cheaper={name: self._with({last: own}) for name, own in stages[last].cheaper.items()})
         for is_generic in (False, True):
             found = [
                 (name, path, own)
@@ -99,14 +103,14 @@ class PipelineCopy(NamedTuple):
                 final.baselines[names] = self._with({path: own for _, path, own in found})
         return final
 
-    def _with(self, refiners: Mapping[str, Program]) -> Any:
+    def _with(self, refiners: Mapping[str, Any]) -> Any:
         pipeline = self.tuned.with_settings()
         for path, refiner in refiners.items():
             put(pipeline.module, path, refiner)
         return pipeline
 
 
-class Stage:
+class InnerRefiner:
     """One refiner of a pipeline."""
 
     def __init__(self, whole: PipelineCopy, path: str) -> None:
@@ -118,7 +122,7 @@ class Stage:
 
     def rows(self, rows: Sequence[Row], calls: float, threads: int) -> list[Row]:
         """The refiner's inputs beside each row's labels, for as many rows as a search of `calls` has a use for."""
-        rows = rows[: max(FIRST_RUNG, int(1.5 * calls / CALLS_PER_DEV_ROW))]
+        rows = rows[: max(SMALL_SAMPLE, int(calls / CALLS_PER_ROW))]
         reached = list(in_order(self._reach, rows, threads))
         if not (found := [row for row in reached if isinstance(row, dict)]):
             raise InputError(f"the pipeline never reached the refiner `{self.path}`: {reached[0]}")

@@ -1,105 +1,86 @@
-"""What a search tried and found. Data only."""
+"""Recording a row's attempts once, so that every policy can then be replayed on them with no model call.
 
-from collections.abc import Mapping
-from typing import Any, Literal
+Each repair is run from the row's draft, by the real loop. Samples are numbered within their repair, so a recorded
+attempt is the one that a live run would make in any schedule that `policies.py` proposes.
+"""
 
-from pydantic_core import to_jsonable_python
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from redraft.core.text import counted
-from redraft.core.usage import Spend, Usage
-from redraft.core.value import Row, Value
-from redraft.core.viewable import Viewable
-from redraft.tasks.schema import StepName
-
-Outcome = Literal["chosen", "dropped early", "out of calls", "scored lower", "no better", "not allowed"]
-Stage = Literal[StepName, "repair", "policy", "peer", "method", "final"]
-
-
-class Example(Value):
-    """A step's few-shot example, where it came from, and the metric before it, after it, and after a bare rewrite."""
-
-    fields: dict[str, Any]
-    origin: str
-    before: float | None = None
-    after: float | None = None
-    control: float | None = None
-
-    @property
-    def gain(self) -> float:
-        return (self.after or 0.0) - max(self.before or 0.0, self.control or 0.0)
-
-    def as_demo(self) -> dict[str, Any]:
-        """Its provenance rides along unprompted, so it survives DSPy's own copying and saving."""
-        return {**self.fields, "provenance": self.model_dump(exclude={"fields"})}
+from redraft.core.attempt import Attempt
+from redraft.core.value import Row
+from redraft.evaluation.runner import Metric
+from redraft.models.meter import metering
+from redraft.programs.reviewers.free import Reviewer
+from redraft.programs.self_refine import SelfRefine, try_fixes
+from redraft.programs.steps.writers import Written
+from redraft.programs.tree import Tree
 
 
-def example_of(demo: Mapping[str, Any]) -> Example:
-    fields = dict(demo)
-    provenance = fields.pop("provenance", {"origin": "the task"})
-    return Example(fields=to_jsonable_python(fields, fallback=str), **provenance)
+class Take(NamedTuple):
+    """What one draft or repair gave: the model's attempt followed by any fixes of it, or nothing for a bad reply."""
+
+    attempts: Sequence[Attempt]
+    answers: Sequence[object]
+    scores: Sequence[float]
+    calls: int
+    tokens: int
+    similarity: float = 0.0
 
 
-def tuned_examples(step: Any) -> list[Example]:
-    """The step's examples that an earlier compile chose."""
-    return [example_of(demo) for demo in getattr(getattr(step, "predict", None), "demos", ()) if _is_tuned(demo)]
+class Line(NamedTuple):
+    """How many times to run a repair: at least `always`, and up to `while_faulted` for as long as a fault is found."""
+
+    while_faulted: int
+    always: int = 0
 
 
-def _is_tuned(demo: Mapping[str, Any]) -> bool:
-    return example_of(demo).origin != "the task"
+# A row's takes, by the name of the repair, in the order that they were made. The first draft's name is "draft".
+Recording = dict[str, list[Take]]
 
 
-class Funnel(Value):
-    """What became of the proposed critiques. `helped` beat both the draft and a rewrite with no feedback."""
+def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line]) -> Recording:
+    """Draft a row, and run each repair from that draft. The loop must have these repairs, and must ask no critic."""
 
-    drafts: int = 0
-    faulty_drafts: int = 0
-    asked: int = 0
-    unreadable: int = 0
-    missed_the_fault: int = 0
-    gave_the_label: int = 0
-    proposed: int = 0
-    harmful: int = 0
-    useless: int = 0
-    helped: int = 0
-    approvals: int = 0
-    kept: int = 0
+    def take(tree: Tree, repair: str) -> Take:
+        start = len(tree.attempts)
+        with metering() as meter:
+            loop.review(tree, loop.refine(tree, repair) if repair != "draft" else loop.write(tree, repair))
+        return _take(tree, start, row, grade)._replace(calls=meter.usage.calls, tokens=meter.usage.tokens)
 
+    def is_faulted(tree: Tree) -> bool:
+        return tree.lost_last_round or bool(tree[loop.policy.current(tree)].feedback)
 
-class Candidate(Value):
-    """A prompt or policy that ran on `rows` dev rows. `gain` is over the frozen drafts of those rows."""
-
-    name: str
-    stage: Stage
-    outcome: Outcome
-    rows: int
-    score: float
-    gain: float | None = None
-    tokens_per_row: float | None = None
-    calls_per_row: float | None = None
-    instructions: str = ""
-    examples: tuple[Example, ...] = ()
+    drafted = Tree(loop.spec, loop.spec.inputs_of(row), loop.reviewers)
+    recording = {"draft": [take(drafted, "draft")]}
+    for repair, line in lines.items():
+        tree, takes = drafted.up_to(drafted.last), recording.setdefault(repair, [])
+        has_fault = is_faulted(tree)
+        while (tree.attempts or repair == "resample") and len(takes) < max(line.always, line.while_faulted * has_fault):
+            takes.append(take(tree, repair))
+            has_fault = has_fault and is_faulted(tree)
+    return recording
 
 
-class Search(Viewable, Value):
-    """`spent` counts each distinct request once; it is what the caps apply to.
+def with_reviewers(
+    recording: Recording, loop: SelfRefine, reviewers: Sequence[Reviewer], row: Row, grade: Metric
+) -> Recording:
+    """Return the recording as it would be with more free reviewers, whose findings and fixes take no model call."""
 
-    `pool` has every critique that was tried, as an example for the critic, whatever its effect.
-    """
+    def reviewed(take: Take) -> Take:
+        if not take.attempts:
+            return take
+        tree, attempt = Tree(loop.spec, loop.spec.inputs_of(row), (*loop.reviewers, *reviewers)), take.attempts[0]
+        try_fixes(tree, tree.add(Written(attempt.text).having(confidence=attempt.confidence)))
+        return _take(tree, 0, row, grade)._replace(calls=take.calls, tokens=take.tokens)
 
-    optimizer: str
-    train_rows: int = 0
-    dev_rows: int = 0
-    funnel: Funnel | None = None
-    candidates: tuple[Candidate, ...] = ()
-    pool: tuple[Example, ...] = ()
-    notes: tuple[str, ...] = ()
-    stop_reason: Literal["finished", "budget", "interrupted"] = "finished"
-    spent: Spend = Spend()
-    usage: Usage = Usage()
+    return {repair: [reviewed(take) for take in takes] for repair, takes in recording.items()}
 
-    def summary_line(self) -> str:
-        candidates, calls = counted(len(self.candidates), "candidate"), counted(self.spent.calls, "call")
-        return f"{self.optimizer}, {candidates} on {counted(self.dev_rows, 'dev row')}, {calls}, {self.stop_reason}"
 
-    def to_records(self) -> list[Row]:
-        return [{**candidate.model_dump(), "examples": len(candidate.examples)} for candidate in self.candidates]
+def _take(tree: Tree, start: int, row: Row, grade: Metric) -> Take:
+    attempts = tree.attempts[start:]
+    scores = [
+        grade(row, Written(attempt.text).having(fields=fields | tree.spec.fields(attempt.text))).value
+        for attempt, fields in zip(attempts, tree.other_fields[start:], strict=True)
+    ]
+    return Take(attempts, tree.answers[start:], scores, 0, 0, tree.similarity)

@@ -14,8 +14,8 @@ from redraft.core.words import contains
 from redraft.metrics.answers import normal_text
 from redraft.metrics.numbers import last_number, numbers_in
 from redraft.models.connect import Model, as_metered
-from redraft.optimizers.proposers.labels import label_difference, label_output
-from redraft.optimizers.trials import Case, Trials
+from redraft.optimizers.cases import Case
+from redraft.optimizers.proposers.labels import Labels
 from redraft.programs.program import Program
 
 Proposer = Callable[[Case], Critique | None]
@@ -23,14 +23,14 @@ Proposer = Callable[[Case], Critique | None]
 FREE = ("label", "metric")
 
 
-def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int) -> dict[str, Proposer]:
+def proposers(labels: Labels, program: Program, teacher: Model | None, seed: int) -> dict[str, Proposer]:
     def hint(case: Case) -> str:
-        label = label_output(trials, program.spec, case.row)
+        label = labels.as_output(case.row)
         shown = f"The right answer is {label}. Say where the draft goes wrong, and do not give that answer."
         return case.score.feedback or (shown if label else "The draft is not good enough.")
 
     sources: dict[str, Proposer] = {
-        "label": lambda case: label_critique(trials, program, case),
+        "label": lambda case: revise(labels.difference(case)),
         "metric": lambda case: revise(case.score.feedback),
         "hinted": lambda case: program.critic(case.inputs, case.draft.text, hint=hint(case)),
         "critic": lambda case: program.critic(case.inputs, case.draft.text),
@@ -41,10 +41,6 @@ def proposers(trials: Trials, program: Program, teacher: Model | None, seed: int
         taught.model, taught.predict.lm = as_metered(teacher), None
         sources["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
     return {name: source for name, source in sources.items() if program.critic.writes_feedback or name not in FREE}
-
-
-def label_critique(trials: Trials, program: Program, case: Case) -> Critique | None:
-    return revise(label_difference(trials, program.spec, case))
 
 
 def revise(feedback: str) -> Critique | None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from redraft.core.replies import instruction_in
 from redraft.core.value import Row
 from redraft.models.connect import Model
 from redraft.optimizers.trials import Trials, or_none
@@ -30,7 +29,7 @@ def propose_instruction(
     )
     coach = Coach(step.spec, asking, teacher or step.lm)
     reply = or_none(lambda: coach.ask(1 + trials.rng.randrange(1000), task=step.spec.brief, cases=shown))
-    if not (lesson := instruction_in(reply.instruction) if reply else ""):
+    if not (lesson := re.sub(r"(?i)\A\W*instructions?\W*:\W*", "", reply.instruction).strip() if reply else ""):
         return None
     texts = [f"{case.get('Input')} {case.get('Draft')}" for case in cases]
     if quotes(lesson, texts, allowed=step.spec.brief):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from redraft.core.text import as_text
 from redraft.optimizers.proposers.shorten import shortened, size_of
-from redraft.optimizers.record import Example
+from redraft.optimizers.report import Example
+from redraft.programs.steps.step import Step
 from redraft.programs.steps.votes import overlap
 
 # How much likeness to a chosen example counts against a candidate, whose gain is scaled to 0..1.
@@ -54,10 +55,24 @@ class Allowance(NamedTuple):
         return chosen
 
 
+def can_retrieve(step: Step) -> bool:
+    """Whether to try examples that differ for each input. On a CPU, reading them makes a call ten times as slow."""
+    return not step.lm.name.startswith("local:")
+
+
+def windows(pool: list[Example], count: int, allowance: Allowance) -> list[list[Example]]:
+    """Return evenly spaced runs of the pool. The first is as long as the allowance permits.
+
+    The others hold at most two thirds of the pool, so that the sets differ even if all of it would fit.
+    """
+    starts = [number * len(pool) // count for number in range(count)]
+    return [allowance.first_of(pool[start:] + pool[:start], 2 * len(pool) // 3 if start else None) for start in starts]
+
+
 def example_sets(
     pool: Sequence[Example], approvals: Sequence[Example], allowance: Allowance, rng: random.Random
-) -> Iterator[tuple[str, list[Example]]]:
-    """Distinct named sets, the most promising first.
+) -> Iterator[list[Example]]:
+    """Yield distinct sets of examples, the most promising first.
 
     A small model copies its examples' style, so most sets keep to one origin: that which gained most in all.
     """
@@ -67,23 +82,23 @@ def example_sets(
     ranked = sorted(origins, key=lambda origin: -sum(example.gain for example in origins[origin]))
     lead, most = origins[ranked[0]], allowance.examples
     recipes = [
-        (f"best of {ranked[0]}", lead, most, most // 2),
-        (f"half a set of {ranked[0]}", lead, (most + 1) // 2, 1),
+        (lead, most, most // 2),
+        (lead, (most + 1) // 2, 1),
     ]
     recipes += [
-        ("best of all", list(pool), most, 1),
-        *((f"best of {o}", origins[o], most, most // 2) for o in ranked[1:2]),
+        (list(pool), most, 1),
+        *((origins[o], most, most // 2) for o in ranked[1:2]),
     ]
     for draw in range(1, DRAWS):
         source = lead if draw % 3 else list(pool)
         drawn = rng.sample(source, min(len(source), max(1, most - 1)))
-        recipes.append((f"draw {draw}", drawn, most, max(1, most // 2) if draw % 2 == 0 else 1))
+        recipes.append((drawn, most, max(1, most // 2) if draw % 2 == 0 else 1))
     seen: list[list[Example]] = []
-    for name, examples, size, approving in recipes:
+    for examples, size, approving in recipes:
         chosen = _compose(examples, rng.sample(list(approvals), min(len(approvals), approving)), size, allowance.tokens)
         if not any(len(chosen) == len(known) and all(example in known for example in chosen) for known in seen):
             seen.append(chosen)
-            yield name, chosen
+            yield chosen
 
 
 def _compose(pool: Sequence[Example], approvals: Sequence[Example], size: int, tokens: int) -> list[Example]:

@@ -7,7 +7,7 @@ from math import fsum
 from typing import Any
 
 from redraft.core.text import as_text, estimate_tokens
-from redraft.optimizers.record import Example
+from redraft.optimizers.report import Example
 
 GAP = "[...]"
 # What a provider counts for an image, roughly. Its length in base64 says nothing.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from redraft.core.attempt import Attempt
 from redraft.core.errors import BadReplyError, BudgetSpentError
 from redraft.core.score import Score
 from redraft.core.text import as_text
-from redraft.core.trajectory import Attempt
 from redraft.core.value import Row
 from redraft.evaluation.runner import Metric
 from redraft.optimizers.proposers.critiques import revise
@@ -98,9 +98,8 @@ class Writer(NamedTuple):
                         continue
                     if _opens_with(answer, text, spec.describe(row)):
                         continue
-                elif failure and failure.score.feedback.strip():
-                    critique = revise(failure.score.feedback)
-                    text = refiner(inputs, [Attempt(text=failure.text, critique=critique)], 0, sample)
+                elif failure and (critique := revise(failure.score.feedback)):
+                    text = refiner(inputs, [Attempt(text=failure.text, findings=(critique.finding,))], 0, sample)
                 else:
                     return
                 if self._speaks_of_help(row, text):

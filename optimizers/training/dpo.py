@@ -4,26 +4,22 @@ The rejected side is always the student's own. After a warm-up, the warmed model
 """
 
 import logging
-import random
 from itertools import chain
 from typing import Literal
 
 from redraft.core.critique import Critique
 from redraft.core.errors import InputError
-from redraft.core.usage import Amount
 from redraft.core.value import Row
-from redraft.models.meter import Meter
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.credit import TOLERANCE, Trial
-from redraft.optimizers.harvest import Harvest
+from redraft.optimizers.credit import TOLERANCE, Credited, Creditor
 from redraft.optimizers.loop import loop_of
 from redraft.optimizers.proposers.critiques import proposers
+from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.training.attempts import best
 from redraft.optimizers.training.rows import Collected, TrainingRow
 from redraft.optimizers.training.star import Star, SupervisedOptions
 from redraft.optimizers.training.student import Lora, Student
 from redraft.optimizers.training.training import Count, NoRowsError, Options, Share, Stage, rose
-from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 from redraft.programs.steps.critics import Critic
 
@@ -123,15 +119,15 @@ class Dpo(Star):
     def _critique_pairs(self, row: Row, critic: MeteredLM) -> list[TrainingRow]:
         """A critique's score is that of the rewrite that follows it. An approval's is the draft's."""
         loop = loop_of(self.using(critic))
-        harvest = Harvest(loop, self._trials(), [])
-        case = harvest.case(row, loop.drafter(loop.spec.inputs_of(row)))
-        sources = proposers(harvest.trials, loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
+        creditor = Creditor(loop, Labels(loop.spec, self.task.definition.label, self.grade), self.grade)
+        case = creditor.case(row, loop.drafter(loop.spec.inputs_of(row)))
+        sources = proposers(creditor.labels, loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
 
-        def tried(*origins: str) -> list[Trial]:
-            trials = (harvest.propose(case, name, sources[name]) for name in origins if name in sources)
+        def tried(*origins: str) -> list[Credited]:
+            trials = (creditor.measure(case, name, sources[name]) for name in origins if name in sources)
             return [trial for trial in trials if trial and trial.critique and trial.fate != "gave_the_label"]
 
-        def after(trial: Trial) -> float:
+        def after(trial: Credited) -> float:
             return case.score.value if trial.after is None else trial.after
 
         own = tried("critic", "sampled")
@@ -154,16 +150,3 @@ class Dpo(Star):
             for text, low in others.items()
             if text != chosen and score - low >= self.options.min_gap - TOLERANCE and score > low
         ]
-
-    def _trials(self) -> Trials:
-        return Trials(
-            train=self.rows,
-            dev=[],
-            label=self.task.definition.label,
-            grade=self.grade,
-            meter=Meter(),
-            typical_call=Amount(calls=1),
-            threads=self.threads,
-            rng=random.Random(self.options.seed),
-            announce=lambda stage: None,
-        )

@@ -13,7 +13,8 @@ from redraft.evaluation.heldout import HeldOut
 from redraft.evaluation.report import Report
 from redraft.evaluation.verdicts import points, score
 from redraft.jobs.compile import Compiled
-from redraft.optimizers.record import Example, Funnel, Search
+from redraft.optimizers.policies import ANY
+from redraft.optimizers.report import Example, Funnel, Search
 from redraft.variants.prompts import effect
 from redraft.variants.variant import Variant
 
@@ -24,6 +25,8 @@ REPAIRS = {
     "resample": "a new sample",
     "edits": "edits",
     "improve": "a rewrite with no feedback",
+    "draft-2": "a draft under a second set of examples",
+    "draft-3": "a draft under a third set of examples",
 }
 
 
@@ -59,10 +62,10 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
 def _search(search: Search, *, has_checks: bool) -> None:
     if search.funnel:
         _funnel(search.funnel, has_checks=has_checks)
-    finalists = [c for c in search.candidates if c.stage in ("final", "method", "peer")]
+    finalists = [c for c in search.candidates if c.stage in ("draft", "repair", "final", "method", "peer")]
     if finalists:
         say(
-            f"\nOn dev: the finalists of {len(search.candidates)} candidates",
+            f"\nOn dev: {len(search.candidates)} candidates were compared",
             "bold",
         )
         table(
@@ -116,6 +119,12 @@ def _chosen(variant: Variant, search: Search) -> None:
         say(f"  A fault is repaired by {', then '.join(REPAIRS.get(name, name) for name in repairs)}.")
     if settings.get("start_over"):
         say("  When a rewrite checks no better, it starts over from a new draft.")
+    for reviewer in settings.get("trained", ()):
+        say(f"  A reviewer was trained on the labels, and takes no call. {reviewer.describe()}")
+    if settings.get("weights"):
+        enough = settings["stop_probability"]
+        until = f" The loop goes on until that is {enough}." if enough and enough > ANY else ""
+        say(f"  The attempt with the highest p_correct is returned.{until}")
     if known := settings.get("known_values"):
         first = ", ".join(f"{name}: {value}" for value, name in list(known.items())[:3])
         say(f"  Drafts are corrected by {counted(len(known), 'known value')} from the labels, with no call ({first}).")
@@ -129,7 +138,7 @@ def _chosen(variant: Variant, search: Search) -> None:
     if search.optimizer != "critique":
         say(f"  The critic's instructions: {critic.instructions}".replace("\n", "\n    "))
     if not (settings.get("ask_critic", True) or settings.get("review_passing")):
-        say("  No critic is asked: none scored higher on dev.")
+        say("  No critic is asked: none was clearly worth its calls on dev.")
     elif not critic.examples:
         tried = any(c.examples for c in search.candidates if c.stage == "critique")
         say(f"  The critic has no examples{': no set of them beat the critic without' if tried else ''}.")

@@ -19,6 +19,7 @@ def estimate(plan: Estimate) -> None:
     say(
         f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search."
     )
+    say(f"Calls for each stage: {', '.join(f'{stage} {calls}' for stage, calls in plan.plan.items())}.")
     if plan.timed_here:
         say(f"About {duration(plan.expected_seconds)} (at this model's last speed on this task).")
     else:

@@ -32,6 +32,8 @@ class HeldOut(Viewable, Value):
     rounds: int
     drafter_tuned: bool = False
     only_samples: bool = False
+    # Sampling again was to be compared with the variant, and the budget or an outage prevented that.
+    lacks_sampling: bool = False
     loop_untried: str = ""
     test_rows: int
     looks: int = 1
@@ -110,6 +112,11 @@ class HeldOut(Viewable, Value):
         others = [other for other in (self.untuned, *self.baselines) if other not in (*rivals, self.drafts)]
         level = [other.name for other in others if not beats(self.tuned, other)]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
+        if self.lacks_sampling and not self.only_samples:
+            return (
+                f"The variant gains {size}. It could not be compared with sampling again, so this does not show "
+                "whether refining is worth its calls."
+            )
         if not self.drafter_tuned:
             return f"{method} pays: {size}.{caveat}"
         own = self.gain_from_refining
@@ -162,7 +169,7 @@ class HeldOut(Viewable, Value):
                 if row.trajectory and row.trajectory.bad_replies
             )
             return f"Refining got no fair try, as most rows met an unusable reply ({fault})"
-        return "Refining did not pay: no loop scored higher than drafting alone on dev"
+        return "Refining did not pay: no loop was clearly better than drafting alone on dev"
 
     def summary(self) -> dict[str, Any]:
         return {

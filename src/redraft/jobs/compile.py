@@ -29,11 +29,8 @@ from redraft.jobs.sources import Source, source_of
 from redraft.jobs.targets import LoadedTarget
 from redraft.models.connect import Model
 from redraft.optimizers.auto import MethodRace
-from redraft.optimizers.baselines import UNTUNED
 from redraft.optimizers.critique import CritiqueOptimizer
-from redraft.optimizers.final import FinalChoice
-from redraft.optimizers.optimizer import DEMOS, Optimizer, can_tune_drafter
-from redraft.optimizers.plan import typical_call
+from redraft.optimizers.optimizer import Optimizer, can_tune_drafter
 from redraft.optimizers.proposers.comments import comments_on
 from redraft.optimizers.registry import OPTIMIZERS
 from redraft.programs.runnable import Runnable
@@ -102,14 +99,14 @@ class CompileJob:
         if not definition.group and "group" in self._splits.test[0] and "group" not in definition.inputs:
             logger.warning('If the column "group" marks related rows, add group = "group" to the task.')
         self.sensitivity = expected_sensitivity(units_of(self._splits.test, definition.inputs, definition.group))
-        self._typical = typical_call(self._untuned, self._splits.train, DEMOS, task.metric.model_calls)
+        self._typical = self._optimizer.typical_call(self._untuned, self._splits.train, task.metric.model_calls)
         self.estimate: Estimate = estimate(
             self._untuned,
             self._splits,
             self.budget,
             self._typical,
             search_calls=options.search_calls,
-            default_calls=self._optimizer.default_calls,
+            optimizer=self._optimizer,
             calls_per_input=max((rival.most_calls for rival in self._rivals), default=None),
             baselines=options.baselines,
             second_search=self._needs_drafter_baseline,
@@ -137,14 +134,7 @@ class CompileJob:
         # A refiner inside a pipeline has other inputs and outputs than those that people rated.
         if isinstance(optimizer, CritiqueOptimizer) and not self._untuned.refiners:
             optimizer.comments = comments_on(self.task)
-        is_open = (
-            self.options.method in (None, AUTO)
-            and not (tune or self.program)
-            and self.options.optimizer == CritiqueOptimizer.name
-        )
-        optimizer.final = FinalChoice(
-            start=self.start.program(self.model_options) if self.start else None, any_method=is_open
-        )
+        optimizer.start = self.start.program(self.model_options) if self.start else None
         self.tune = optimizer.steps_to_tune(self._untuned)
         return optimizer
 
@@ -168,11 +158,10 @@ class CompileJob:
                 announce = reporter.announce
                 self._optimizer.on_progress = lambda progress: announce(progress.stage)
                 tuned = self._search()
-                tested = [name for name in self._optimizer.final.baselines if self.options.baselines or name == UNTUNED]
-                reporter.search_ended(self._optimizer.search, tested)
+                reporter.search_ended()
                 variant = self._keep_untested(tuned)
                 test = HeldOutEvaluation(self.task, self._untuned, tuned, self._typical, self.options.threads, announce)
-                test.candidates, test.with_baselines = self._optimizer.final.baselines, self.options.baselines
+                test.candidates, test.with_baselines = self._optimizer.leftovers.baselines, self.options.baselines
                 test.notes += [FROM_A_VARIANT] if self._start_variant else []
                 test.notes += [left_out_note(self._tuned_on)] if self._tuned_on else []
                 test.loop_untried = self._why_no_loop_was_tried()
@@ -195,7 +184,7 @@ class CompileJob:
                 *store_arms(self.task, variant, held_out, test.arms, self.options.optimizer, meter.oldest_reply),
             )
         program, search = tuned.standalone(), self._optimizer.search
-        others = store_front(self.task, self._optimizer.final.front, variant)
+        others = store_front(self.task, self._optimizer.leftovers.cheaper, variant)
         return Compiled(program, variant, search, held_out, run.run_id, self.options.name, self.saved_to, others)
 
     def _search(self) -> Runnable:
@@ -210,7 +199,7 @@ class CompileJob:
     def _why_no_loop_was_tried(self) -> str:
         if not self._untuned.rounds:
             return "No rounds were allowed"
-        return "The budget left no room to try refining on dev" if self._optimizer.final.cut_short else ""
+        return "The budget left no room to try refining on dev" if self._optimizer.leftovers.cut_short else ""
 
     def _keep_untested(self, program: Runnable) -> Variant:
         """Beside `out`, so that neither the search nor an earlier variant is lost if the job ends here."""

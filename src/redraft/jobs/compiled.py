@@ -10,7 +10,7 @@ from redraft.core.usage import Usage
 from redraft.core.value import Row
 from redraft.core.viewable import Viewable
 from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
-from redraft.optimizers.record import Search
+from redraft.optimizers.report import Search
 from redraft.programs.methods.draft import Draft
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
@@ -56,7 +56,7 @@ class Compiled(Viewable):
             "name": self.name,
             "run_id": self.run_id,
             "method": self.variant.method,
-            "settings": self.variant.settings.model_dump(),
+            "settings": self.variant.settings.summary(),
             "others": {name: variant.id for name, variant in self.others.items()},
             "search": self.search.model_dump(mode="json"),
             "test": self.held_out.summary(),

@@ -10,7 +10,8 @@ from redraft.core.usage import Amount, Budget
 from redraft.core.value import Value
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.baselines import MOST_SAMPLES
-from redraft.optimizers.plan import FEWEST_CALLS, dev_rows_for
+from redraft.optimizers.optimizer import Optimizer
+from redraft.optimizers.plan import FEWEST_CALLS
 from redraft.programs.runnable import Runnable
 from redraft.tasks.splits import Splits
 
@@ -30,6 +31,8 @@ class Estimate(Value):
     test_rows: int
     search_budget: Budget
     search_calls: int
+    # The calls of each stage of the search.
+    plan: dict[str, int]
     most_calls: int
     expected_calls: int
     expected_test_calls: int = 0
@@ -46,7 +49,7 @@ def estimate(
     typical: Amount,
     *,
     search_calls: int | None,
-    default_calls: int,
+    optimizer: Optimizer,
     calls_per_input: int | None,
     baselines: bool,
     second_search: bool = False,
@@ -69,12 +72,13 @@ def estimate(
                 f"At a high guess of {typical.tokens} tokens a call, that is {fewest * typical.tokens} tokens{money}."
             )
         raise InputError(
-            f"the cap allows about {int(cap) * each} calls, too few to learn anything: racing one candidate against "
-            f"the untuned critic and testing it takes {fewest * each}. Raise the cap. {advice}"
+            f"the cap allows about {int(cap) * each} calls, too few to learn anything: comparing one candidate "
+            f"and testing it takes {fewest * each}. Raise the cap. {advice}"
         )
-    wanted = (search_calls if search_calls is not None else budget.max_calls or default_calls * each) // each
+    wanted = (search_calls if search_calls is not None else budget.max_calls or optimizer.default_calls * each) // each
     calls = int(min(wanted, cap - reserved))
-    train_rows, dev_rows = len(splits.train), dev_rows_for(calls, len(splits.train), len(splits.dev))
+    plan = optimizer.plan(program, calls, len(splits.train), len(splits.dev))
+    train_rows, dev_rows = len(splits.train), plan.dev_rows
     share = budget.share(1 - reserved / cap) if math.isfinite(cap) else budget
     baseline_calls = rows * (program.settings.rounds + MOST_SAMPLES + 1) + calls * second_search if baselines else 0
     most = min(budget.max_calls or math.inf, each * (calls + main_calls + baseline_calls))
@@ -93,6 +97,7 @@ def estimate(
         test_rows=rows,
         search_budget=share.but(max_calls=each * calls),
         search_calls=each * calls,
+        plan={stage: each * planned for stage, planned in plan.calls.items()},
         most_calls=int(most),
         expected_calls=each * expected,
         expected_test_calls=each * test,

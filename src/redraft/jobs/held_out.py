@@ -1,6 +1,5 @@
 """The held-out evaluation: one look at the test rows, for each rung of the ladder and for the baselines."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,13 +12,14 @@ from redraft.evaluation.report import Report, RowResult, on_the_same_rows
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
 from redraft.models.meter import Meter, metering
-from redraft.optimizers.baselines import UNTUNED, generic_feedback, only_samples, sampling
+from redraft.optimizers.baselines import GENERIC, UNTUNED, only_samples
 from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.plan import FEWEST_CALLS
 from redraft.programs.runnable import Runnable
 from redraft.programs.steps.step import Step
 from redraft.tasks.task import Task
 
+FEWEST_ROWS_WITH_SAMPLING = 2
 DrafterTuner = Callable[[Budget], Runnable]
 SELF_JUDGED = (
     "The model judged its own work, which a small one may do no better than chance. "
@@ -29,7 +29,7 @@ SELF_JUDGED = (
 
 @dataclass
 class HeldOutEvaluation:
-    """`untuned` is the program before any tuning, and `candidates` are the baselines that the search had on dev.
+    """`untuned` is the program before any tuning, and `candidates` are the baselines that the search built.
 
     After `run`, `arms` has the program behind each report, by its name.
     """
@@ -56,13 +56,20 @@ class HeldOutEvaluation:
         loop = self.candidates.get(UNTUNED) or with_prompts(self.untuned, self.tuned, ["draft"])
         self.arms = {"tuned": self.tuned, UNTUNED: loop, "draft": plain}
         self.arms |= {TUNED_DRAFTER: drafter} if drafter_tuned else {}
+        wanted = {name: own for name, own in self.candidates.items() if name != UNTUNED and self.with_baselines}
         with metering() as meter:
+            # Sampling is what refining has to beat, so under a cap it runs on each row together with the ladder.
+            sampling = {name: program for name, program in wanted.items() if name != GENERIC}
+            if self._calls_left(meter) >= FEWEST_ROWS_WITH_SAMPLING * self._most_calls(self.arms | sampling):
+                self.arms |= sampling
             tuned, untuned, draft, *baselines = self._ladder(rows, meter)
             if len(draft.rows) < len(rows):
                 self.notes.append(f"The budget covered {len(draft.rows)} of the {len(rows)} test rows.")
             done = [row for row, result in zip(rows, draft.rows, strict=False) if tuned.sound and not result.lost]
-            if done and (self.with_baselines or tune_drafter):
-                baselines += self._baselines(done, tuned, meter)
+            baselines = [report for report in baselines if report.name == TUNED_DRAFTER or self._usable([report])]
+            if done and (others := {name: program for name, program in wanted.items() if name not in self.arms}):
+                self.announce("Testing the baselines")
+                baselines += self._usable([self._within_the_cap(*other, done, meter) for other in others.items()])
             if done and tune_drafter:
                 baselines += self._tuned_drafter(done, meter, tune_drafter, search_calls)
         return HeldOut(
@@ -73,6 +80,7 @@ class HeldOutEvaluation:
             rounds=self.tuned.rounds,
             drafter_tuned=drafter_tuned,
             only_samples=only_samples(self.tuned),
+            lacks_sampling=bool(sampling) and not any(report.name in sampling for report in baselines),
             loop_untried=self.loop_untried,
             test_rows=len(rows),
             notes=(*self.notes, *judge_cautions(self.task.definition, draft, tuned)),
@@ -82,7 +90,7 @@ class HeldOutEvaluation:
 
     def _ladder(self, rows: Sequence[Row], meter: Meter) -> list[Report]:
         """Rows are taken in order, as many at a time as fit at their worst, and each by every rung or by none."""
-        most = self.tuned.most_calls + self.arms[UNTUNED].most_calls
+        most = self._most_calls(self.arms)
         results: dict[str, list[RowResult]] = {name: [] for name in self.arms}
         while rows and (size := int(min(len(rows), self._calls_left(meter) / most))) > 0:
             self.announce("Testing the draft, the untuned loop and the tuned one")
@@ -94,15 +102,6 @@ class HeldOutEvaluation:
                 results[name] += report.rows
             rows = rows[size:]
         return on_the_same_rows([Report(name=name, rows=tuple(found)) for name, found in results.items()])
-
-    def _baselines(self, rows: Sequence[Row], tuned: Report, meter: Meter) -> list[Report]:
-        self.announce("Testing the baselines")
-        programs = {name: program for name, program in self.candidates.items() if name != UNTUNED}
-        if not self.candidates and not self.tuned.refiners:
-            found = [sampling(self.tuned, max(2, math.ceil(tuned.calls_per_row)))]
-            found += [generic_feedback(self.tuned, self.tuned.rounds)] if self.tuned.refiner else []
-            programs = {contender.name: contender.program for contender in found}
-        return self._usable([self._within_the_cap(name, program, rows, meter) for name, program in programs.items()])
 
     def _within_the_cap(self, name: str, program: Runnable, rows: Sequence[Row], meter: Meter) -> Report:
         """Most rows stop early, so it starts if two new calls a row fit. Rows that then don't fit are `skipped`."""
@@ -142,6 +141,11 @@ class HeldOutEvaluation:
             program = program.deepcopy()
             program.drafter.rates_itself = self.tuned.drafter.rates_itself
         return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=self.task.definition.group)
+
+    @staticmethod
+    def _most_calls(arms: Mapping[str, Runnable]) -> int:
+        """Return the most new calls that one row takes. The tuned drafter's draft is shared with the loops."""
+        return sum(program.most_calls for name, program in arms.items() if name != TUNED_DRAFTER) - (len(arms) > 2)
 
     def _calls_left(self, meter: Meter) -> float:
         return meter.calls_left(self.typical_call)

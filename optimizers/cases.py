@@ -1,0 +1,62 @@
+"""Train rows with their drafts and scores. The drafter's and the critic's lessons are learned from these."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from redraft.core.attempt import Attempt
+from redraft.core.files import digest
+from redraft.core.score import Score
+from redraft.core.value import Row
+from redraft.optimizers.plan import SMALL_SAMPLE
+from redraft.optimizers.report import example_of
+from redraft.optimizers.trials import Trials
+from redraft.programs.program import Program
+
+
+class Case(NamedTuple):
+    row: Row
+    inputs: Row
+    draft: Attempt
+    score: Score
+
+    def described(self, program: Program, fault: str = "") -> Row:
+        """Return the case as named texts, for a model that writes instructions from faults."""
+        fault = fault or self.score.feedback or f"It scored {self.score.value:.2f} of 1."
+        return {"Input": program.spec.describe(self.inputs), "Draft": self.draft.text, "What was really wrong": fault}
+
+
+def draft_cases(trials: Trials, program: Program, rows: Sequence[Row]) -> list[Case]:
+    """Draft these rows. The meter answers a repeated request, so later runs of the same drafter reuse the drafts."""
+    results = trials.run(program, rows)
+    return [
+        Case(row, result.inputs, result.trajectory.attempts[0], trials.grade(row, result.trajectory.output))
+        for row, result in zip(rows, results, strict=True)
+        if result.trajectory
+    ]
+
+
+def find_faults(trials: Trials, drafter: Program, faults: int, calls: float) -> list[Case]:
+    """Draft train rows until that many have a fault, or `calls` are spent. `drafter` must have no rounds.
+
+    A drafter makes no mistakes on its own examples. So if they leave too few rows, a third of them is taken out of
+    its prompt, and those rows are drafted too.
+    """
+    step, rows = drafter.drafter, trials.train
+    demos = list(step.predict.demos) if getattr(step, "predict", None) else []
+    sources = {id(demo): trials.example_rows.get(digest(example_of(demo).fields)) for demo in demos}
+
+    def shows(demo: Row, row: Row) -> bool:
+        return sources[id(demo)] is row or (sources[id(demo)] is None and step.demo(row).items() <= dict(demo).items())
+
+    if 3 * len(unshown := [row for row in rows if not any(shows(demo, row) for demo in demos)]) < len(rows):
+        unshown = [*unshown, *(row for row in rows[::-1] if row not in unshown)][: max(1, len(rows) // 3)]
+        step.predict.demos = [demo for demo in demos if not any(shows(demo, row) for row in unshown)]
+    floor, cases, done = max(0.0, trials.calls_left - calls), list[Case](), 0
+    while (lacking := faults - sum(not case.score.passed for case in cases)) > 0:
+        size = int(min(max(lacking, SMALL_SAMPLE, done // 2), (trials.calls_left - floor) // drafter.most_calls))
+        if size < 1 or not (batch := unshown[done : done + size]):
+            break
+        cases += draft_cases(trials, drafter, batch)
+        done += len(batch)
+    trials.drafted_train_rows = max(trials.drafted_train_rows, done)
+    return cases

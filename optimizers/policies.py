@@ -1,0 +1,146 @@
+"""The policies that a search tries on recorded attempts, and their results by replay. Pure functions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from redraft.core.value import Row
+from redraft.optimizers.choose import SOME_EVIDENCE, Outcome
+from redraft.optimizers.record import Line, Recording
+from redraft.optimizers.replay import fit_weights, observations, replay
+from redraft.programs.policy import Policy, policy_for
+from redraft.programs.settings import LoopSettings
+
+# The repairs that draft again under other examples, as a second opinion on a draft that nothing has faulted.
+OTHER_DRAFTERS = ("draft-2", "draft-3")
+# At this `p_correct` the loop stops at once, unless every attempt fails a check.
+ANY = 0.001
+THRESHOLDS = (0.6, 0.8)
+FOLDS = 4
+# With fewer dev rows than this, `p_correct` is not fitted.
+FEWEST_ROWS_TO_FIT = 12
+BEST_OF_N = "new samples"
+
+
+class Option(NamedTuple):
+    """One policy to try.
+
+    Attributes:
+        repairs: The repair of each round.
+        stop_probability: The `p_correct` that stops the loop, or `None` for a policy that has no `p_correct`.
+        is_reviewed: Whether the reviewers that were trained on the labels run.
+        evidence: How many standard errors it must be ahead of the default by, to be chosen.
+    """
+
+    name: str
+    repairs: tuple[str, ...]
+    stop_probability: float | None = None
+    is_reviewed: bool = False
+    evidence: float = SOME_EVIDENCE
+
+    def settings(self, weights: Mapping[str, float]) -> Row:
+        """Return the loop's settings for this policy, apart from its trained reviewers."""
+        repairs = tuple(dict.fromkeys(self.repairs)) if len(set(self.repairs)) == 1 else self.repairs
+        return {
+            "rounds": len(self.repairs),
+            "repair": repairs or ("rewrite",),
+            "ask_critic": False,
+            "weights": dict(weights),
+            "stop_probability": self.stop_probability,
+        }
+
+
+class Situation(NamedTuple):
+    """What decides which policies are worth trying.
+
+    Attributes:
+        rounds: The most rounds that the user allows.
+        finds_faults: Whether a check, a reviewer or the output's type can fault an attempt.
+        has_trained_reviewers: Whether any reviewer could be trained on the labels.
+        second_opinions: The repairs that are recorded on every row, faulted or not.
+    """
+
+    rounds: int
+    finds_faults: bool
+    has_trained_reviewers: bool = False
+    second_opinions: tuple[str, ...] = ()
+
+    def lines(self) -> dict[str, Line]:
+        """Return how far each repair must be recorded for `options` to be replayed."""
+        lines = {"resample": Line(self.rounds), "rewrite": Line(self.rounds), "hint": Line(1)}
+        for repair in self.second_opinions:
+            lines[repair] = lines.get(repair, Line(0))._replace(always=self.second_opinions.count(repair))
+        return lines
+
+    def options(self) -> list[Option]:
+        """Return the policies to try, with the default first."""
+
+        def schedule(*first: str) -> tuple[str, ...]:
+            return (*first, *["resample"] * self.rounds)[: self.rounds]
+
+        options = [Option("the draft alone", ())]
+        if self.finds_faults:
+            options = [
+                Option("a rewrite, then new samples", schedule("rewrite")),
+                Option(BEST_OF_N, schedule()),
+                Option("a hinted draft, then new samples", schedule("hint")),
+                Option("rewrites", ("rewrite",) * self.rounds),
+                *options,
+            ]
+        for is_reviewed in (False, True)[: 1 + self.has_trained_reviewers]:
+            lead = "trained reviewers, " * is_reviewed
+            if is_reviewed:
+                options.append(Option(lead + BEST_OF_N, schedule(), ANY, is_reviewed))
+            for threshold in THRESHOLDS if self.second_opinions else ():
+                name = f"{lead}more drafts until p_correct is {threshold}"
+                options.append(Option(name, self.second_opinions, threshold, is_reviewed))
+        return list({option[1:]: option for option in reversed(options)}.values())[::-1]
+
+
+class Replayer:
+    """Scores policies on recorded rows. `reviewed` has the same rows as `plain`, with the trained reviewers' work."""
+
+    def __init__(
+        self, settings: LoopSettings, plain: Sequence[Recording], reviewed: Sequence[Recording], **task: bool
+    ) -> None:
+        self._settings, self._recordings, self._task = settings, {False: plain, True: reviewed}, task
+        self._known: dict[tuple[Any, ...], Any] = {}
+
+    def results(self, option: Option, rows: Sequence[int]) -> dict[int, Outcome]:
+        """Replay a policy on these rows. Each row is scored with weights that were fitted on the other folds."""
+        if option.stop_probability is None:
+            return {place: self.outcome(option, {}, row) for place, row in enumerate(rows)}
+        folds = [[row for row in rows if row % FOLDS != fold] for fold in range(FOLDS)]
+        weights = [self.weights(option, others) for others in folds]
+        return {place: self.outcome(option, weights[row % FOLDS], row) for place, row in enumerate(rows)}
+
+    def weights(self, option: Option, rows: Sequence[int]) -> dict[str, float]:
+        """Fit `p_correct` on these rows, for a policy that has one."""
+        if option.stop_probability is None:
+            return {}
+        # Fit on all the attempts that the policy could make, and not only on those that a threshold lets through.
+        deepest = option._replace(name="", stop_probability=ANY if option.stop_probability == ANY else 1.0)
+        if (key := ("weights", deepest, tuple(rows))) not in self._known:
+            self._known[key] = fit_weights([self._observations(deepest, row) for row in rows])
+        return dict(self._known[key])
+
+    def outcome(self, option: Option, weights: Mapping[str, float], row: int) -> Outcome:
+        recording = self._recordings[option.is_reviewed][row]
+        if weights:
+            return replay(replace(self._policy(option), weights=weights), recording)
+        if (key := ("outcome", option, row)) not in self._known:
+            self._known[key] = replay(self._policy(option), recording)
+        return Outcome(*self._known[key])
+
+    def _observations(self, option: Option, row: int) -> Any:
+        if (key := ("observations", option, row)) not in self._known:
+            self._known[key] = observations(self._policy(option), self._recordings[option.is_reviewed][row])
+        return self._known[key]
+
+    def _policy(self, option: Option) -> Policy:
+        if (key := ("policy", option)) not in self._known:
+            # Until weights are fitted, these give every attempt a `p_correct` of a half.
+            weights = {"bias": 0.0} if option.stop_probability else {}
+            self._known[key] = policy_for(self._settings.but(**option.settings(weights)), **self._task)
+        policy: Policy = self._known[key]
+        return policy

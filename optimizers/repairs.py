@@ -1,0 +1,98 @@
+"""Choosing what follows the draft when no critic is asked: record each repair once, and replay every policy."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from redraft.core.value import Row
+from redraft.optimizers.candidates import Candidate
+from redraft.optimizers.compare import decide
+from redraft.optimizers.plan import FEWEST_ROWS
+from redraft.optimizers.policies import FEWEST_ROWS_TO_FIT, OTHER_DRAFTERS, Replayer, Situation
+from redraft.optimizers.record import Recording, record, with_reviewers
+from redraft.optimizers.trials import Trials, or_none
+from redraft.programs.program import Program
+from redraft.programs.reviewers.trained import TrainedReviewer
+from redraft.programs.self_refine import SelfRefine
+from redraft.programs.settings import LoopSettings
+
+# What recording every repair usually takes on a row whose draft has a fault.
+CALLS_PER_FAULTED_ROW = 4
+MOST_WORDS_TO_AGREE = 60
+
+
+def finds_faults(program: Program) -> bool:
+    """Whether anything but a critic can fault one of the program's attempts."""
+    spec = program.spec
+    return bool(spec.checks or spec.reviewers or spec.output_type or getattr(program.settings, "known_values", None))
+
+
+def has_open_policy(program: Program) -> bool:
+    """Whether the search may choose the repairs. It keeps to a method, a repair or a rule that the user chose."""
+    if type(program) is not SelfRefine or program.stop_when or program.select:
+        return False
+    usual, own = LoopSettings(), program.settings
+    return own.repair == usual.repair and own.pick != "pairwise" and not own.start_over
+
+
+def choose_repairs(
+    trials: Trials, drafter: Candidate, rounds: int, trained: Sequence[TrainedReviewer], *, may_draft_again: bool
+) -> Candidate:
+    """Return the best policy on this drafter. Every policy's results go into the table."""
+    trials.begin("repairs", "Recording each repair on dev rows")
+    base = drafter.but("", rounds=rounds, ask_critic=False, review_passing=False, weights={}, trained=())
+    loop = trials.program(base)
+    can_fit = trials.plan.dev_rows >= FEWEST_ROWS_TO_FIT
+    situation = Situation(rounds, finds_faults(loop), bool(trained) and can_fit)
+    if can_fit and may_draft_again:
+        situation = situation._replace(second_opinions=_second_opinions(trials, base, rounds))
+    loop = trials.program(base.but("", repair=tuple(situation.lines())))
+    assert isinstance(loop, SelfRefine)
+    rows, plain = _record_dev_rows(trials, loop, situation)
+    if len(rows) < FEWEST_ROWS_TO_FIT:
+        situation = Situation(rounds, situation.finds_faults)
+    reviewed = [
+        with_reviewers(recording, loop, trained, trials.dev[row], trials.grade)
+        for row, recording in zip(rows, plain, strict=True)
+        if situation.has_trained_reviewers
+    ]
+    has_reviewers = bool(loop.spec.reviewers)
+    replayer = Replayer(loop.settings, plain, reviewed, has_checks=bool(loop.spec.checks), has_reviewers=has_reviewers)
+    candidates, every = [], range(len(rows))
+    for option in situation.options():
+        settings = option.settings(replayer.weights(option, every)) | {"trained": tuple(trained) * option.is_reviewed}
+        candidate = base.but(option.name, prompts=None, **settings) if option.repairs else drafter.but(option.name)
+        candidates.append(trials.needing(candidate, option.evidence))
+        results = replayer.results(option, every) if len(rows) >= FEWEST_ROWS else {}
+        trials.table[candidates[-1]] = {rows[place]: outcome for place, outcome in results.items()}
+    return decide(trials, "repair", candidates[0], candidates[1:])
+
+
+def _second_opinions(trials: Trials, base: Candidate, rounds: int) -> tuple[str, ...]:
+    """Return the repairs to record on every row, as far as the calls allow.
+
+    These are the other drafters or, with no labels for those, samples. Long texts never agree, so they get none.
+    """
+    results = trials.run(trials.program(base.but("", rounds=0)), trials.dev[: trials.plan.dev_rows])
+    drafts = [result.trajectory.attempts[0] for result in results if result.trajectory]
+    if not drafts or median(len(draft.text.split()) for draft in drafts) > MOST_WORDS_TO_AGREE:
+        return ()
+    faulted = sum(bool(draft.feedback) for draft in drafts)
+    calls_per_row = (trials.calls_left - CALLS_PER_FAULTED_ROW * faulted) / len(results)
+    others = tuple(name if name in base.prompts else "resample" for name in OTHER_DRAFTERS)
+    return others[: max(0, min(rounds, int(calls_per_row)))]
+
+
+def _record_dev_rows(trials: Trials, loop: SelfRefine, situation: Situation) -> tuple[list[int], list[Recording]]:
+    """Record as many dev rows as the calls allow. Return their positions and their recordings."""
+    lines = situation.lines()
+    repairs = sum(max(line.always, line.while_faulted * situation.finds_faults) for line in lines.values())
+    each_attempt = loop.with_settings(rounds=1, repair="resample").most_calls // 2
+
+    def record_row(row: Row) -> Recording | None:
+        return or_none(lambda: record(loop, row, trials.grade, lines))
+
+    recordings: dict[int, Recording] = {}
+    for batch in trials.in_batches(trials.planned_rows, max(1, repairs * each_attempt)):
+        found = trials.map(record_row, [trials.dev[position] for position in batch])
+        recordings |= {position: recording for position, recording in zip(batch, found, strict=True) if recording}
+    return list(recordings), list(recordings.values())
