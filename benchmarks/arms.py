@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import dspy
+from redraft.optimizers.policy import tune_policy
 
 import redraft
 from redraft import Report, Task
@@ -18,7 +19,6 @@ from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
 from redraft.optimizers import baselines
 from redraft.optimizers.optimizer import Optimizer
-from redraft.optimizers.policy import tune_policy
 from redraft.optimizers.trials import Contender, Trials
 from redraft.programs.program import Program
 from redraft.programs.registry import METHODS

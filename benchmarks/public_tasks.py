@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from more_sets import banking77, nlupp_hotels, structured_regex
+
 from redraft import Task
 
 
@@ -104,6 +106,7 @@ def disfl_qa(folder: Path) -> Task:
 
 
 REAL_WORK: dict[str, Callable[[Path], Task]] = {task.__name__: task for task in (spider, snips, disfl_qa)}
+SIX_SETS = REAL_WORK | {task.__name__: task for task in (banking77, nlupp_hotels, structured_regex)}
 TASKS: dict[str, Callable[[Path], Task]] = {
     **{
         name: lambda folder, name=name: Task.load(name)

@@ -36,7 +36,7 @@ from redraft.jobs.evaluate import job
 from redraft.models.local import engine_for
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.loop import with_prompt
-from redraft.optimizers.record import tuned_examples
+from redraft.optimizers.report import tuned_examples
 
 MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 SEARCH_CALLS = 500
