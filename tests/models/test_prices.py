@@ -12,7 +12,7 @@ from redraft.core.errors import BudgetSpentError
 from redraft.models.meter import metering
 from redraft.variants.model_options import ModelOptions
 
-PRICES = {"scripted": (0.1, 0.4), "big": (30, 150)}
+PRICES = {"scripted": (10, 40), "big": (30, 150)}
 HAIKU, GPT = "anthropic/claude-haiku-4-5", "openai/gpt-5.4"
 CACHE_READ = {"input_tokens": 0, "cache_read_input_tokens": 10**5, "cache_creation_input_tokens": 0}
 CACHE_WRITE = {"input_tokens": 0, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 10**5}
@@ -28,14 +28,19 @@ def bill(server):
     )
 
 
-@pytest.mark.parametrize("cap", [5.0, 0.12])
-def test_a_compile_with_two_models_is_billed_as_the_server_bills_it_and_keeps_to_the_cap(cli, server, cap):
-    task = write_task(f"reply_tokens = 40\n{COVERAGE}", count=24)
-    flags = ["--teacher", "big", "--price", "0.1,0.4", "--price", "big=30,150", "--max-cost", cap]
-    ended = cli("compile", task, *server.flags, *flags, *QUICK, "--json")
-    assert {model for model, _ in server.billed} == set(PRICES)
-    assert ended.json["usage"]["paid"]["cost"] == pytest.approx(bill(server), rel=0.01)
-    assert bill(server) <= cap
+def test_a_compile_with_two_models_is_billed_as_the_server_bills_it_and_keeps_to_the_cap(cli, server):
+    task = write_task(f"reply_tokens = 20\n{COVERAGE}", count=150)
+    flags = [*server.flags, "--teacher", "big", "--price", "10,40", "--price", "big=30,150", "--no-cache", "--no-track"]
+
+    def spent(*cap):
+        server.billed.clear()
+        reported = cli("compile", task, *flags, *cap, "--json").json["usage"]["paid"]["cost"]
+        assert {model for model, _ in server.billed} == set(PRICES)
+        assert reported == pytest.approx(bill(server), rel=0.01)
+        return bill(server)
+
+    cap = 0.75 * spent()
+    assert spent("--max-cost", cap) <= cap
 
 
 def test_a_price_without_a_name_leaves_a_teachers_list_price_alone():
@@ -83,7 +88,7 @@ def test_a_malformed_or_repeated_price_is_refused(cli, server, prices):
 
 def test_a_variant_keeps_its_prices_outside_its_id(cli, server):
     task = write_task(f'{COVERAGE}\n[draft]\nmodel = "big"', count=12)
-    cli("compile", task, *server.flags, "--price", "0.1,0.4", "--price", "big=30,150", *QUICK)
+    cli("compile", task, *server.flags, "--price", "10,40", "--price", "big=30,150", *QUICK)
     variant = redraft.Variant.load("variant.json")
     assert (variant.prices, variant.id) == (PRICES, variant.but(prices={}).id)
     again = ["eval", "variant.json", "--api-base", server.url, "--no-cache", "--max-cost", 5, "--json"]
