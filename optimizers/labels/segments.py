@@ -19,7 +19,8 @@ def fit_segments(texts: list[Features], taggings: list[list[Segment]], tags: int
 
     # A segment's features come in groups that it shares with others, so the design matrix is kept as two factors.
     groups: list[list[str]] = []
-    members, cells, true_rows, true_tags = [], [], [], []
+    members: list[list[int]] = []
+    cells, true_rows, true_tags = [], [], []
     for number, (text, tagging) in enumerate(zip(texts, taggings, strict=True)):
         first, last, inside, own = (len(groups) + len(text.first) * part for part in range(4))
         groups += [*text.first, *text.last, *text.inside, *text.own.values()]
@@ -38,7 +39,7 @@ def fit_segments(texts: list[Features], taggings: list[list[Segment]], tags: int
     # A feature has a weight for a tag that it was seen with, or for all if it is common. The last column is shared.
     seen, uses = features.T @ (segments.T @ truth), features.sum(axis=0)[:, None]
     free = np.hstack([((seen > 0) | (uses >= 15)) & (tags > 1), seen.any(axis=1, keepdims=True) | (uses >= 3)])
-    used = free.any(axis=1)
+    used = np.asarray(free.any(axis=1))
     features, free, seen = features[:, used], free[used], seen[used]
     where = tuple(np.array(cells).T)
     grid = np.full([index.max() + 1 for index in where], -np.inf)

@@ -28,7 +28,7 @@ def format_of(value: Any) -> str:
     """Return a value's form, such as "99:99" with its quotes. Every number has the same form."""
     if type(value) in (int, float):
         return "9"
-    return regex.sub(r"\d", "9", regex.sub(r"[\p{L}\p{M}]+", "a", json.dumps(value, ensure_ascii=False)))
+    return str(regex.sub(r"\d", "9", regex.sub(r"[\p{L}\p{M}]+", "a", json.dumps(value, ensure_ascii=False))))
 
 
 def _nearest(value: Any, options: list[Any], least: float) -> Any:
