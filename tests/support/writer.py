@@ -1,7 +1,7 @@
 """A scripted model for the concepts task. It tests mechanics, and is no evidence of quality.
 
 Its drafts leave concepts out. Its refiner adds what feedback calls missing and deletes what it says to remove.
-Its critic approves everything until it has been shown an example that starts "Missing".
+Its critic replies in JSON, and approves everything until it has been shown an example that starts "Missing".
 """
 
 import json
@@ -27,6 +27,13 @@ OTHER_STEPS = {
     "answer": "Answer each question",
     "cross-check": "with the checked fact",
 }
+
+APPROVE = json.dumps({"verdict": "approve", "feedback": ""})
+
+
+def revise(feedback, **scores):
+    """Return a critic's reply that asks for a change, with its marks out of 5 for a rubric's criteria."""
+    return json.dumps({"verdict": "revise", "feedback": feedback} | ({"scores": scores} if scores else {}))
 
 
 def rows(count, start=0):
@@ -79,7 +86,7 @@ def writer(messages):
         taught = any(
             m["role"] == "assistant" and re.search(r'(^|"feedback": ")Missing', m["content"]) for m in messages
         )
-        return f"Missing: {missing[0]}." if missing and (taught or "Known fault" in last) else "No changes needed"
+        return revise(f"Missing: {missing[0]}.") if missing and (taught or "Known fault" in last) else APPROVE
     draft, _, feedback = last.rpartition("\nDraft: ")[2].partition("\nFeedback: ")
     used = [concept for concept in concepts if concept in draft]
     named = [concept for concept in concepts if concept in feedback]
