@@ -75,7 +75,7 @@ class Program(Runnable):
     @property
     def most_calls(self) -> int:
         """The most model calls that one input can take."""
-        scorers = (*self.spec.checks, *self.spec.reviewers)
+        scorers = (*self.spec.running_checks, *self.spec.reviewers)
         has_fixes = bool(self.reviewers) or any(not scorer.reads_text for scorer in scorers)
         check, critique = sum(scorer.model_calls for scorer in scorers), getattr(self.critic, "calls", 1)
         costs = Costs(int(self.drafter.calls), check, critique, self.spec, has_fixes)

@@ -55,7 +55,7 @@ class Tree(History):
             findings = [
                 finding for finding in known.findings if finding.weight or finding.source not in MODEL_REVIEWERS
             ]
-        elif self.spec.checks or self.spec.reviewers:
+        elif self.spec.running_checks or self.spec.reviewers:
             findings = off_loop(free_findings, self.spec, self.reviewers, self.inputs, str(text))
         else:
             findings = free_findings(self.spec, self.reviewers, self.inputs, str(text))

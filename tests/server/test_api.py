@@ -81,7 +81,8 @@ def test_the_reply_is_the_refined_output_with_the_usage_of_every_call(start):
     openai.types.chat.ChatCompletion.model_validate(reply.to_dict())
     assert reply.choices[0].message.content == sentence(CONCEPTS)
     sent = client.upstream.requests
-    assert reply.redraft == {"stop_reason": "checks_passed", "attempts": 2, "calls": len(sent), "checks_passed": True}
+    checked = {"checks_passed": True, "failed_required": []}
+    assert reply.redraft == {"stop_reason": "checks_passed", "attempts": 2, "calls": len(sent), **checked}
     assert reply.usage.prompt_tokens == sum(len(turn["content"].split()) for turns in sent for turn in turns)
     assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens
     assert (reply.id, reply.trace_id) == (reply._request_id, None)
@@ -374,3 +375,9 @@ def test_the_run_of_a_client_that_left_is_cancelled(start, monkeypatch, stream):
     asyncio.run(leave())
     assert ended.wait(30)
     assert len(client.upstream.requests) == 1
+
+
+def test_a_reply_names_the_required_checks_that_it_fails(start):
+    checks = [{"use": "concept_coverage"}, {"use": "forbidden_words", "words": ["today"], "required": True}]
+    client = start(task=concepts_task(feedback="checks", checks=checks))
+    assert client.chat.completions.create(**ASK).redraft["failed_required"] == ["forbidden_words"]

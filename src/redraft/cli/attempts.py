@@ -65,6 +65,8 @@ def ending(trajectory: Trajectory, *, is_chain: bool) -> None:
     invalid = ", which is not valid" * trajectory.attempts[trajectory.pick].invalid
     say(f"Output ({picked if is_chain else f'#{trajectory.pick + 1}'}{invalid})", "bold")
     say(trajectory.output)
+    if trajectory.failed_required:
+        say(f"This output fails a required check: {', '.join(trajectory.failed_required)}.", "bold red")
 
 
 def _title(attempt: Attempt, round_number: int) -> str:

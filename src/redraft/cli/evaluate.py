@@ -73,7 +73,9 @@ def evaluate(
                 f"no row produced an output: {next(row.error for row in report.rows if row.status == 'error')}"
             )
         if out and any(row.output for row in report.rows):
-            with writing_rows(out, list(report.rows[0].inputs), scored=True) as file:
+            checks = (Task.load(task) if task else opened.task).definition.checks
+            required = any(use.is_required for use in checks)
+            with writing_rows(out, list(report.rows[0].inputs), scored=True, required=required) as file:
                 for row in report.rows:
                     file.write(row)
             if file.out != out:

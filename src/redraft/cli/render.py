@@ -37,10 +37,19 @@ def evaluation(report: Report) -> None:
     say(f"Score {score(report)} on {counted(report.n, 'row')} (95% interval).", "bold")
     for name, value in report.parts.items():
         say(f"  {name}: {100 * value:.1f}")
+    check_failures({"Fails": report})
     faults(report)
     if report.skipped:
         say(f"The budget ran out: the score leaves out {counted(report.skipped, 'unfinished row')}.")
     return say(usage_line(report.usage))
+
+
+def check_failures(reports: dict[str, Report]) -> None:
+    """Print the share of outputs that fail each check, with a column for each report."""
+    rates = [report.check_failures for report in reports.values()]
+    if names := dict.fromkeys(name for found in rates for name in found):
+        rows = [(name, *(f"{found[name]:.1%}" if name in found else "" for found in rates)) for name in names]
+        table(["Check", *(f">{heading}" for heading in reports)], rows)
 
 
 def rankings(found: list[Ranking]) -> None:
@@ -102,6 +111,9 @@ def _faults(report: Report) -> Iterator[str]:
         yield f"{counted(len(failed), 'row')} failed and scored 0. The first: {failed[0].error}"
     if lost := [row for row in report.rows if row.lost]:
         yield f"The score leaves out {counted(len(lost), 'row')} that a model failed. The first: {lost[0].error}"
+    if report.failed_required:
+        names = dict.fromkeys(name for row in report.scored for name in row.failed_required)
+        yield f"{counted(report.failed_required, 'row')} failed a required check ({', '.join(names)})."
     if report.bad_replies:
         replies = "1 reply was" if report.bad_replies == 1 else f"{report.bad_replies} replies were"
         first = next(fault for row in report.rows if row.trajectory for fault in row.trajectory.bad_replies)

@@ -83,7 +83,8 @@ def run(
         with options.spread(ray, workers):
             trajectory = refine_one(program, inputs, draft=draft, budget=budget, threads=threads, watch=watch)
         if as_json:
-            return emit({"output": trajectory.output, **trajectory.model_dump(mode="json")})
+            result = {"output": trajectory.output, "failed_required": trajectory.failed_required}
+            return emit(result | trajectory.model_dump(mode="json"))
         if not program.is_chain:
             attempts.as_a_tree(trajectory)
         attempts.ending(trajectory, is_chain=program.is_chain)
@@ -99,6 +100,8 @@ def _report(batch: "Batch", usage: "Usage", out: Path) -> None:
     )
     if batch.first_error:
         say(f"The first failure: {batch.first_error}")
+    if batch.failed_required:
+        say(f"{counted(batch.failed_required, 'row')} failed a required check: see `failed_required`.", "bold")
     if batch.unfinished:
         rows = counted(batch.unfinished, "row")
         say(f"In {rows}, an unusable reply ended the refining early. The first: {batch.first_bad_reply}")

@@ -57,6 +57,11 @@ class Attempt(Value):
         return any(finding.weight and finding.value < 1 for finding in self.findings)
 
     @property
+    def failed_required(self) -> tuple[str, ...]:
+        """The names of the required checks that the text fails."""
+        return tuple(finding.source for finding in self.findings if finding.required and not finding.passed)
+
+    @property
     def score(self) -> Score | None:
         """The checks' weighted mean with their messages, or `None` if no check ran."""
         checks = [finding for finding in self.findings if finding.weight]
@@ -64,11 +69,17 @@ class Attempt(Value):
 
     @property
     def check_value(self) -> float:
-        """The first key that attempts are ranked by: -1 if invalid, else the checks' mean, or 1 with no checks."""
+        """The first key that attempts are ranked by: -1 if invalid, else the checks' mean, or 1 with no checks.
+
+        A text that fails a required check is between -1 and 0, and lower for each further one that it fails.
+        """
         if not self.failed:
             return 1.0
-        total = sum(finding.weight for finding in self.findings)
-        return -1.0 if self.invalid else sum(finding.weight * finding.value for finding in self.findings) / total
+        if self.invalid:
+            return -1.0
+        mean = sum(f.weight * f.value for f in self.findings) / sum(f.weight for f in self.findings)
+        broken = len(self.failed_required)
+        return 1 / (1 + broken - mean) - 1 if broken else mean
 
     @property
     def critique(self) -> Critique | None:

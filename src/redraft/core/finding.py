@@ -30,6 +30,7 @@ class Finding(Value):
         message: Where the fault is, and what would be right. The refiner is shown this.
         fix: The whole corrected output, if the reviewer knows one. The loop tries it as an attempt.
         weight: A check's weight among the checks. It is 0 for every other reviewer.
+        required: Whether this is a check that the task marks as one that must hold.
         parts: Named scores behind the value, such as the critic's mark for each criterion.
         evidence: What the finding is based on, such as a tool's output.
     """
@@ -39,6 +40,7 @@ class Finding(Value):
     message: str = ""
     fix: str | None = None
     weight: NonNegativeFloat = 0
+    required: bool = False
     parts: dict[str, Unit] = {}
     evidence: str = ""
 

@@ -57,6 +57,11 @@ class Trajectory(Viewable, Value, dspy.Prediction):
         """The estimated probability that the result is right, or `None` if no compile has fitted that estimate."""
         return self.attempts[self.pick].p_correct
 
+    @property
+    def failed_required(self) -> tuple[str, ...]:
+        """The names of the required checks that the result still fails."""
+        return self.attempts[self.pick].failed_required
+
     def depth(self, index: int) -> int:
         """How many rewrites lie between a draft and this attempt."""
         parent = self.attempts[index].parent
@@ -69,9 +74,10 @@ class Trajectory(Viewable, Value, dspy.Prediction):
 
     def summary_line(self) -> str:
         invalid = ", not valid" if self.attempts[self.pick].invalid else ""
+        broken = f", fails the required {' and '.join(self.failed_required)}" if self.failed_required else ""
         return (
             f"{clipped(self.output, 200)!r}, attempt {self.pick + 1} of {len(self.attempts)}"
-            f"{invalid}, {self.stop_reason}, {counted(self.usage.calls, 'call')}"
+            f"{invalid}{broken}, {self.stop_reason}, {counted(self.usage.calls, 'call')}"
         )
 
     def to_records(self) -> list[Row]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Any, Literal
 
+from pydantic import Field
 from pydantic_core import to_json
 
 from redraft.core.files import digest
@@ -29,6 +30,8 @@ class RowResult(Value):
     An `error` of the program's own scores 0 and stays in the mean. A row that is `lost`, or `skipped` because the
     budget ran out, has no score and is left out. `key` is a hash of the whole row, label included.
     `attempt_scores` has the metric for each attempt, or is empty if any attempt could not be scored.
+    `checks` says whether the output passes each check that the program ran, and `failed_required` names the required
+    ones that it fails. `label` is the expected output as text, and `bad_replies` counts the unusable replies.
     """
 
     key: str
@@ -44,6 +47,10 @@ class RowResult(Value):
     attempt_scores: tuple[float, ...] = ()
     trajectory: Trajectory | None = None
     usage: Usage = Usage()
+    label: str | None = None
+    checks: dict[str, bool] = Field(default_factory=dict)
+    failed_required: tuple[str, ...] = ()
+    bad_replies: int = 0
 
     @staticmethod
     def of(row: Row, inputs: Sequence[str]) -> "RowResult":
@@ -92,6 +99,7 @@ class RowResult(Value):
             "status": self.status,
             "error": self.error,
             "stop_reason": trajectory.stop_reason if trajectory else None,
+            **({"failed_required": ", ".join(self.failed_required)} if self.failed_required else {}),
             "calls": self.usage.calls,
             "tokens": self.usage.tokens,
             "cost": self.usage.cost,
@@ -155,7 +163,19 @@ class Report(Viewable, Value):
 
     @property
     def bad_replies(self) -> int:
-        return sum(len(row.trajectory.bad_replies) for row in self.rows if row.trajectory)
+        return sum(len(row.trajectory.bad_replies) if row.trajectory else row.bad_replies for row in self.rows)
+
+    @property
+    def check_failures(self) -> dict[str, float]:
+        """The share of outputs that fail each check, among those that it ran on."""
+        checked = [row.checks for row in self.scored]
+        names = dict.fromkeys(name for checks in checked for name in checks)
+        return {name: fmean(not checks[name] for checks in checked if name in checks) for name in names}
+
+    @property
+    def failed_required(self) -> int:
+        """The number of rows whose output fails a required check."""
+        return sum(bool(row.failed_required) for row in self.scored)
 
     @property
     def parts(self) -> dict[str, float]:
@@ -227,6 +247,8 @@ class Report(Viewable, Value):
             "score": self.score if self.sound else None,
             "interval": self.interval if self.sound else (0.0, 1.0),
             "parts": self.parts if self.sound else {},
+            "check_failures": self.check_failures,
+            "failed_required": self.failed_required,
             "errors": self.errors,
             "lost": self.lost,
             "skipped": self.skipped,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflowError, ModelError, RejectedError
 from redraft.core.files import digest
 from redraft.core.score import Score
+from redraft.core.text import as_text, describe
 from redraft.core.threads import in_order
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Spend
@@ -44,9 +45,13 @@ def run_rows(
     threads: int,
     name: str = "",
     group: str | None = None,
+    labels: Sequence[str] = (),
     on_row: Callable[[int], None] = lambda done: None,
 ) -> Report:
-    """`group` is the task's group column. Rows that met an outage are tried again, for as long as that helps."""
+    """Run and score the rows. Those that met an outage are tried again, for as long as that helps.
+
+    `group` is the task's group column, and `labels` are the columns that hold the expected output.
+    """
     results: list[RowResult] = []
     for result in in_order(lambda row: run_row(program, row, grade), rows, threads):
         results.append(result)
@@ -54,7 +59,14 @@ def run_rows(
     results = retried([(program, row) for row in rows], results, grade, threads)
     if group:
         results = [result.but(group=group_of(row, group)) for row, result in zip(rows, results, strict=True)]
+    if labels:
+        results = [result.but(label=_label_of(row, labels)) for row, result in zip(rows, results, strict=True)]
     return Report(name=name, rows=tuple(results))
+
+
+def _label_of(row: Row, columns: Sequence[str]) -> str | None:
+    given = [column for column in columns if column in row]
+    return as_text(row[given[0]]) if len(given) == 1 else describe(row, given) or None
 
 
 def retried(
@@ -81,10 +93,19 @@ def run_row(program: Runnable, row: Row, grade: Metric | None) -> RowResult:
         except (ModelError, BadReplyError) as error:
             result = result.but(status="error", error=str(error), error_kind=_kind_of(error), usage=meter.usage)
             return result if grade is None or result.lost else result.but(score=0.0)
-    result = result.but(output=trajectory.output, trajectory=trajectory, usage=trajectory.usage)
+    picked, checks = trajectory.attempts[trajectory.pick], program.spec.running_checks
+    failed = {finding.source for finding in picked.findings if finding.weight and not finding.passed}
+    result = result.but(
+        output=trajectory.output,
+        trajectory=trajectory,
+        usage=trajectory.usage,
+        checks={check.source: check.source not in failed for check in checks if check.required or not picked.invalid},
+        failed_required=picked.failed_required,
+        bad_replies=len(trajectory.bad_replies),
+    )
     if trajectory.stop_reason == "budget":
         return result.but(status="skipped")
-    if (picked := trajectory.attempts[trajectory.pick]).invalid:
+    if picked.invalid:
         fault = f"no attempt was valid: {picked.score and picked.score.feedback}"
         result = result.but(status="error", error=fault, error_kind="invalid")
     if grade is None:

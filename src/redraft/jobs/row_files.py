@@ -29,7 +29,8 @@ class Batch:
     """The counts of the rows that were written to `out`.
 
     `lost` counts the `errors` that an outage caused. An `unfinished` row has an output, but an unusable reply ended
-    its refining. A run that `failed` has replaced no file, and is worth repeating.
+    its refining. `failed_required` counts the outputs that fail a required check. A run that `failed` has replaced
+    no file, and is worth repeating.
     """
 
     out: Path
@@ -41,16 +42,16 @@ class Batch:
     first_error: str | None = None
     unfinished: int = 0
     first_bad_reply: str | None = None
+    failed_required: int = 0
 
 
 class RowFile(Batch):
     """Writes results and counts them."""
 
-    def __init__(self, out: Path, stream: TextIO, columns: Sequence[str], *, scored: bool) -> None:
+    def __init__(self, out: Path, stream: TextIO, columns: Sequence[str], added: Sequence[str]) -> None:
         super().__init__(out)
         self.outputs = 0
-        self._stream, self._columns = stream, columns
-        self._added = [name for name in RESULT_COLUMNS if scored or name != "score"]
+        self._stream, self._columns, self._added = stream, columns, added
         self._csv = csv.writer(stream) if _is_csv(out) else None
         if self._csv:
             self._csv.writerow(map(csv_cell, [*map(self._heading, columns), *self._added]))
@@ -68,6 +69,7 @@ class RowFile(Batch):
         self.errors += result.status == "error"
         self.lost += result.worth_retrying
         self.skipped += result.status == "skipped"
+        self.failed_required += bool(result.failed_required)
         self.outputs += result.output is not None
         if result.status == "error":
             self.first_error = self.first_error or result.error
@@ -88,13 +90,17 @@ def require_row_file(out: Path) -> None:
 
 
 @contextmanager
-def writing_rows(out: Path, columns: Sequence[str], *, scored: bool) -> Iterator[RowFile]:
-    """The file appears once every row is written. If the run failed or met a cap, it goes beside an existing `out`."""
+def writing_rows(out: Path, columns: Sequence[str], *, scored: bool, required: bool = False) -> Iterator[RowFile]:
+    """The file appears once every row is written. If the run failed or met a cap, it goes beside an existing `out`.
+
+    A CSV file has the column `score` if the rows are `scored`, and `failed_required` if a check is `required`.
+    """
+    added = [name for name in RESULT_COLUMNS if {"score": scored, "failed_required": required}.get(name, True)]
     # Excel needs the byte-order mark to read UTF-8.
     encoding = "utf-8-sig" if _is_csv(out) else "utf-8"
     with scratch_for(out) as scratch:
         with scratch.open("w", encoding=encoding, errors="replace", newline="") as stream:
-            file = RowFile(out, stream, columns, scored=scored)
+            file = RowFile(out, stream, columns, added)
             yield file
         if not file.outputs:
             raise ModelError(f"no row produced an output: {file.first_error or 'the budget ran out'}")

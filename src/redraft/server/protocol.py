@@ -65,6 +65,7 @@ class Answer:
             "attempts": len(trajectory.attempts),
             "calls": trajectory.usage.calls,
             "checks_passed": checked.passed if checked else None,
+            "failed_required": trajectory.failed_required,
         }
         return {"trace_id": self.trace_id, "redraft": run}
 

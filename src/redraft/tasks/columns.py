@@ -14,7 +14,7 @@ MOST_NAMES_SHOWN = 30
 # A record, after the place that a message about it names.
 Placed = tuple[str, Any]
 # The columns that redraft adds to the rows in a CSV file of results. An input of such a name gets `input_` before it.
-RESULT_COLUMNS = ("output", "score", "status", "stop_reason", "error")
+RESULT_COLUMNS = ("output", "score", "status", "stop_reason", "error", "failed_required")
 
 
 class Header(NamedTuple):

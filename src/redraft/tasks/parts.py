@@ -1,6 +1,7 @@
 """What a task's definition names, made into objects at first use: its type, drafter, examples, checks and metric."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, file_digest
-from redraft.core.finding import RESERVED_SOURCES
+from redraft.core.finding import RESERVED_SOURCES, TYPE
 from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics import DATABASE_OPTIONS
@@ -115,7 +116,22 @@ class TaskParts:
 
     @cached_property
     def checks(self) -> tuple[Scorer, ...]:
-        return tuple(self._scorer(use, ("checks", n, "use")) for n, use in enumerate(self.definition.checks))
+        """The task's checks. Each has a name of its own, because reports list them by name."""
+        named: dict[str, Scorer] = {}
+        for n, use in enumerate(self.definition.checks):
+            check = self._scorer(use.without_required(), ("checks", n, "use"))
+            name = f"{check.name}_{n + 1}" if check.name in (*named, TYPE) else check.name
+            # A function with a parameter called `required` is still given that option.
+            takes_it = "required" in inspect.signature(check.function).parameters
+            options = {**check.options, **(use.model_extra or {})} if takes_it else check.options
+            named[name] = dataclasses.replace(check, source=name, required=use.is_required, options=options)
+        return tuple(named.values())
+
+    @cached_property
+    def required_checks(self) -> tuple[Scorer, ...]:
+        """The checks that must hold. If there are none, no check's code is imported."""
+        has_any = any(use.is_required for use in self.definition.checks)
+        return tuple(check for check in self.checks if check.required) if has_any else ()
 
     @cached_property
     def reviewers(self) -> tuple[Scorer, ...]:

@@ -40,6 +40,16 @@ class Use(Value):
         return {"use": value} if isinstance(value, str) else value
 
     @property
+    def is_required(self) -> bool:
+        """Whether the check must hold. `required` is kept among the options, where a function may have it too."""
+        return (self.model_extra or {}).get("required") is True
+
+    def without_required(self) -> "Use":
+        """Return a copy without `required = true` or `false`, which has no effect on a score."""
+        kept = {key: value for key, value in self if not (key == "required" and isinstance(value, bool))}
+        return Use(**kept)
+
+    @property
     def code_file(self) -> str | None:
         file = self.use.rpartition(":")[0]
         return file if file.endswith(".py") else None
@@ -139,6 +149,11 @@ class TaskFile(Value):
         if self.metric:
             return (self.metric,) if isinstance(self.metric, Use) else self.metric
         return self.checks or ((Use(use="judge"),) if self.rubric else ())
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns that may hold a row's expected output."""
+        return (self.label,) if self.label else self.outputs
 
     @property
     def runs_outputs(self) -> bool:

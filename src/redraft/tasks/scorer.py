@@ -62,6 +62,9 @@ class Scorer:
     files: CodeFiles | None = None
     # A hash of the files in the task's `needs`, as they were when the scorer was made.
     needs_digest: str = ""
+    # Of a check: its name among the task's checks, where that differs from `name`, and whether it must hold.
+    source: str = ""
+    required: bool = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         return self
@@ -73,7 +76,8 @@ class Scorer:
         """Run it as a check. One that fails without a message is named, to give the refiner something."""
         finding = self._as_finding(self._result(inputs, output), inputs, output)
         unexplained = "" if finding.passed else f"The check '{self.name.replace('_', ' ')}' failed."
-        return finding.model_copy(update={"weight": self.weight, "message": finding.message or unexplained})
+        own = {"source": self.source or self.name, "weight": self.weight, "required": self.required}
+        return finding.model_copy(update={**own, "message": finding.message or unexplained})
 
     def findings(self, inputs: Row, output: str) -> list[Finding]:
         """Run it as a reviewer, which may also return several findings, or `None` if it has no opinion."""
@@ -248,6 +252,8 @@ def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any]
     except TypeError as error:
         if keys := [key for key in options if key in TaskFile.model_fields and key not in signature.parameters]:
             raise InputError(f"{misplaced(keys[0])}.") from None
+        if "required" in options and "required" not in signature.parameters:
+            raise InputError(f"{name}: `required` is true or false, and only a check takes it.") from None
         given = ("label", "subject") if typed else ()
         takes = ", ".join(name for name in list(signature.parameters)[2:] if name not in given) or "none"
         raise InputError(f"{name}: {error}. It is called with (row, output); its options are: {takes}.") from None

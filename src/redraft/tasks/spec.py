@@ -51,6 +51,11 @@ class TaskSpec:
             return self
         return replace(self, checks=self.origin.spec(with_checks=feedback == "checks").checks)
 
+    @property
+    def running_checks(self) -> tuple[Scorer, ...]:
+        """The checks that run on every attempt: all if they are the feedback, and otherwise the required ones."""
+        return self.checks or (self.origin.required_checks if self.origin else ())
+
     def inputs_of(self, row: Mapping[str, Any]) -> Row:
         """The task's inputs and nothing else of the row."""
         if missing := [name for name in self.inputs if name not in row and name not in self.defaults]:

@@ -59,6 +59,7 @@ class Served:
                 "output": result.trajectory and pydantic_core.to_jsonable_python(result.trajectory.value),
                 "stop_reason": result.trajectory and result.trajectory.stop_reason,
                 "error": result.error,
+                **({"failed_required": list(result.failed_required)} if self._task.parts.required_checks else {}),
             }
             for result in results
         ]

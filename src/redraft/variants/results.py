@@ -57,7 +57,7 @@ def result_of(
     variant: Variant, scored_by: Task, rows: Sequence[Row], report: Report, oldest_reply: float | None = None
 ) -> Result:
     task, code = scored_by.definition, scored_by.scoring_code
-    scoring = task.metrics
+    scoring = [use.without_required() for use in task.metrics]
     # A model that judges its own work gives marks that say nothing about another model's.
     judges = [
         [getattr(use, "model", variant.steps["draft"].model), task.rubric] for use in scoring if use.use in MODEL_CALLS
