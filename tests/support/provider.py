@@ -6,6 +6,7 @@ No live provider was asked.
 
 import json
 import re
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,6 +52,8 @@ class Rules:
     thinks: int = 0
     # Past this many tokens, the oldest turns are dropped in silence.
     context: int | None = None
+    # Claude caches no prefix that has fewer tokens than this.
+    cache_minimum: int = 1024
     options: dict = field(default_factory=dict)
     # Fields that are added to each reply, and to its usage.
     reply_fields: dict = field(default_factory=dict)
@@ -59,8 +62,10 @@ class Rules:
 
 THINKING = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
 PROVIDERS = {
-    "claude": Rules("anthropic/claude-opus-4-7", takes_temperature=False, schemas="closed"),
-    "claude-thinking": Rules("anthropic/claude-haiku-4-5", schemas="closed", thinks=600, options=THINKING),
+    "claude": Rules("anthropic/claude-opus-4-7", takes_temperature=False, schemas="closed", cache_minimum=2048),
+    "claude-thinking": Rules(
+        "anthropic/claude-haiku-4-5", schemas="closed", thinks=600, options=THINKING, cache_minimum=4096
+    ),
     "gemini": Rules("gemini/gemini-2.5-flash", takes_logprobs=False, thinks=600),
     "responses": Rules("openai/gpt-5", takes_temperature=False, takes_logprobs=False, thinks=600),
     "deepseek": Rules("deepseek/deepseek-chat", schemas="none"),
@@ -83,6 +88,7 @@ class Call:
     # A schema, "json" for JSON mode, or None.
     form: dict | str | None
     status: int = 200
+    usage: dict | None = None
 
 
 class Reply(NamedTuple):
@@ -101,11 +107,43 @@ def tokens(text):
     return len(re.findall(r"\w+|[^\w\s]", text))
 
 
+class PromptCache:
+    """Claude's prompt cache, as Anthropic's guide describes it.
+
+    Only a prefix that ends at a marked block, and is long enough, is written. From each mark, a request looks back over
+    20 blocks for such a prefix. An entry exists once its reply has begun, and lasts five minutes from its last use.
+    """
+
+    def __init__(self, minimum):
+        self.minimum, self.expiries = minimum, {}
+
+    def use(self, body, started):
+        """Return the tokens that a request which arrived at `started` reads, and the tokens that it writes."""
+        blocks, key, size = [], hash(json.dumps([body["model"], body.get("tools")])), 0
+        for message in [{"role": "system", "content": body.get("system", [])}, *body["messages"]]:
+            content = message["content"]
+            for block in [{"text": content}] if isinstance(content, str) else content:
+                key, size = hash((key, message["role"], block.get("text"))), size + tokens(block.get("text", ""))
+                blocks.append((key, size, block.get("cache_control")))
+        marks = [n for n, (_, size, mark) in enumerate(blocks) if mark and size >= self.minimum]
+        nearby = [block for n in marks for block in blocks[max(0, n - 19) : n + 1]]
+        read = max((size for key, size, _ in nearby if self.is_live(key, started)), default=0)
+        now = time.monotonic()
+        for key, _, mark in (blocks[n] for n in marks):
+            since = self.expiries[key][0] if self.is_live(key, now) else now
+            self.expiries[key] = since, now + (3600 if mark.get("ttl") == "1h" else 300)
+        return read, (blocks[marks[-1]][1] - read if marks else 0)
+
+    def is_live(self, key, moment):
+        since, until = self.expiries.get(key, (0, 0))
+        return since <= moment < until
+
+
 class ProviderHandler(Handler):
     def do_POST(self):  # noqa: N802
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         api = next(api for api in APIS if api.path in self.path)
-        call, rules = api.read(body), self.server.rules
+        call, rules, started = api.read(body), self.server.rules, time.monotonic()
         self.server.bodies.append(body)
         self.server.calls.append(call)
         outcome = broken_rule(rules, call, body) or self.generate(rules, call)
@@ -116,7 +154,12 @@ class ProviderHandler(Handler):
             self.stream(outcome)
         else:
             written = api.write(outcome, rules) | rules.reply_fields
+            if call.api == "anthropic":
+                read, wrote = self.server.prompt_cache.use(body, started)
+                cached = {"cache_read_input_tokens": read, "cache_creation_input_tokens": wrote}
+                written["usage"] |= {"input_tokens": outcome.read - read - wrote, **cached}
             written.get("usage", {}).update(rules.usage_fields)
+            call.usage = written.get("usage")
             self.answer(200, written)
 
     def generate(self, rules, call):
@@ -152,6 +195,7 @@ class MockProvider(ModelServer):
 
     def __init__(self, rules, script=writer):
         self.rules, self.calls = PROVIDERS[rules] if isinstance(rules, str) else rules, []
+        self.prompt_cache = PromptCache(self.rules.cache_minimum)
         super().__init__(script)
 
     def lm(self, **options):

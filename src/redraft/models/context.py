@@ -20,6 +20,8 @@ class RunContext(NamedTuple):
     # The name that the calls are counted under, and for each reply of this step, a function that discards it.
     step: str = "other"
     discards: list[Callable[[], None]] | None = None
+    # Whether the step picks its examples for each input, so that they are not worth caching.
+    examples_vary: bool = False
     # Whether a repeated greedy request is sent again.
     again: bool = False
     # Whether every draft and rewrite asks for token probabilities, as in a search.

@@ -16,7 +16,7 @@ from redraft.core.errors import InputError, RedraftError
 from redraft.core.files import home
 
 FORMAT = 1
-_SIDE_TABLES = ("logprobs", "messages", "costs", "dates")
+_SIDE_TABLES = ("logprobs", "messages", "costs", "dates", "measures")
 
 
 class Reply(NamedTuple):
@@ -30,6 +30,11 @@ class Reply(NamedTuple):
     parts: Sequence[dict[str, Any]] = ()
     # In dollars at the model's list price, if that is known.
     cost: float | None = None
+    # How many of the input tokens were read from the provider's prompt cache, and how many were written to it.
+    cache_reads: int = 0
+    cache_writes: int = 0
+    # How long the model took to answer. Replies that an earlier release journaled have no such time.
+    seconds: float | None = None
     # Whether the model was seen to think, and the error of a reply that was paid for but can't be used. Not stored.
     thought: bool = False
     error: RedraftError | None = None
@@ -66,6 +71,9 @@ class Journal:
                     CREATE TABLE IF NOT EXISTS messages (key TEXT PRIMARY KEY, parts TEXT) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS costs (key TEXT PRIMARY KEY, cost REAL) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS dates (key TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
+                    CREATE TABLE IF NOT EXISTS measures (
+                        key TEXT PRIMARY KEY, cache_reads INTEGER, cache_writes INTEGER, seconds REAL
+                    ) WITHOUT ROWID;
                     PRAGMA user_version = {FORMAT};
                 """)
         except (sqlite3.Error, OSError) as error:
@@ -73,15 +81,16 @@ class Journal:
 
     def look_up(self, key: str) -> tuple[Reply | None, int]:
         """The reply, if there is one, and how many tries at it died with their process."""
-        columns = "lost, text, cut_off, input_tokens, output_tokens, coalesce(time, 0), cost, tokens, parts"
+        columns = """lost, text, cut_off, input_tokens, output_tokens, tokens, parts, coalesce(time, 0),
+            cost, coalesce(cache_reads, 0), coalesce(cache_writes, 0), seconds"""
         tables = " ".join(["calls", *(f"LEFT JOIN {table} USING (key)" for table in _SIDE_TABLES)])
         rows = self._run(f"SELECT {columns} FROM {tables} WHERE key = ?", key)
         if not rows or key in self._running:
             return None, 0
-        lost, text, cut_off, tokens_in, tokens_out, date, cost, *extras = rows[0]
-        logprobs, parts = (json.loads(extra) if extra else () for extra in extras)
-        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, cost, journaled_at=date)
-        reply = None if text is None else stored
+        lost, text, cut_off, tokens_in, tokens_out, logprobs, parts, date, *measures = rows[0]
+        logprobs, parts = (json.loads(extra) if extra else () for extra in (logprobs, parts))
+        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, *measures)
+        reply = None if text is None else stored._replace(journaled_at=date)
         self._note(key, reply, lost)
         return reply, lost
 
@@ -98,6 +107,9 @@ class Journal:
             self._run("REPLACE INTO logprobs VALUES (?, ?)", key, json.dumps(reply.logprobs))
         if reply and reply.cost is not None:
             self._run("REPLACE INTO costs VALUES (?, ?)", key, reply.cost)
+        if reply:
+            measures = reply.cache_reads, reply.cache_writes, reply.seconds
+            self._run("REPLACE INTO measures VALUES (?, ?, ?, ?)", key, *measures)
         self._run("REPLACE INTO dates VALUES (?, ?)", key, time.time())
         self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply[:4] if reply else [None] * 4))
         self._running.discard(key)

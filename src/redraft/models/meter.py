@@ -78,8 +78,18 @@ class Meter:
         self.too_small = ""
         # The most replies that are kept in memory. The journal has the others.
         self.remembered: int | None = None
+        # The dollars that the work costs once the provider's prompt cache is warm, or None if a model has no price.
+        self.warm_cost: float | None = 0.0
+        # The start on the monotonic clock, moved back by what replays saved and forward by time spent in queues.
+        self._started: float | None = time.monotonic()
+        self._longest_call = 0.0
         self._in_flight = Amount()
         self._lost = Amount()
+
+    @property
+    def seconds(self) -> float | None:
+        """How long the work has taken, with each call at its first latency. None if one of those is unknown."""
+        return None if self._started is None else max(time.monotonic() - self._started, self._longest_call)
 
     @property
     def usage(self) -> Usage:
@@ -158,6 +168,15 @@ class Meter:
         with self._lock:
             for meter in self.chain:
                 meter.needed[step] = meter.needed[step].plus(amount)
+
+    def add_call(self, warm_cost: float | None, latency: float | None = 0.0, waited: float = 0.0) -> None:
+        """Add a call to `warm_cost`, and count its `latency` in `seconds` instead of the time that was `waited`."""
+        with self._lock:
+            for meter in self.chain:
+                cost, started = meter.warm_cost, meter._started
+                meter.warm_cost = None if cost is None or warm_cost is None else cost + warm_cost
+                meter._started = None if started is None or latency is None else started + waited - latency
+                meter._longest_call = max(meter._longest_call, latency or 0.0)
 
     def charge(self, step: str, amount: Amount) -> None:
         """Count a call that was made with no reservation, and raise if it has passed a cap."""

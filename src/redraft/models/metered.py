@@ -26,6 +26,7 @@ from redraft.models import context
 from redraft.models.dspy_internals import CLIENT_KEYS, WrappingLM, part_from_dict, prepare, record
 from redraft.models.journal import Journal, Reply, home_journal
 from redraft.models.meter import Meter
+from redraft.models.prompt_cache import with_prefix_marked
 from redraft.models.providers import Format, Provider
 from redraft.models.requests import key_fields, most_input_tokens
 from redraft.models.sender import BLOCKING_CALLS, TRIES, Sender
@@ -163,12 +164,13 @@ class MeteredLM(WrappingLM):
         meter.require_price(self.name, self.price)
         answers, cost = [], 0.0
         for index in range(call.n):
-            start = time.time_ns()
+            start, started = time.time_ns(), time.monotonic()
             sample = [call.rollout_id, index] if index else call.rollout_id
             key = self._key(call.request, sample)
             reply, paid = self._once(key, call.request, sample, meter)
             amount = self._amount(reply)
             meter.need(run.step, amount)
+            meter.add_call(self._warm_cost(reply, amount.cost), reply.seconds, waited=time.monotonic() - started)
             record_model_call(self.name, run.step, call.request, reply.text, amount, start=start, reused=not paid)
             if reply.error:
                 raise BadReplyError(str(reply.error))
@@ -208,6 +210,7 @@ class MeteredLM(WrappingLM):
 
     def _fetch(self, key: str, request: lm15.Request, sample: Any, meter: Meter) -> tuple[Reply, bool]:
         breaker = meter.breakers[self.name]
+        request = with_prefix_marked(request) if self.provider.needs_cache_mark else request
         reply, lost = self._journaled(key, request, sample)
         limit = self._limit(request, meter)
         if reply is not None:
@@ -336,13 +339,24 @@ class MeteredLM(WrappingLM):
         tokens = most_input_tokens(request), (limit or LONGEST_REPLY) + self.provider.added_thinking_tokens(request)
         if meter.caps_cost and self.provider.price and not self._given_price:
             return Amount(1, *tokens, self.provider.price_list.highest_cost(request, *tokens))
-        return self.priced(*tokens)
+        cost = max(self._at_own_price(lm15.Usage(*tokens, cache_write_tokens=written)) for written in (0, tokens[0]))
+        return Amount(1, *tokens, cost)
 
     def _amount(self, reply: Reply) -> Amount:
         """What the call used. A price that the user gave takes precedence over the cost at list price."""
-        if reply.cost is None or self._given_price:
-            return self.priced(reply.input_tokens, reply.output_tokens)
-        return Amount(1, reply.input_tokens, reply.output_tokens, reply.cost)
+        cost = self._at_own_price(_usage(reply)) if reply.cost is None or self._given_price else reply.cost
+        return Amount(1, reply.input_tokens, reply.output_tokens, cost)
+
+    def _warm_cost(self, reply: Reply, cost: float) -> float | None:
+        """What the call costs once the prefix that it wrote to the provider's cache is there to be read."""
+        if not (cost and reply.cache_writes and self.provider.needs_cache_mark):
+            return cost if self.price else None
+        warm = reply._replace(cache_reads=reply.cache_reads + reply.cache_writes, cache_writes=0)
+        # Scaling the actual cost keeps the rates of its service tier and its prompt length.
+        return cost * self._at_own_price(_usage(warm)) / (self._at_own_price(_usage(reply)) or cost)
+
+    def _at_own_price(self, usage: lm15.Usage) -> float:
+        return self.provider.price_list.cost_at(self.price, usage, self.kwargs.get("prompt_cache"))
 
     def _response(self, reply: Reply) -> lm15.Response:
         parts = [part_from_dict(part) for part in reply.parts] or [lm15.TextPart(reply.text)]
@@ -358,16 +372,21 @@ class MeteredLM(WrappingLM):
 
 
 @contextmanager
-def calling_as(step: str) -> Iterator[None]:
+def calling_as(step: str, *, examples_vary: bool = False) -> Iterator[None]:
     """Count the block's calls under `step`. If the block can't read a reply, that reply is not replayed later."""
     discards: list[Callable[[], None]] = []
-    with context.using(step=step, discards=discards):
+    with context.using(step=step, discards=discards, examples_vary=examples_vary):
         try:
             yield
         except (BadReplyError, dspy.AdapterParseError):
             if discards:
                 discards[-1]()
             raise
+
+
+def _usage(reply: Reply) -> lm15.Usage:
+    cached = {"cache_read_tokens": reply.cache_reads, "cache_write_tokens": reply.cache_writes}
+    return lm15.Usage(reply.input_tokens, reply.output_tokens, **cached)
 
 
 def _token(text: str, logprobs: dict[str, float]) -> lm15.TokenLogprob:

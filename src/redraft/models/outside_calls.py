@@ -36,9 +36,9 @@ class OutsideCalls(UsageTracker):
         details = usage_entry.get("prompt_tokens_details") or {}
         read, written = details.get("cached_tokens") or 0, details.get("cache_creation_tokens") or 0
         tokens = usage_entry.get("prompt_tokens") or read + written, usage_entry.get("completion_tokens") or 0
-        amount, listed = Amount.of_call(*tokens, run.prices.get(lm)), price_list(*lm.partition("/")[::2])
-        if lm not in run.prices:
-            usage = lm15.Usage(*tokens, cache_read_tokens=read, cache_write_tokens=written)
-            amount = amount._replace(cost=listed.cost_of_usage(usage))
-        run.meter.charge(run.step, amount)
-        run.meter.require_price(lm, run.prices.get(lm) or listed.price)
+        usage = lm15.Usage(*tokens, cache_read_tokens=read, cache_write_tokens=written)
+        given, listed = run.prices.get(lm), price_list(*lm.partition("/")[::2])
+        cost = listed.cost_at(given, usage) if given else listed.cost_of_usage(usage)
+        run.meter.add_call(cost if given or listed.price else None)
+        run.meter.charge(run.step, Amount(1, *tokens, cost))
+        run.meter.require_price(lm, given or listed.price)

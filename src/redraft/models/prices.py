@@ -5,10 +5,13 @@ from typing import Any
 
 from dspy import lm15
 
-from redraft.core.usage import Amount, Price
+from redraft.core.usage import Price
 from redraft.models.dspy_internals import estimate_cost, model_info
 
 _EMPTY_MESSAGE = lm15.Message.assistant([lm15.TextPart("")])
+_CACHE_WRITE = "cache_creation_input_token_cost"
+# Anthropic's usual terms, for a Claude model that DSPy has no rates for.
+_CLAUDE_MULTIPLES = {"cache_read_input_token_cost": 0.1, _CACHE_WRITE: 1.25, f"{_CACHE_WRITE}_above_1hr": 2.0}
 
 
 class PriceList:
@@ -20,6 +23,20 @@ class PriceList:
         rates = [self.data.get(f"{side}_cost_per_token") for side in ("input", "output")]
         per_input, per_output = (1e6 * (rate or 0) for rate in rates)
         self.price: Price | None = None if None in rates else (per_input, per_output)
+
+    def cost_at(self, price: Price | None, usage: lm15.Usage, cache: lm15.CacheConfig | None = None) -> float:
+        """The cost of these tokens at `price`, with the list's discount for cache reads and surcharge for writes."""
+        lifetime = "_above_1hr" if cache and cache.retention == "long" else ""
+        read, write = self._multiple("cache_read_input_token_cost"), self._multiple(_CACHE_WRITE + lifetime)
+        extra = (usage.cache_read_tokens or 0) * (read - 1) + (usage.cache_write_tokens or 0) * (write - 1)
+        per_input, per_output = price or (0.0, 0.0)
+        return float((usage.input_tokens + extra) * per_input + usage.output_tokens * per_output) / 1e6
+
+    def _multiple(self, rate: str) -> float:
+        """A rate as a multiple of the plain input rate."""
+        if self.data.get(rate) and self.data.get("input_cost_per_token"):
+            return float(self.data[rate] / self.data["input_cost_per_token"])
+        return _CLAUDE_MULTIPLES[rate] if "claude" in self._model else 1.0
 
     def cost(self, request: lm15.Request | None, response: lm15.Response) -> float | None:
         """The cost of a finished call in dollars, or None if DSPy can't estimate it."""
@@ -35,7 +52,7 @@ class PriceList:
             cost = self.cost(
                 request, lm15.Response(None, self._model, _EMPTY_MESSAGE, "stop", usage, provider_data=served)
             )
-        return Amount.of_call(usage.input_tokens, usage.output_tokens, self.price).cost if cost is None else cost
+        return self.cost_at(self.price, usage) if cost is None else cost
 
     def highest_cost(self, request: lm15.Request, input_tokens: int, output_tokens: int) -> float:
         """The most that a call of this size can cost: with a cache write, and in the most expensive service tier.

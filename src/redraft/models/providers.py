@@ -38,6 +38,7 @@ OPTIONAL = {
     "logprobs": "log_?probs|log probabilities",
     "presence_penalty": "presence_?penalty",
     "frequency_penalty": "frequency_?penalty",
+    "cache": "cache_control|prompt[_ ]cach",
 }
 _NAMES_THE_FORMAT = re.compile(
     r"schema|response_?(format|mime)|(output_config|output|text)[._]format|json[ _](mode|object)|grammar|"
@@ -116,6 +117,13 @@ class Provider:
         if self._is_claude:
             return bool(self.data.get("thinking_always_on") or self.data.get("thinking_on_by_default"))
         return bool(self.data.get("supports_reasoning")) and self.data.get("default_reasoning_effort") != "none"
+
+    @property
+    def needs_cache_mark(self) -> bool:
+        """Whether the provider reuses a prompt's prefix only if the request marks it. Others find it by themselves."""
+        # OpenRouter converts the mark to the form that Claude takes.
+        claude_on_openrouter = self.is_hosted and self._lm.model.startswith("openrouter/anthropic/")
+        return self._is_claude or claude_on_openrouter or bool(self.data.get("supports_prompt_cache_breakpoint"))
 
     def takes(self, setting: str) -> bool:
         if setting in self._refused:

@@ -12,7 +12,7 @@ import anyio.from_thread
 import dspy
 import greenback
 from dspy import lm15
-from dspy.utils.exceptions import LMError, LMTransportError
+from dspy.utils.exceptions import LMError, LMTransportError, LMUnsupportedFeatureError
 
 from redraft.core.errors import (
     BadReplyError,
@@ -54,12 +54,12 @@ class Sender:
         if (pause := provider.paused_until - time.monotonic()) > 0:
             sleep(pause)
         while True:
-            sent = provider.fit(_with_limit(request, limit))
+            sent, started = provider.fit(_with_limit(request, limit)), time.monotonic()
             try:
                 with watching_the_stream() as stream:
                     response = self._call(sent)
                 provider.answers += 1
-                return self._reply(sent, response)
+                return self._reply(sent, response, time.monotonic() - started)
             except (LMError, ImportError) as error:
                 fault = classify(error)
                 # A reply that was partly streamed can't be taken back.
@@ -67,6 +67,10 @@ class Sender:
                 # OpenAI refuses `logprobs` with a 403.
                 refused = fault == Fault.REJECTED or getattr(error, "status", None) == HTTPStatus.FORBIDDEN
                 if not final and refused and provider.learn_refusal(request, sent, self._cause(error)):
+                    continue
+                # DSPy falls back to litellm for what its own engine lacks, but not for a request with a cache mark.
+                if not final and isinstance(error, LMUnsupportedFeatureError) and sent.config.cache:
+                    request = replace(request, config=replace(request.config, cache=None))
                     continue
                 if not final and (smaller := _less_room(request, limit, error, fault)):
                     limit = smaller
@@ -104,7 +108,7 @@ class Sender:
         # The jitter keeps the threads from all coming back at the same moment.
         sleep(min(max(seconds, pause) + random.uniform(0, min(seconds / 2, 2)), self._longest_wait))
 
-    def _reply(self, sent: lm15.Request, response: lm15.Response) -> Reply:
+    def _reply(self, sent: lm15.Request, response: lm15.Response, seconds: float) -> Reply:
         text, parts = response_text(response) or "", response.message.parts
         return Reply(
             # Half of a surrogate pair could be neither stored nor sent again.
@@ -115,6 +119,9 @@ class Sender:
             [(t.token, {other.token: other.logprob for other in (t, *t.top)}) for t in response.logprobs or ()],
             [part_to_dict(part) for part in parts] if any(part.type not in ("text", "data") for part in parts) else (),
             cost=self._provider.price and self._provider.price_list.cost(sent, response),
+            cache_reads=response.usage.cache_read_tokens or 0,
+            cache_writes=response.usage.cache_write_tokens or 0,
+            seconds=seconds,
             thought=self._provider.is_hosted and shows_thinking(response),
             error=self._error_in(sent, response),
         )
