@@ -14,6 +14,7 @@ from support.writer import concepts_task
 
 import redraft
 from redraft import InputError, Task
+from redraft.tasks.credentials import require_no_secret_in
 
 QUICK = ["--no-baselines", "--limit", 2, "--rounds", 1, "--search-calls", 60]
 RULES = """
@@ -161,6 +162,51 @@ def test_a_file_that_would_be_sent_with_a_secret_in_it_is_refused_before_any_cal
     refused = cli("compile", task, *QUICK, *server.flags)
     assert (refused.status, "rules.py:2: this looks like a secret" in refused.err, server.requests) == (2, True, [])
     assert cli("compile", task, "--no-track", "--dry-run", *server.flags).status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("a.py", 'API_KEY: str | None = "{}"'),
+        ("a.py", 'HEADERS = dict([], **{{"x-api-key": "{}"}})'),
+        ("a.py", 'os.environ["GRADER_TOKEN"] = "{}"'),
+        ("a.py", 'os.getenv("GRADER_TOKEN", "{}")'),
+        ("a.py", 'def grade(password="{}"): ...'),
+        ("a.py", 'URL = "https://grader.invalid/?v=1&api_key={}"'),
+        ("a.py", "# The old key was sk-{}"),
+        (".env", "export GRADER_TOKEN={}"),
+        ("a.json", '{{"grader": {{"apiKey": "{}"}}}}'),
+        ("a.yaml", "  password: {}"),
+        ("a.pem", "-----BEGIN PRIVATE KEY-----\n{}"),
+    ],
+)
+def test_a_secret_is_found_in_any_text_file_that_would_be_sent(name, line):
+    Path(name).write_text(f"\n{line.format('madeup0123456789')}\n")
+    with pytest.raises(InputError, match=f"{name}:2: this looks like a secret"):
+        require_no_secret_in(Path(name))
+
+
+def test_a_file_that_only_names_secrets_may_be_sent():
+    lines = [
+        "grade(api_key=settings.GRADER_KEY_2)",
+        'api_key = os.environ["GRADER_API_KEY_2"]',
+        'BANNED = ["password", "credit-card-number"]',
+        'URL = f"https://me:{password}@grader.invalid/?api_key={key}"',
+    ]
+    Path("a.py").write_text("\n".join(lines))
+    require_no_secret_in(Path("a.py"))
+
+
+def test_upload_keeps_back_an_older_record_that_holds_a_secret(cli, server, client, home, monkeypatch):
+    task = write_task('[metric]\nuse = "rules.py:score"\nlevel = "madeup"', code="score = lambda row, output, **_: 1")
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", server.url)  # It is no tracker, so the record stays pending.
+        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        cli("compile", task, *QUICK, *server.flags)
+    (record,) = (home / "pending").glob("*.json")
+    record.write_text(record.read_text().replace('"level"', '"api_key"'))
+    assert "looks like a secret" in " ".join(cli("upload").err.split())
+    assert (record.exists(), [experiment.name for experiment in client.search_experiments()]) == (True, ["Default"])
 
 
 def test_a_variable_must_be_set_and_its_value_is_no_part_of_the_metric_or_of_an_error(monkeypatch):

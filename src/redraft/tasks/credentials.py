@@ -3,7 +3,6 @@
 An option written as `{ env = "NAME" }` is read from the environment on each call, so only the name is stored.
 """
 
-import ast
 import dataclasses
 import os
 import re
@@ -15,7 +14,6 @@ import pydantic
 
 from redraft.core.errors import InputError
 from redraft.metrics import BUILT_IN
-from redraft.tasks.code import syntax_of
 from redraft.tasks.schema import Key, TaskFile
 
 _SECRET_NAME = re.compile(
@@ -33,6 +31,11 @@ _SECRET_TEXT = re.compile(
 )
 # A URL's parameter, a part of a connection string, or a header.
 _SETTING = re.compile(r"(?:^|[?&;\s])([\w-]++)=([^&;\s]+)|^([\w-]++): *+(?!//)(\S+)$")
+# A name and its value in code, JSON, YAML or a .env file. After a name in capitals, a comma starts `getenv`'s default.
+_ASSIGNMENT = re.compile(
+    r"""(?P<in_url>[?&])?(?<![\w-])(?P<name>[\w-]++)(?=(?:["']?\]? *(?::[\w |]+=(?= *["'])|[:=])|(?<=[A-Z])["'],)"""
+    r"""\s*(?P<quote>["'])?(?P<value>[\w+/=.~%-]+))"""
+)
 
 
 def require_no_secret(task: TaskFile, place: Callable[[Key], str] = lambda key: "") -> None:
@@ -52,22 +55,22 @@ def require_no_secret(task: TaskFile, place: Callable[[Key], str] = lambda key: 
 
 
 def require_no_secret_in(file: Path) -> None:
-    """Refuse a Python file that is about to be sent to MLflow and that has a secret written in it."""
-    known = _in_environment().values()
-    for node in ast.walk(syntax_of(file)) if file.suffix == ".py" and file.is_file() else ():
-        match node:
-            case ast.Constant(value=str(text)) if _SECRET_TEXT.search(text) or any(key in text for key in known):
-                pass
-            case (
-                ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=str(text)))
-                | ast.keyword(arg=str(name), value=ast.Constant(value=str(text)))
-            ) if _SECRET_NAME.search(_snake_case(name)) and _RANDOM_TEXT.fullmatch(text):
-                pass
-            case _:
-                continue
+    """Refuse a text file that is about to be sent to MLflow and that has a secret written in it."""
+    text = file.read_text("utf-8", errors="replace") if file.is_file() else ""
+    if "\0" in text:  # A database, or another binary file.
+        return
+    starts = [text.index(secret) for secret in _in_environment().values() if secret in text]
+    starts += [found.start() for found in _SECRET_TEXT.finditer(text)]
+    for found in _ASSIGNMENT.finditer(text):
+        # In Python, a value without quotes is a variable's name, unless it is a parameter of a URL.
+        is_literal = file.suffix != ".py" or found["quote"] or found["in_url"]
+        if is_literal and _SECRET_NAME.search(_snake_case(found["name"])) and _RANDOM_TEXT.fullmatch(found["value"]):
+            starts.append(found.start())
+    if starts:
+        line = text.count("\n", 0, min(starts)) + 1
         raise InputError(
-            f"{file}:{node.lineno}: this looks like a secret, and the file would be sent to MLflow. "
-            "Read the value from os.environ, or import it from a file that `needs` does not list."
+            f"{file}:{line}: this looks like a secret, and the file would be sent to MLflow. "
+            "Read the value from os.environ, or from a file that `needs` does not list."
         )
 
 

@@ -20,6 +20,7 @@ from redraft.core.spans import Span
 from redraft.core.text import counted
 from redraft.evaluation.heldout import HeldOut
 from redraft.optimizers.report import Search
+from redraft.tasks.credentials import require_no_secret
 from redraft.tracking.bundle import Scored
 from redraft.tracking.candidates import log_candidates
 from redraft.tracking.experiments import create_run, save_view
@@ -180,6 +181,8 @@ def upload() -> tuple[list[str], int]:
 
 
 def _upload(mlflow: Any, path: Path, record: Record) -> str:
+    for variant in (record.variant, *record.variant.refiners.values()):
+        require_no_secret(variant.task)  # An earlier release may have written the record.
     if record.run_id:
         _discard(mlflow, record.run_id)
     task = record.variant.task.name
