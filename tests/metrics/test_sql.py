@@ -265,3 +265,21 @@ def test_a_write_to_a_virtual_table_or_a_stale_view_fails_only_that_query(featur
 )
 def test_a_query_is_found_in_any_fence(database, reply):
     assert sql_runs({}, reply.format("SELECT name FROM people"), databases=database).passed
+
+
+@pytest.mark.parametrize(
+    ("clauses", "right", "wrong"),
+    [
+        ("ORDER BY team LIMIT 1", ["Ann", "Bo"], ["Cy"]),
+        ("ORDER BY team DESC LIMIT 2; -- note", ["Cy Ann", "Cy Bo"], ["Ann Bo", "Bo Cy", "Cy Cy"]),
+        ("ORDER BY team LIMIT 2 OFFSET 1", ["Ann Cy", "Bo Cy"], ["Ann Bo"]),
+        ("ORDER BY team DESC LIMIT 1, 1", ["Ann", "Bo"], ["Cy"]),
+        ("ORDER BY pay LIMIT 1 OFFSET 1", ["Bo"], ["Ann", "Cy"]),
+    ],
+)
+def test_a_limit_that_cuts_through_a_tie_accepts_any_of_the_tied_rows(database, clauses, right, wrong):
+    def passes(names):
+        query = " UNION ALL ".join(f"SELECT name FROM people WHERE name = '{name}'" for name in names.split())
+        return sql_match({"gold": f"SELECT name FROM people {clauses}"}, query, label="gold", databases=database).passed
+
+    assert list(filter(passes, right + wrong)) == right

@@ -3,10 +3,12 @@
 `databases` is one SQLite file or `.sql` script, or a folder of them from which the row's `column` picks one.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveFloat
 
@@ -16,6 +18,9 @@ from redraft.core.score import Score
 from redraft.core.text import as_text, counted
 from redraft.core.value import Row
 from redraft.metrics.database import QueryError, database_in, open_database
+
+if TYPE_CHECKING:
+    from redraft.metrics.sql_faults import Query
 
 Rows = Sequence[tuple[Any, ...]]
 SIGNIFICANT_DIGITS = 9
@@ -75,14 +80,7 @@ def sql_match(
             return Score(0, query.explain(str(error)))
         if expected.tables and not given.tables:
             return Score(0, "The query reads no table.")
-        columns = range(1, len(expected.rows[0]) + 1)
-        tie_breakers = (", ".join(f"{n} {direction}" for n in columns) for direction in ("ASC", "DESC"))
-        try:
-            orders = [database.run(text).rows for keys in tie_breakers if (text := reference.with_sort_keys(keys))]
-            ranks = _ranks(*orders) if orders else [0] * len(expected.rows)
-        except QueryError:  # The longer sort ran out of time.
-            ranks = list(range(len(expected.rows)))
-        fault = _difference(_rounded(expected.rows), _rounded(given.rows), ranks)
+        fault = _difference(*_allowed_rows(reference, expected.rows), _rounded(given.rows))
         return Score(0, fault) if fault else Score(1)
 
 
@@ -126,26 +124,44 @@ def _ranks(ascending: Rows, descending: Rows) -> list[int]:
     return ranks
 
 
-def _difference(expected: Rows, given: Rows, ranks: Sequence[int]) -> str:
+def _allowed_rows(label: "Query", rows: Rows) -> tuple[Rows, list[int], list[int]]:
+    """Return the rows that a right result may hold, the rank of each, and the rank at each position of the result.
+
+    Where the label's LIMIT cuts through a tie, any of the tied rows will do.
+    """
+    columns = range(1, len(rows[0]) + 1)
+    tie_breakers = [", ".join(f"{n} {direction}" for n in columns) for direction in ("ASC", "DESC")]
+    for limited in (False, True):
+        with suppress(QueryError):  # The longer sort ran out of time or memory.
+            texts = [label.with_sort_keys(keys, limited=limited) for keys in tie_breakers]
+            if not (orders := [label.database.run(text).rows for text in texts if text]):
+                return _rounded(rows), [0] * len(rows), [0] * len(rows)
+            ranks = _ranks(*orders)
+            positions = ranks[0 if limited else label.offset :][: len(rows)]
+            kept = slice(bisect_left(ranks, positions[0]), bisect_right(ranks, positions[-1]))
+            return _rounded(orders[0][kept]), ranks[kept], positions
+    return _rounded(rows), list(range(len(rows))), list(range(len(rows)))
+
+
+def _difference(allowed: Rows, ranks: Sequence[int], positions: Sequence[int], given: Rows) -> str:
     if not given:
         return "The query finds no rows."
-    if len(given[0]) != len(expected[0]):
-        return f"It returns {counted(len(given[0]), 'column')}, where the question asks for {len(expected[0])}."
-    if len(given) != len(expected):
-        return f"It returns too {'many' if len(given) > len(expected) else 'few'} rows."
-    if not _same(expected, given, Counter):
-        return "It returns the wrong values."
-    in_order = _same(expected, given, lambda rows: Counter(zip(ranks, rows, strict=False)))
-    return "" if in_order else "The rows are right, but in the wrong order."
+    if len(given[0]) != len(allowed[0]):
+        return f"It returns {counted(len(given[0]), 'column')}, where the question asks for {len(allowed[0])}."
+    if len(given) != len(positions):
+        return f"It returns too {'many' if len(given) > len(positions) else 'few'} rows."
+    if _are_among([[0] * len(allowed), *zip(*allowed, strict=True)], [0] * len(given), given):
+        in_order = _are_among([ranks, *zip(*allowed, strict=True)], positions, given)
+        return "" if in_order else "The rows are right, but in the wrong order."
+    return "It returns the wrong values."
 
 
-def _same(expected: Rows, given: Rows, collect: Callable[[Any], object]) -> bool:
-    """Whether some order of the given columns makes the rows equal, once `collect` has gathered them."""
-    wanted = list(zip(*expected, strict=True))
+def _are_among(allowed: Sequence[Sequence[Any]], ranks: Sequence[int], given: Rows) -> bool:
+    """Whether some order of the given columns puts each ranked row among the `allowed` columns, ranks first."""
 
-    def extends(chosen: list[tuple[Any, ...]], left: Counter[tuple[Any, ...]]) -> bool:
-        if collect(zip(*chosen, strict=True)) != collect(zip(*wanted[: len(chosen)], strict=True)):
+    def extends(chosen: list[Sequence[Any]], left: Counter[tuple[Any, ...]]) -> bool:
+        if Counter(zip(*chosen, strict=True)) - Counter(zip(*allowed[: len(chosen)], strict=True)):
             return False
         return not left or any(extends([*chosen, column], left - Counter([column])) for column in left)
 
-    return extends([], Counter(zip(*given, strict=True)))
+    return extends([ranks], Counter(zip(*given, strict=True)))

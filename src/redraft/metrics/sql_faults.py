@@ -44,8 +44,11 @@ class Query:
                 return sqlglot.parse(self.text, read="sqlite")[0] or exp.Select()
         return exp.Select()
 
-    def with_sort_keys(self, keys: str) -> str | None:
-        """Return the query with `keys` at the end of its outermost ORDER BY, or `None` if it has no such clause."""
+    def with_sort_keys(self, keys: str, *, limited: bool = True) -> str | None:
+        """Return the query with `keys` at the end of its outermost ORDER BY, or `None` if it has no such clause.
+
+        Unless it is to stay `limited`, its LIMIT and OFFSET are removed.
+        """
         depth, is_ordered, end = 0, False, 0
         with suppress(sqlglot.errors.TokenError):  # SQLite accepts a comment that is never closed.
             (tokenizer := SQLite().tokenizer()).tokenize(self.text)
@@ -55,7 +58,13 @@ class Query:
                 break
             is_ordered |= not depth and token.token_type == TokenType.ORDER_BY
             end = token.end + 1
-        return f"{self.text[:end]}, {keys} {self.text[end:]}" if is_ordered else None
+        return f"{self.text[:end]}, {keys} {self.text[end:] * limited}" if is_ordered else None
+
+    @property
+    def offset(self) -> int:
+        """The number of rows that its outermost OFFSET skips."""
+        clause = self.tree.args.get("offset")
+        return self.database.run(f"SELECT {clause.expression.sql('sqlite')} + 0").rows[0][0] if clause else 0
 
     @cached_property
     def names(self) -> Names:
