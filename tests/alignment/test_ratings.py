@@ -234,3 +234,11 @@ def test_calibration_keeps_the_order_and_the_range(known):
 def test_calibration_moves_a_lenient_judges_threshold():
     scale = calibrate(single(*[0, 1] * 10), [[6], [9]] * 10)
     assert (scale(6) < 0.1, scale(9)) == (True, 1)
+
+
+@pytest.mark.parametrize(("usual", "rare", "typo"), [(5, 1, 55), (1, 0, 11), (0, 1, 11)])
+def test_a_typo_is_named_where_nearly_all_marks_are_the_same(usual, rare, typo):
+    with pytest.raises(InputError, match=f"the rating '{typo}' is far from the others"):
+        read_ratings(
+            TASK, [message(n) | {"output": BAD, "rating": m} for n, m in enumerate([rare, typo, *[usual] * 58])]
+        )

@@ -75,10 +75,10 @@ def _numbers(marks: Sequence[Mark]) -> list[float]:
     numbers = [mark.number for mark in marks]
     rare = max(1, int(RARE * len(numbers)))
     usual = sorted(numbers)[rare:-rare]
-    if len(set(usual)) > 1:
+    if len(set(numbers)) > 2 and usual:  # Any two numbers are thumbs.
         low, high = usual[0], usual[-1]
         for mark in marks:
-            if abs(mark.number) > 2 * max(-low, high) or mark.number < 0 < low:
+            if abs(mark.number) > 2 * (max(-low, high) or 1) or mark.number < 0 < low:
                 raise mark.error(
                     f"is far from the others, which are mostly from {low:g} to {high:g}. "
                     f"Correct it or, if it is right, add the top of the scale: {mark.text}/TOP."
