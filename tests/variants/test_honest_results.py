@@ -65,6 +65,19 @@ def test_a_compile_from_a_variant_tests_only_on_rows_that_are_new_to_it(first):
         )
 
 
+def test_an_audit_leaves_out_the_rows_that_were_tuned_on(first):
+    assert redraft.audit("first.json", Scripted().lm, data=rows(36), method="self-refine", track=False).rows == 16
+
+
+def test_a_compile_compares_no_candidates_on_the_examples_that_it_starts_with(first):
+    examples = [{"fields": {"concepts": ", ".join(row["concepts"]), "output": "Text."}} for row in rows(10, 50)]
+    examples = [example | {"origin": "label"} for example in examples]
+    start = first.variant.but(steps={"draft": first.variant.steps["draft"].but(examples=examples)})
+    data = {"train": rows(10, 40), "dev": rows(10, 50), "test": rows(10, 60)}
+    with pytest.raises(InputError, match="every dev row is an example"):
+        redraft.compile(start, Scripted().lm, data=data, **QUICK)
+
+
 def test_rows_that_were_tuned_on_do_not_stop_a_promotion(first):
     current = first.variant.but(tuned_on="", steps={"draft": first.variant.steps["draft"].but(examples=(), nearest=1)})
     assert [redraft.evaluate(one, Scripted().lm, data=rows(36)).n for one in (current, first.variant)] == [36, 16]

@@ -1,5 +1,6 @@
 """Auditing whether a target's critiques cause its fixes."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,9 +20,11 @@ from redraft.models.meter import metering
 from redraft.tasks.task import Rows, Task
 from redraft.tracking.audits import log_audit
 from redraft.variants.model_options import ModelOptions
+from redraft.variants.tuned_on import held_out_only, left_out_note
 
 # Six reruns and two rewordings.
 CALLS_PER_REWRITE = 8
+logger = logging.getLogger(__name__)
 
 
 def audit(
@@ -45,7 +48,13 @@ def audit(
     task, program = opened.task, frozen(opened.program(model, **settings))
     if program.refiner is None:
         raise InputError(f"the method {program.name!r} has no critic, so there is nothing to audit.")
-    rows = first_rows(task.splits.test if data is None else task.read(data, columns), limit)
+    given = task.splits.test if data is None else task.read(data, columns)
+    held_out = held_out_only(given, program, opened.variant)
+    if not held_out:
+        raise InputError("every row was tuned on, so nothing is left to audit on. Pass new rows with --data.")
+    if len(held_out) < len(given):
+        logger.warning("%s", left_out_note(len(given) - len(held_out)))
+    rows = first_rows(held_out, limit)
     try_scoring(task, rows, with_checks=bool(program.spec.checks))
     variant, expected = opened.as_run(program), len(rows) * (program.most_calls + CALLS_PER_REWRITE)
     with job(program.models, budget, threads) as meter, judging(lambda: program.lm):

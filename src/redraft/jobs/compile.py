@@ -91,7 +91,13 @@ class CompileJob:
         self._tuned_on = len(task.splits.test) - len(unseen)
         if self._tuned_on and not unseen:
             raise InputError("every test row was tuned on, so nothing is left to test on. Add new rows.")
-        self._splits = task.splits._replace(test=first_rows(unseen, options.limit))
+        # A dev row that is among the starting examples would favor the prompts that hold it. Earlier dev rows may stay.
+        dev = held_out_only(
+            task.splits.dev, self._untuned, self._start_variant and self._start_variant.but(tuned_on="")
+        )
+        if task.splits.dev and not dev:
+            raise InputError("every dev row is an example in the prompts, so none can compare them. Add new rows.")
+        self._splits = task.splits._replace(dev=dev, test=first_rows(unseen, options.limit))
         review_files(capture(task, self._untuned), sending=options.track)
         try_scoring(task, [row for rows in self._splits for row in rows], with_checks=True)
         probe_metric(task, self._splits.train)
