@@ -10,7 +10,6 @@ from typing import Any
 import regex
 
 from redraft import Score, Task
-from redraft.core.errors import BadReplyError
 from redraft.core.replies import json_in
 
 SPLITS = ("train", "dev", "test")
@@ -92,7 +91,7 @@ def _unknown(kind: str, name: str, known: Collection[str]) -> str:
 def _parse(output: str) -> dict[str, Any] | None:
     try:
         parse = json_in(output, {"type": "object"})
-    except BadReplyError:
+    except ValueError:
         return None
     has_parts = isinstance(parse, dict) and isinstance(parse.get("intents"), list)
     return parse if has_parts and isinstance(parse.get("slots"), dict) else None

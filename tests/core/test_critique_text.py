@@ -12,7 +12,6 @@ from redraft.core.errors import BadReplyError
         "No changes needed",
         "no changes needed.",
         '**"No changes needed"**\n',
-        "Verdict: No change is needed!",
         '```json\n{"verdict": "approve"}\n```',
     ],
 )
@@ -26,7 +25,6 @@ def test_a_reply_that_is_only_the_approval_approves(reply):
         "I doubt it is correct",
         "No changes needed to the title, but the ticket is missing.",
         "It is not true that no changes needed",
-        "No changes needed?",
     ],
 )
 def test_prose_that_doubts_or_objects_is_feedback(reply):

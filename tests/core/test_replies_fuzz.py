@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from redraft import Critique
 from redraft.core.errors import BadReplyError
-from redraft.core.replies import instruction_in, json_in, rewrite_in, without_thinking
+from redraft.core.replies import json_in, without_thinking
 from redraft.core.replies.judgements import choice_in, ratings_in
 
 RUBRIC = ["clarity", "word choice", "c++ (style)"]
@@ -24,10 +24,10 @@ PIECES = [
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 
 
-def read_every_way(reply, draft):
+def read_every_way(reply):
     with suppress(BadReplyError):
         assert without_thinking(reply) in reply
-    with suppress(BadReplyError):
+    with suppress(ValueError):
         json.dumps(json_in(reply, repair=True), allow_nan=False)
     with suppress(BadReplyError):
         critique = Critique.read(reply, RUBRIC)
@@ -38,23 +38,19 @@ def read_every_way(reply, draft):
         assert choice_in(reply) in ("A", "B")
     with suppress(BadReplyError):
         assert 1 <= ratings_in(reply, {"clarity": "clarity"})["clarity"] <= 5
-    for text in (rewrite_in(reply, draft, draft, draft[::-1]), instruction_in(reply)):
-        characters = iter(reply)
-        assert all(character in characters for character in "".join((text or "").split()))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_mix_of_markup_is_read_or_refused(seed):
     rng = random.Random(seed)
     for _ in range(200):
-        reply, draft = ("".join(rng.choices(PIECES, k=rng.randrange(size))) for size in (16, 5))
-        read_every_way(reply, draft)
+        read_every_way("".join(rng.choices(PIECES, k=rng.randrange(16))))
 
 
 # A reader that took quadratic time would spend minutes on each of these.
 @pytest.mark.parametrize("unit", [" ", "[", '{"a":', '"', "`", "*", "1", "<think>", "no ", "clarity "])
 def test_a_long_run_of_one_thing_ends(unit):
-    read_every_way("x" + unit * (100_000 // len(unit)) + "x", "a draft")
+    read_every_way("x" + unit * (100_000 // len(unit)) + "x")
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
@@ -76,9 +72,3 @@ def test_a_typed_verdict_is_never_changed_by_its_feedback(words, mark):
         reply = json.dumps({"feedback": f"On this: {words}", "verdict": verdict, "scores": {"clarity": mark}})
         critique = Critique.read(reply, RUBRIC)
         assert (critique.verdict, critique.scores) == (verdict, {"clarity": mark / 5})
-
-
-@quick
-@given(st.lists(st.sampled_from(PIECES)).map("".join))
-def test_a_draft_sent_back_is_never_cut(draft):
-    assert rewrite_in(draft, draft) == (draft.strip() or None)

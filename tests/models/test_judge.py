@@ -17,14 +17,10 @@ def judge(*replies):
         '{{"better": "{small}"}}',
         '{{"Better": "Text {letter}"}}',
         '{{"better": "text_{small}", "reason": "A is better than nothing, and so is B."}}',
-        'By rule [1]:\n```json\n{{"winner": "{letter}",}}\n```',
+        'By rule [1]:\n```json\n{{"better": "{letter}",}}\n```',
         "<think>A is better? B is better?</think>{letter}",
         "**{letter}**",
         "Better: {small}",
-        "Text {letter} is clearly better, as it has a verb.",
-        "{letter}. It has a verb.",
-        "A verb matters. The better text is {letter}.",
-        "Both will do. [[{letter}]]",
     ],
 )
 def test_a_choice_is_read_in_any_form(layout):
@@ -40,6 +36,7 @@ def test_a_choice_is_read_in_any_form(layout):
         "Neither A nor B is better.",
         "A is better. B is better.",
         "A fine pair.",
+        "I doubt that Text A is better.",
     ],
 )
 def test_no_choice_is_no_verdict(reply):

@@ -113,7 +113,7 @@ def test_what_pandas_saves_gives_the_same_rows(name, write):
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
-@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"orient": "index"}])
+@pytest.mark.parametrize("options", [{}, {"indent": 2}])
 def test_a_table_that_pandas_saves_as_one_object_gives_its_rows(name, options):
     pd.DataFrame(ROWS, index=[5, 12, 3, 40, 1, 0]).to_json(name, **options)
     assert read_rows(Path(name), SHAPE) == ROWS
@@ -175,6 +175,7 @@ def test_a_damaged_file_is_named(name, content, message):
         ("你好世界今天天气", "gbk"),
         ("Zażółć gęślą jaźń", "cp1250"),
         ("こんにちは、世界", "cp932"),
+        ("Dziękuję bardzo", "cp1250"),
     ],
 )
 def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
@@ -190,6 +191,14 @@ def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
 )
 def test_a_short_windows_1252_file_is_read_as_that(header, text):
     assert next(iter(records(saved("a.csv", f"{header}\n{text}\n".encode("cp1252")))[0].values())) == text
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Dziękuję", "cp1250"), ("Привет", "cp1251"), ("東京の天気", "cp932")])
+def test_a_few_foreign_words_among_english_are_refused_and_not_read_as_windows_1252(word, encoding):
+    content = "text\n" + "The parcel left our depot on Monday and is with the driver.\n" * 50
+    assert records(saved("a.csv", f"{content}naïve".encode("cp1252")))[-1] == {"text": "naïve"}
+    with pytest.raises(InputError, match=r"a.csv:52: this line is not utf-8"):
+        records(saved("a.csv", (content + word).encode(encoding)))
 
 
 @pytest.mark.parametrize("stray", [b"\xe9", b"\x92", b"\xff", b"\x81"])

@@ -85,7 +85,7 @@ def test_rows_shaped_like_mbpp_keep_their_solution_from_the_model(proposed):
     row = {"text": "Make it twice as much.", "code": "def dbl(x): return 2 * x", "test_list": ["assert dbl(2) == 4"]}
     definition = proposed([row] * 6).definition
     assert (definition.inputs, definition.label, definition.metric.column) == (("text",), "test_list", "test_list")
-    assert "No input names the function" in Path("task.toml").read_text()
+    assert "If no input names the function" in Path("task.toml").read_text()
 
 
 def test_a_label_is_known_by_its_name_or_asked_for(proposed):

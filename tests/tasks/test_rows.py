@@ -142,7 +142,7 @@ def test_a_number_in_a_workbook_keeps_its_meaning(value, style, text):
     [
         ('{"words": "1,000 mAh; red, blue"}', "both commas and semicolons"),
         ('{"words": NaN}', "'words' is empty"),
-        ('{"data": [{"words": "a"}]}', "inside 'data'"),
+        ('{"data": [{"words": "a"}]}', "no column 'words'; found 'data'"),
     ],
 )
 def test_what_is_unclear_in_json_is_named(content, message):

@@ -30,14 +30,8 @@ def init(
         return _init_from(folder, rows, brief, label)
     if brief or label:
         raise InputError("--brief and --label go with --from FILE.")
-    if taken := [name for name in STARTER_FILES if (folder / name).exists()]:
-        raise InputError(f"{folder / taken[0]} exists already. Name another folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in STARTER_FILES:
-            write_text(folder / name, (resources.files("redraft.cli") / "starter" / name).read_text("utf-8"))
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
+    starter = resources.files("redraft.cli") / "starter"
+    _write_new(folder, {name: (starter / name).read_text("utf-8") for name in STARTER_FILES})
     task = shlex.quote(str(folder / "task.toml"))
     say(f"Wrote {', '.join(STARTER_FILES)} to {folder}. Try it, then make it yours:")
     say(f"  {command()} run {task} --input change='Retry uploads that time out' --input ticket=APP-7")
@@ -49,53 +43,38 @@ def _init_from(folder: Path, rows: Path, brief: str | None, label: str | None) -
     from redraft.tasks.decode import is_packed
     from redraft.tasks.propose import propose
 
-    out = folder / "task.toml"
-    if out.exists():
-        raise InputError(f"{out} exists already. Name another folder.")
-    name = (
-        re.sub(r"[^\w .-]+", "-", (rows.with_suffix("") if is_packed(rows) else rows).stem).strip(" .-")[:100] or "task"
-    )
+    out, unpacked = folder / "task.toml", rows.with_suffix("") if is_packed(rows) else rows
+    name = re.sub(r"[^\w .-]+", "-", unpacked.stem).strip(" .-")[:100] or "task"
     data_path = Path(os.path.relpath(rows.resolve(), folder.resolve())).as_posix()
     text = propose(rows, name=name, data_path=data_path, brief=brief, label=label)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_text(out, text)
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
+    _write_new(folder, {out.name: text})
     say(f"{text}\nWrote that to {out}. It is a guess: read it, then")
     say(f"  {command()} compile {shlex.quote(str(out))} --max-calls 300")
+
+
+def _write_new(folder: Path, files: dict[str, str]) -> None:
+    if taken := [name for name in files if (folder / name).exists()]:
+        raise InputError(f"{folder / taken[0]} exists already. Name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            write_text(folder / name, text)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Name another folder.") from None
 
 
 def tasks(as_json: options.AsJson = False) -> None:
     """List the built-in tasks."""
     from redraft.tasks.task import Task, built_in_tasks
 
-    loaded = [Task.load(path) for path in built_in_tasks().values()]
-    listed = [
-        {
-            "name": task.name,
-            "inputs": task.definition.inputs,
-            "rows": {name: len(rows) for name, rows in task.splits._asdict().items()},
-            "brief": task.definition.brief,
-        }
-        for task in loaded
-    ]
+    listed, lines = [], []
+    for task in map(Task.load, built_in_tasks().values()):
+        inputs, brief = task.definition.inputs, task.definition.brief
+        sizes = {name: len(rows) for name, rows in task.splits._asdict().items()}
+        listed.append({"name": task.name, "inputs": inputs, "rows": sizes, "brief": brief})
+        lines.append((task.name, ", ".join(inputs), "/".join(map(str, sizes.values())), brief))
     with json_output(as_json) as emit:
-        if as_json:
-            return emit({"tasks": listed})
-    table(
-        ["Task", "Inputs", "Train/dev/test", "Brief"],
-        [
-            (
-                task.name,
-                ", ".join(task.definition.inputs),
-                "/".join(str(len(rows)) for rows in task.splits),
-                task.definition.brief,
-            )
-            for task in loaded
-        ],
-    )
-    return None
+        emit({"tasks": listed}) if as_json else table(["Task", "Inputs", "Train/dev/test", "Brief"], lines)
 
 
 def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on this machine.")] = 5000) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from redraft.core.errors import BadReplyError
 from redraft.core.finding import CRITIC, Finding
-from redraft.core.replies import json_in
+from redraft.core.replies.json_values import fields_in
 from redraft.core.replies.marks import TOP_MARK as TOP_MARK
 from redraft.core.replies.marks import by_plain_key, marks_in, plain_key, share
 from redraft.core.score import ROUNDING, Unit
@@ -21,8 +21,7 @@ APPROVAL = "No changes needed"
 
 Verdict = Literal["approve", "revise"]
 _VERDICTS: tuple[Verdict, ...] = ("approve", "revise")
-_JSON_FORM = {"type": "object", "properties": {"feedback": {}, "verdict": {}}}
-_VERDICT_LINE = re.compile(r"^[^\w\n]*+verdict\W{1,8}+(approve|revise)d?\b[^\w\n]*+", re.I | re.M)
+_VERDICT_LINE = re.compile(r"^[^\w\n]*+verdict\W{1,8}+(approve(?=d?[^\w\n]*+$)|revise)d?\b[^\w\n]*+", re.I | re.M)
 _VERDICT_KEY = re.compile(r"verdict\W{0,3}[:=]\W{0,8}(?=\w)", re.I)
 
 
@@ -135,17 +134,15 @@ def _verdict(word: Any) -> Verdict | None:
 
 def _from_json(reply: str, criteria: Collection[str]) -> tuple[Verdict | None, str, dict[str, float]] | None:
     """Return the verdict, feedback and scores of the reply's JSON critique, or `None` if it has none."""
-    try:
-        fields = by_plain_key(json_in(reply, _JSON_FORM, repair=True))
-    except BadReplyError:
-        return None
+    fields = by_plain_key(fields_in(reply, ("feedback", "verdict")))
     if len(fields) == 1 and "verdict" in (inner := by_plain_key(*fields.values())):
         fields = inner
     marks = fields | by_plain_key(fields.get("scores"))
     scores = {name: mark for name in criteria if (mark := share(marks.get(plain_key(name)))) is not None}
     verdict, said = _verdict(fields.get("verdict")), fields.get("feedback") or ""
     # Prose about a task's own JSON may quote an object, which is no critique.
-    if not (verdict or scores or ("feedback" in fields and reply.lstrip().startswith(("{", "`")))):
+    is_whole_reply = reply.lstrip().startswith(("{", "`"))
+    if not (scores or sum(map(bool, (verdict, "feedback" in fields, is_whole_reply))) > 1):
         return None
     feedback = "\n".join(map(as_text, said)) if isinstance(said, list) else as_text(said)
     # JSON can spell half a character, which no file can hold.

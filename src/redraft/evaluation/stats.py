@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from statistics import fmean, stdev
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,10 +70,6 @@ class Difference(Value):
         low, high = self.interval
         rejected = self.better + self.worse >= FEWEST_CHANGES if self.p_value is None else self.p_value <= ALPHA
         return rejected and (low > 0 or high < 0)
-
-
-def standard_error(values: Sequence[float]) -> float:
-    return stdev(values) / math.sqrt(len(values)) if len(values) > 1 else math.inf
 
 
 def mean_interval(scores: Sequence[float], units: Units = None) -> tuple[float, float]:

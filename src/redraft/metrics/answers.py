@@ -11,11 +11,11 @@ from typing import Any
 
 from redraft.core.code_blocks import python_in
 from redraft.core.errors import InputError
+from redraft.core.replies import json_in
 from redraft.core.score import Score
 from redraft.core.text import as_text, plain
 from redraft.core.value import Row
 from redraft.core.words import as_typed, tokens
-from redraft.metrics.form import json_in
 from redraft.metrics.numbers import SECOND_THOUGHTS, expected_numbers, final_numbers, last_number, same_number
 from redraft.sandbox.run import run_python
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeInt
 
-from redraft.core import replies
-from redraft.core.errors import BadReplyError
+from redraft.core.replies import json_in
 from redraft.core.score import Score
 from redraft.core.text import counted
 from redraft.core.value import Row
@@ -54,14 +53,6 @@ def json_schema(row: Row, output: str, *, schema: Schema) -> Score:
     except ValueError as error:
         faults = [f"Not valid JSON: {error}."]
     return Score(0, "\n".join(faults)) if faults else Score(1)
-
-
-def json_in(text: str, schema: dict[str, Any] | None = None) -> Any:
-    """The JSON value that the text holds, among any prose. Raises `ValueError` if there is none."""
-    try:
-        return replies.json_in(text, schema)
-    except BadReplyError as error:
-        raise ValueError(str(error)) from None
 
 
 def schema_faults(value: Any, schema: dict[str, Any]) -> list[str]:

@@ -8,11 +8,11 @@ from typing import Any
 import regex
 
 from redraft.core.errors import InputError
+from redraft.core.replies import json_in
 from redraft.core.score import Score
 from redraft.core.text import as_text, straight
 from redraft.core.value import Row
 from redraft.core.words import UNSPACED
-from redraft.metrics.form import json_in
 
 NO_OBJECT = Score(0, "Reply with one JSON object, with a key for each slot.")
 # How alike a value and a stretch of the text must be for the message to suggest that stretch.

@@ -16,10 +16,10 @@ from redraft.core.errors import InputError
 from redraft.tasks.limits import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, file_too_large, row_too_long
 
 SAMPLE_BYTES = 16 * 2**20
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5hkscs")
-# A few letters can't tell these from the code pages above: "naïve" in Windows-1252 is "naďve" in Windows-1250.
-LOOKALIKES, MIN_DISTINCT_LETTERS = ("cp1250", "cp1254", "cp874"), 7
+CODE_PAGES = ("cp874", "cp932", "cp949", "gb18030", "big5hkscs", *(f"cp{number}" for number in range(1250, 1257)))
+ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", *CODE_PAGES)
+# A few letters fit several code pages: "naïve" in Windows-1252 is "naďve" in Windows-1250. The common one is favoured.
+WEIGHTS = {"Windows-1252": 4}
 # A null, or a byte that the encoding has no character for.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 logger = logging.getLogger(__name__)
@@ -49,7 +49,8 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 def read_lines(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
     """Yield the lines, with every line ending as a newline. A line that is not valid text is refused."""
-    encoding, number = _encoding(path), 1
+    with opened(path, "rb") as stream:
+        encoding, number = _encoding(path, stream.read(SAMPLE_BYTES)), 1
     try:
         with opened(path, "rt", encoding=encoding, errors="surrogateescape") as stream:
             while line := stream.readline(longest + 1):
@@ -60,21 +61,23 @@ def read_lines(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
                 yield line
                 number += 1
     except UnicodeError:
-        fault = f"this line is not {encoding} text, or holds a null character"
+        fault = f"this line is not {encoding.removesuffix('-sig')} text, or holds a null character"
         raise InputError(f"{path}:{number}: {fault}. Save the file as UTF-8.") from None
 
 
-def _encoding(path: Path) -> str:
-    with opened(path, "rb") as stream:
-        sample = stream.read(SAMPLE_BYTES)
-    # chardet rules out UTF-8 for one stray byte, and a code page would then garble every other accent.
+def _encoding(path: Path, sample: bytes) -> str:
+    """Return the file's encoding. In doubt it is UTF-8, so that any line that is not UTF-8 is refused."""
+    if b"\0" in sample[:1000]:  # UTF-16 and UTF-32 have nulls.
+        return _likeliest(sample)
     text = sample.decode(errors="replace")
-    allowed: tuple[str, ...] = UNICODE
-    if 2 * text.count("\ufffd") > len(text) - len(text.encode("ascii", "ignore")):
-        allowed += CODE_PAGES + LOOKALIKES * (sum(byte > 127 for byte in set(sample)) >= MIN_DISTINCT_LETTERS)
-    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=allowed, no_match_encoding="utf-8")
-    encoding = (found["encoding"] or "utf-8").lower()
-    if not encoding.startswith("utf"):
+    # chardet rules out UTF-8 for one stray byte, and a code page would then garble every other accent.
+    if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+        return "utf-8-sig"
+    # A lot of English outweighs a few foreign words, so those alone must not point to another code page.
+    words = b" ".join(word for word in sample.split() if len(word) - len(word.decode("ascii", "ignore")) > 1)
+    if _likeliest(words) not in (encoding := _likeliest(sample), "utf-8"):
+        return "utf-8"
+    if encoding != "utf-8":
         _warn_once(path, encoding)
     return encoding
 
@@ -82,6 +85,11 @@ def _encoding(path: Path) -> str:
 @functools.lru_cache(maxsize=64)
 def _warn_once(path: Path, encoding: str) -> None:
     logger.warning("%s is not UTF-8, and is read as %s. If its letters look wrong, save it as UTF-8.", path, encoding)
+
+
+def _likeliest(sample: bytes) -> str:
+    found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=ENCODINGS, no_match_encoding="utf-8")
+    return max(found, key=lambda one: one["confidence"] * WEIGHTS.get(str(one["encoding"]), 1))["encoding"] or "utf-8"
 
 
 @contextmanager

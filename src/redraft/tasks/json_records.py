@@ -45,14 +45,12 @@ def _values(path: Path, text: str, line: int) -> Iterator[Placed]:
 
 
 def _pandas_rows(place: str, table: dict[str, Any]) -> list[Any] | None:
-    """Return the rows of an object that pandas' `to_json` wrote by column or by index, or None for any other."""
+    """Return the rows of an object that pandas' `to_json` writes by default, or None for any other."""
     parts = list(table.values())
     if not parts or not all(isinstance(part, dict) and part and part.keys() == parts[0].keys() for part in parts):
         return None
     if all(map(str.isdigit, parts[0])):
         return [{column: cells[index] for column, cells in table.items()} for index in parts[0]]
-    if all(map(str.isdigit, table)):
-        return parts
     if len(parts) > 1:
         raise InputError(f'{place}: this may be one row or a table. Save it as a list, or with orient="records".')
     return None

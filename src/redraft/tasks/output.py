@@ -8,10 +8,11 @@ from typing import Any, Self
 import pydantic
 
 from redraft.core.errors import InputError
+from redraft.core.replies import json_in
 from redraft.core.text import plain
 from redraft.core.value import Row
 from redraft.metrics.answers import normal_answer
-from redraft.metrics.form import MOST_FAULTS, json_in, schema_faults
+from redraft.metrics.form import MOST_FAULTS, schema_faults
 from redraft.tasks.conform import conformed
 
 

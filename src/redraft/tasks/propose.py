@@ -17,7 +17,7 @@ from redraft.tasks.label_types import MOST_CLASSES, label_value, schema_of
 from redraft.tasks.leaks import LABEL_NAMES, SOURCE_NAMES, is_named, leak_by_name, leak_by_value
 from redraft.tasks.limits import MAX_FIELD_CHARACTERS
 from redraft.tasks.records import read_records
-from redraft.tasks.rows import conversation_columns, holds_bytes, is_selected, refuse_nested
+from redraft.tasks.rows import conversation_columns, holds_bytes, is_selected
 
 ROWS_READ = 5000
 FILLED = 0.5
@@ -126,8 +126,8 @@ def _sample(data: Path, label: str | None) -> _Sample:
             del record[key]
         is_chat = is_chat and key is not None
         rows.append(record)
-    if len(rows) == 1:
-        refuse_nested(str(data), rows[0])
+    if len(rows) == 1 and any(isinstance(v, list) and v and isinstance(v[0], dict) for v in rows[0].values()):
+        raise InputError(f"{data} has only one row. If the rows are a list inside it, save that list alone.")
     names = [name for name in dict.fromkeys(name for row in rows for name in row) if name.strip()]
     where = _approval(rows, names, label, is_chat=is_chat)
     rows = [row for row in rows if is_selected(row, where)]
@@ -186,8 +186,8 @@ def _inputs(sample: _Sample, label: str | None, tests: str | None, group: str | 
         leaks |= by_value
     sample.notes += [f"{_toml(column)} {why}, so it is no input." for column, why in leaks.items() if why]
     inputs = [column for column in others if not leaks[column]]
-    if tests and inputs and not _names_the_function(sample, inputs, tests):
-        sample.notes.append("No input names the function that the tests call. Add a column with one test, as an input.")
+    if tests and "entry_point" not in sample.names:
+        sample.notes.append("If no input names the function that the tests call, add one test as an input column.")
     return inputs
 
 
@@ -198,17 +198,6 @@ def _holds_tests(sample: _Sample, column: str) -> bool:
 
     values = sample.values(column)
     return bool(re.search("test|assert", column, re.I)) and sum(map(is_tests, values)) > FILLED * len(values)
-
-
-def _names_the_function(sample: _Sample, inputs: Sequence[str], tests: str) -> bool:
-    """Whether the model is told what the tests will call."""
-
-    def does(row: Row) -> bool:
-        called = set(re.findall(r"\b(\w+)\(", _text(row.get(tests, ""))))
-        shown = set(re.findall(r"\w+", " ".join(_text(row.get(name, "")) for name in inputs)))
-        return "entry_point" in row or not called or bool(called & shown)
-
-    return sum(map(does, sample.rows)) > FILLED * len(sample.rows)
 
 
 def _brief(sample: _Sample, inputs: Sequence[str], label: str | None, tests: str | None) -> str:

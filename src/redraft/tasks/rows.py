@@ -16,8 +16,6 @@ from redraft.tasks.limits import HALF_CHARACTER, MAX_FIELD_CHARACTERS, require_w
 from redraft.tasks.list_cells import listed
 from redraft.tasks.records import read_records, records_of
 
-_WRAPPERS = ("data", "rows", "items", "records", "results", "examples")
-
 
 class Shape(NamedTuple):
     """Every row needs the `fields`. `columns` maps a field to a column of another name, or to several, as "a+b".
@@ -178,7 +176,6 @@ def _columns_of(place: str, record: Row, field: str, shape: Shape) -> list[str]:
         if len(matches) > 1:
             raise InputError(f"{place}: the column {column!r} is there twice. Rename one.")
         if not matches and field not in shape.defaults:
-            refuse_nested(place, record)
             raise InputError(no_column(place, column, record))
         found += matches
     return found
@@ -186,9 +183,3 @@ def _columns_of(place: str, record: Row, field: str, shape: Shape) -> list[str]:
 
 def _matches(record: Row, column: str) -> list[str]:
     return [column] if column in record else [name for name in record if plain(name) == plain(column)]
-
-
-def refuse_nested(place: str, record: Row) -> None:
-    for key, value in record.items():
-        if plain(key) in _WRAPPERS and isinstance(value, list) and value and isinstance(value[0], dict):
-            raise InputError(f"{place}: the rows seem to be inside {key!r}. Save that list alone as the file.")

@@ -6,7 +6,6 @@ import itertools
 import re
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,19 +14,6 @@ from redraft.core.errors import InputError
 from redraft.tasks.columns import HEADER_WITHIN_LINES, Header, Placed, find_header, plain
 from redraft.tasks.decode import opened, require_small
 from redraft.tasks.limits import MAX_FILE_BYTES, file_too_large
-
-# What zipfile and openpyxl raise for a damaged file.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
 
 
 class BadCell(str):
@@ -79,7 +65,9 @@ def sheets(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
             values, formulas = (
                 openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=only) for only in (True, False)
             )
-    except _DAMAGE:
+    except InputError:
+        raise
+    except Exception:  # zipfile and openpyxl raise errors of many types for a damaged file.
         raise InputError(f"{path} is damaged, has a password, or is no xlsx file. Save it again as .xlsx.") from None
     for sheet in values.worksheets:
         if sheet.sheet_state == "visible":
@@ -92,7 +80,7 @@ def _rows(place: str, values: Any, formulas: Any) -> Iterator[list[str]]:
     try:
         for row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
             yield [_text(place, cell, formula) for cell, formula in zip(*row, strict=True)]
-    except _DAMAGE as error:
+    except Exception as error:
         raise InputError(f"{place} is damaged ({error}). Save it again as .xlsx.") from None
 
 

@@ -1,4 +1,4 @@
-"""Pure functions that read a model's reply. Each gives a result or raises `BadReplyError`, in linear time."""
+"""Pure functions that read a model's reply. Each takes linear time."""
 
 from redraft.core.replies.json_values import json_in
 from redraft.core.replies.thinking import without_thinking

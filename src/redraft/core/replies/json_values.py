@@ -1,14 +1,14 @@
-"""Finding the JSON value that a model meant, among the prose, citations and code fences around it."""
+"""Finds the JSON value that a model meant, among the prose, citations and code fences around it."""
 
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 import json_repair
 
-from redraft.core.errors import BadReplyError
 from redraft.core.fences import code_blocks
 
 MAX_DEPTH = 100
@@ -22,120 +22,82 @@ _OPENING = re.compile(
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]|```', re.S)
 _CITATION = re.compile(r"\[[\d, ]*\]|\{\}")
 _LINE_END = re.compile(r"[ \t\r`*.]*+(?:\n|\Z)")
-_TYPES: dict[type, str] = {dict: "object", list: "array"}
-
-
-class Span(NamedTuple):
-    """A stretch of a reply from an opening bracket to its match, which may or may not be valid JSON."""
-
-    text: str
-    depth: int
-    introduced: bool  # It starts a line or follows a colon.
-    ends_line: bool
-
-    @property
-    def set_apart(self) -> bool:
-        return self.introduced and self.ends_line
-
-    @property
-    def is_citation(self) -> bool:
-        """As "[1]" or "[2, 3]" in a sentence. A list that ends its sentence is taken for a value."""
-        ends_as_list = self.ends_line and "," in self.text
-        return bool(_CITATION.fullmatch(self.text)) and not self.set_apart and not ends_as_list
 
 
 def json_in(reply: str, schema: Mapping[str, Any] | None = None, *, repair: bool = False) -> Any:
-    """The JSON value in a reply. Raises `BadReplyError`, with the parser's reason, if there is none.
+    """Return the JSON value in a reply. Raises `ValueError`, with the parser's reason, if there is none.
 
     Of several values, this takes the one with the type and keys of `schema`, then one that is set apart from the
     prose, then the last. It does not validate. A part of a broken value is never taken for the whole: with
-    `repair`, slips such as a trailing comma or single quotes are mended, and without it they are an error.
+    `repair`, slips such as a trailing comma or single quotes are fixed, and without it they are an error.
     """
-    schema = schema or {}
-    try:
-        if not reply.lstrip().startswith(("{", "[")):
+    schema, values, broken = schema or {}, list[tuple[Any, Any]](), ""
+    if not reply.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
             return _parse(reply)
-    except ValueError:
-        pass
-    values, broken = [], []
-    for position, span in enumerate(_spans(reply)):
-        if span.is_citation and schema.get("type") != "array":
+    for start, end in _spans(reply):
+        text, before = reply[start:end], reply[max(0, start - 40) : start].rstrip(" \t`*")
+        introduced = not before or before.endswith(("\n", ":", "\uff1a", "```json"))
+        ends_line = bool(_LINE_END.match(reply, end))
+        set_apart = introduced and ends_line
+        is_citation = _CITATION.fullmatch(text) and not set_apart and not (ends_line and "," in text)
+        if is_citation and schema.get("type") != "array":
             continue
         try:
-            value = _parse(span.text, span.depth)
+            value = _parse(text)
         except ValueError:
-            broken.append(span)
+            broken = max(broken, text, key=len)
         else:
-            prominence = span.introduced + span.ends_line, 0 if span.set_apart else len(span.text)
-            values.append(
-                ((_fit(value, schema), span.set_apart and isinstance(value, dict), prominence, position), value)
-            )
-    longest = max(broken, key=lambda span: len(span.text), default=None)
-    if repair and longest and (mended := _repaired(longest)):
-        values.append(((_fit(mended, schema), False, (0, 0), -1), mended))
+            prominence = set_apart and isinstance(value, dict), introduced + ends_line, 0 if set_apart else len(text)
+            values.append(((_fit(value, schema), prominence, start), value))
+    if repair and 0 < len(broken) <= MAX_REPAIRED_CHARACTERS:
+        with suppress(ValueError, RecursionError):
+            if fixed := _parse(json_repair.repair_json(broken)):
+                values.append(((_fit(fixed, schema), (), 0), fixed))
     if values:
         return max(values, key=lambda ranked: ranked[0])[1]
-    try:
-        if longest:
-            return _parse(longest.text, longest.depth)
-        return _parse(next((block.code for block in code_blocks(reply, ("json",))), reply))
-    except ValueError as error:
-        raise BadReplyError(str(error)) from None
+    return _parse(broken or next((block.code for block in code_blocks(reply, ("json",))), reply))
 
 
-def _spans(reply: str) -> Iterator[Span]:
-    """The outermost bracketed stretches, in one pass. One that is never closed ends with its fence or the reply."""
+def fields_in(reply: str, keys: Iterable[str]) -> dict[str, Any]:
+    """Return the reply's JSON object that has most of these keys, repaired if need be, or else an empty one."""
+    with suppress(ValueError):
+        if isinstance(value := json_in(reply, {"properties": dict.fromkeys(keys)}, repair=True), dict):
+            return value
+    return {}
+
+
+def _spans(reply: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each outermost bracket. One that is never closed ends with its fence or the reply."""
     end = 0
     while opening := _OPENING.search(reply, end):
-        start, end = opening.start(), len(reply)
-        depth = deepest = 0
+        start, end, depth = opening.start(), len(reply), 0
         for token in _TOKEN.finditer(reply, start):
             depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
-            deepest = max(deepest, depth)
+            if depth > MAX_DEPTH:
+                raise ValueError("it is nested too deeply")
             if not depth or token[0] == "```":
                 end = token.start() if depth else token.end()
                 break
-        before = reply[max(0, start - 40) : start].rstrip(" \t`*")
-        introduced = not before or before.endswith(("\n", ":", "\uff1a", "```json"))
-        yield Span(reply[start:end], deepest, introduced, bool(_LINE_END.match(reply, end)))
+        yield start, end
 
 
-def _parse(text: str, depth: int = 0) -> Any:
+def _parse(text: str) -> Any:
     try:
-        if depth > MAX_DEPTH:
-            raise RecursionError
-        return json.loads(text, parse_constant=_not_json, parse_float=_finite, parse_int=_integer)
+        return json.loads(text, parse_constant=_number, parse_float=_number, parse_int=_number)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
-def _not_json(name: str) -> NoReturn:
-    raise ValueError(f"{name} is no JSON value")
-
-
-def _finite(digits: str) -> float:
-    if math.isinf(number := float(digits)):
-        raise ValueError("a number is too large")
-    return number
-
-
-def _integer(digits: str) -> int:
-    _finite(digits)
-    return int(digits)
-
-
-def _repaired(span: Span) -> Any:
-    if span.depth > MAX_DEPTH or len(span.text) > MAX_REPAIRED_CHARACTERS:
-        return None
-    try:
-        return _parse(json_repair.repair_json(span.text))
-    except (ValueError, RecursionError):
-        return None
+def _number(digits: str) -> float:
+    if not math.isfinite(float(digits)):
+        raise ValueError(f"{digits[:20]} is too large, or is no JSON number")
+    return int(digits) if digits.lstrip("-").isdigit() else float(digits)
 
 
 def _fit(value: Any, schema: Mapping[str, Any]) -> tuple[bool, int]:
-    """Whether a value has the schema's type, and how many of the schema's keys it has, in any case."""
+    """Return whether a value has the schema's type, and how many of the schema's keys it has, in any case."""
     wanted = schema.get("type") or ("object" if "properties" in schema else ())
     keys = {key.casefold() for key in value} if isinstance(value, dict) else set()
     known = sum(name.casefold() in keys for name in schema.get("properties", ()))
-    return _TYPES.get(type(value)) in ([wanted] if isinstance(wanted, str) else wanted), known
+    return ("object" if isinstance(value, dict) else "array") in wanted, known

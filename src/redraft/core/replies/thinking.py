@@ -1,4 +1,4 @@
-"""Removing a reasoning model's thinking from its reply."""
+"""Removes a reasoning model's thinking from its reply."""
 
 import re
 
@@ -17,30 +17,19 @@ _ANSWER_MARKERS = re.compile(r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RES
 
 
 def without_thinking(reply: str) -> str:
-    """The reply after a reasoning model's thinking, which some servers leave in the text.
+    """Return the reply without the thinking that some servers leave at its start.
 
-    Thinking comes first, may nest, and may lack its opening tag, which the chat template wrote. Tags inside the
-    answer are part of it. Raises `BadReplyError` if the thinking never ends.
+    The thinking may lack its opening tag, which the chat template wrote. Tags inside the answer are part of it.
+    Raises `BadReplyError` if the thinking never ends.
     """
-    reply = _REASONING.sub("", reply.strip())
-    answer = depth = last_closed = 0
+    reply, answer, is_thinking = _REASONING.sub("", reply.strip()), 0, False
     for tag in _THINKING.finditer(reply):
         if reply[tag.start() - 1 : tag.start()] == "`" == reply[tag.end() : tag.end() + 1]:
             continue
-        if answer and not depth and not (tag["open"] and tag.start() == answer):
+        if tag["open"] and not is_thinking and tag.start() > answer:
             break
-        depth += 1 if tag["open"] else -1
-        if not tag["open"]:
-            last_closed = tag.end()
-            if depth < 0 or (not depth and _opens_thinking(reply, answer)):
-                answer, depth = tag.end(), 0
-    if _opens_thinking(reply, answer):
-        if last_closed <= answer:
-            raise BadReplyError("cut-off reply (the model was still thinking; raise --reply-tokens)")
-        answer = last_closed
+        is_thinking = bool(tag["open"])
+        answer = answer if is_thinking else tag.end()
+    if is_thinking:
+        raise BadReplyError("cut-off reply (the model was still thinking; raise --reply-tokens)")
     return _ANSWER_MARKERS.sub("", reply[answer:]).strip() if answer else reply
-
-
-def _opens_thinking(reply: str, position: int) -> bool:
-    tag = _THINKING.match(reply, position)
-    return bool(tag and tag["open"])
