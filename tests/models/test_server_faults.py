@@ -35,6 +35,16 @@ def test_a_call_that_times_out_is_retried(serve, monkeypatch):
     assert server.requests[0] == server.requests[1]
 
 
+def test_a_try_that_times_out_counts_against_the_cap_since_it_may_be_billed(serve, monkeypatch):
+    monkeypatch.setattr(connect, "TIMEOUT_SECONDS", 0.2)
+    ended = threading.Event()
+    server = serve(lambda messages: ended.wait(60) and "Too late.")
+    # Each try may write 2,048 tokens.
+    report = evaluate(server, limit=1, rounds=0, budget=redraft.Budget(max_tokens=5000))
+    ended.set()
+    assert (len(server.requests), report.skipped) == (2, 1)
+
+
 def test_thinking_is_dropped_and_a_cut_off_reply_is_no_answer(serve):
     replies = iter(["<think>Hm.</think>A text.", CutOff("A te"), "<think>Hm"])
     report = evaluate(serve(lambda messages: next(replies)), rounds=0, limit=3, threads=1)

@@ -91,6 +91,16 @@ def test_a_judge_is_asked_once_for_a_text_and_its_failure_is_no_score(serve, mon
     assert str(server.server_port) not in str(failure.value)
 
 
+def test_a_judges_calls_are_billed_and_stop_at_the_cap(serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    judge, drafter = serve(lambda messages: json.dumps({"result": True, "rationale": "Fine."})), serve()
+    model = redraft.connect("small", api_base=drafter.url, price={"small": (0, 0), "openai/scripted": (3, 15)})
+    task, budget = concepts_task(metric=judge_at(judge)), redraft.Budget(max_calls=8, max_cost=1)
+    report = redraft.evaluate(task, model, rounds=0, threads=1, budget=budget)
+    billed = sum(3 * usage["prompt_tokens"] + 15 * usage["completion_tokens"] for _, usage in judge.billed) / 1e6
+    assert (len(judge.billed), len(drafter.billed), report.usage.cost) == (4, 4, pytest.approx(billed))
+
+
 def test_an_edited_scorer_or_judge_is_another_metric(server):
     metrics = [returning(0), returning(1), judge_at(server), judge_at(server, "Is {{ outputs }} short?")]
     hashes = [tuple(concepts_task(metric=metric).scoring_code) for metric in metrics]

@@ -134,6 +134,17 @@ class Meter:
         while settled := self._try_to_reserve(most):
             wait(settled)
 
+    def count_timed_out(self, most: Amount) -> None:
+        """Count a try that timed out, and that the provider may still bill, against the job's cap.
+
+        Raises `BudgetSpentError` if the cap has no room for another try.
+        """
+        with self._lock:
+            job = self.chain[-1]
+            job._lost = job._lost.plus(most._replace(calls=0))
+            if cap := job._cap_passed(job._in_flight):
+                raise BudgetSpentError(f"the cap of {cap} is reached, counting the calls that timed out")
+
     def _try_to_reserve(self, most: Amount) -> Future[None] | None:
         """Reserve, refuse, or return what to wait for: calls in flight hold their worst case, and may need less."""
         with self._lock:

@@ -183,7 +183,8 @@ class MeteredLM(WrappingLM):
 
     def send(self, request: lm15.Request, limit: int | None, meter: Meter) -> Reply:
         """Send a request directly. The caller has checked the journal and reserved the cost."""
-        return Sender(self.inner, self.name, self.provider, (FIRST_WAIT, LONGEST_WAIT)).send(request, limit, meter)
+        sender = Sender(self.inner, self.name, self.provider, (FIRST_WAIT, LONGEST_WAIT))
+        return sender.send(request, limit, meter, self._worst_case(request, limit, meter))
 
     def _once(self, key: str, request: lm15.Request, sample: Any, meter: Meter) -> tuple[Reply, bool]:
         """The reply, and whether this call paid for it. Callers that ask the same thing share one call."""

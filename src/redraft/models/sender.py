@@ -12,7 +12,7 @@ import anyio.from_thread
 import dspy
 import greenback
 from dspy import lm15
-from dspy.utils.exceptions import LMError, LMTransportError, LMUnsupportedFeatureError
+from dspy.utils.exceptions import LMError, LMTimeoutError, LMTransportError, LMUnsupportedFeatureError
 
 from redraft.core.errors import (
     BadReplyError,
@@ -26,6 +26,7 @@ from redraft.core.errors import (
 )
 from redraft.core.text import estimate_tokens
 from redraft.core.threads import in_portal, off_loop, sleep
+from redraft.core.usage import Amount
 from redraft.models.dspy_internals import acomplete, complete, part_to_dict, response_text, watching_the_stream
 from redraft.models.faults import Fault, classify, message_of, named_wait, was_truncated, why_blocked, why_broken_off
 from redraft.models.journal import Reply
@@ -48,8 +49,8 @@ class Sender:
         self._lm, self._name, self._provider = lm, name, provider
         self._first_wait, self._longest_wait = waits
 
-    def send(self, request: lm15.Request, limit: int | None, meter: Meter) -> Reply:
-        """`limit` is the most output tokens that the caller has reserved, which includes any room for thinking."""
+    def send(self, request: lm15.Request, limit: int | None, meter: Meter, most: Amount) -> Reply:
+        """Send a request for which the caller has reserved `most`. `limit` is its output tokens, thinking included."""
         provider, failures, answers_before = self._provider, 0, self._provider.answers
         if (pause := provider.paused_until - time.monotonic()) > 0:
             sleep(pause)
@@ -62,6 +63,8 @@ class Sender:
                 return self._reply(sent, response, time.monotonic() - started)
             except (LMError, ImportError) as error:
                 fault = classify(error)
+                if isinstance(error, LMTimeoutError) or "read timed out" in message_of(error):
+                    meter.count_timed_out(most)
                 # A reply that was partly streamed can't be taken back.
                 final = meter.stopped or stream.emitted
                 # OpenAI refuses `logprobs` with a 403.

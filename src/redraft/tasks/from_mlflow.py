@@ -87,6 +87,8 @@ class MlflowScorer:
             if self.model_calls and not misused:
                 raise self._failure(error) from None
             raise
+        for feedback in (result if isinstance(result, list) else [result]) if self.model_calls else ():
+            _count_call(feedback)
         if not isinstance(result, list):
             return self._score(result)
         if not result:
@@ -120,6 +122,17 @@ class MlflowScorer:
         """A judge that gave no verdict has scored nothing. The message is stored, and servers echo keys."""
         said = re.sub(r"https?://\S+|\b[\w.-]+:\d{2,5}\b|[\w*-]{20,}", "…", str(cause).partition("\n")[0])
         return ModelError(f"the MLflow scorer {self.scorer.name} failed: {said[:200]}")
+
+
+def _count_call(feedback: Any) -> None:
+    """Count the call behind a judge's feedback in the job's usage, and against its caps."""
+    from redraft.models.outside_calls import OutsideCalls  # It imports DSPy, which takes a while.
+
+    if source := getattr(feedback, "source", None):
+        metadata = feedback.metadata or {}
+        read, written = (int(metadata.get(f"mlflow.assessment.judge{side}Tokens", 0)) for side in ("Input", "Output"))
+        model = source.source_id.replace(":/", "/", 1)
+        OutsideCalls(None).add_usage(model, {"prompt_tokens": read, "completion_tokens": written})
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
