@@ -232,3 +232,16 @@ def test_a_conversations_own_system_and_tools_columns_reach_the_model(proposed):
     task = proposed([{"conversations": turns, "system": "Be curt.", "tools": tools} for tools in ("[1]", "")])
     assert task.definition.brief.startswith("Be curt.")
     assert [row["tools"] for row in task.read("rows.jsonl")] == ["[1]", ""]
+
+
+@pytest.mark.parametrize("separator", ["; ", ","])
+def test_tags_between_commas_or_semicolons_are_a_set(proposed, separator):
+    labels = [["billing", "login"], ["login"], ["bug", "billing"], ["login", "billing"], ["bug"]] * 4
+    task = proposed([{"ticket": f"Ticket {n}", "label": separator.join(tags)} for n, tags in enumerate(labels)])
+    row = task.read("rows.jsonl")[0]
+    assert [task.metric(row, reply).value for reply in ('["login", "billing"]', '["login"]')] == [1, 2 / 3]
+
+
+@pytest.mark.parametrize("labels", [["Paris, France", "Lyon, France"], ["1,000", "1", "2,000", "2", "1,000,000"]])
+def test_a_comma_inside_a_label_makes_no_tags(proposed, labels):
+    assert proposed([{"q": f"Case {n}", "label": text} for n, text in enumerate(labels * 8)]).definition.output is None

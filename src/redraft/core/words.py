@@ -16,7 +16,7 @@ _MINUS_SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 _MEANINGFUL = (
     r"(?<=\d)(?:[-/:]|\.(?!0+\b(?!\.\d))|,(?!\d{3}\b))(?=\d)"  # Within a number, but for 1,000 and 5.0.
     r"|(?<![\w)%-])(?:-(?=\p{Sc}?\.?\d)|(?<!\.)\.(?=\d))"  # Before a number.
-    r"|(?<=\w)[-#](?![\w-])|%"
+    r"|(?<=\w)[-#](?![\w-])|%|!(?==)"
 )
 _PUNCTUATION = regex.compile(rf"(?:{_MEANINGFUL})(*SKIP)(*FAIL)|(?<=\d)\.0+\b|(?<!\S)\+(?=\d)|[\p{{P}}`|~]")
 _TOKEN = regex.compile(rf"(?=[{UNSPACED}])\X|[^\s{UNSPACED}\p{{Sc}}%<=>]+|\S")

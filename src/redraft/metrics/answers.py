@@ -177,7 +177,8 @@ def _normal(value: Any) -> Any:
 
 def _tokens(text: str) -> Counter[str]:
     words = tokens(text) or text.split()
-    return Counter([word for word in words if word not in ("a", "an", "the")] or words)
+    # A last word is no article, as in "vitamin A".
+    return Counter([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:])
 
 
 # How to tell, without the label, that two outputs give the same answer. `None` is no answer.

@@ -11,7 +11,19 @@ from redraft.metrics.notation import DECIMAL, plain_numbers
 
 SCALES = {
     **{"hundred": 2, "thousand": 3, "k": 3, "lakh": 5, "million": 6, "mn": 6, "crore": 7, "billion": 9, "bn": 9},
-    **{"trillion": 12, "百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8, "%": -2, "percent": -2},
+    **{
+        "mln": 6,
+        "bln": 9,
+        "trillion": 12,
+        "百": 2,
+        "千": 3,
+        "万": 4,
+        "萬": 4,
+        "亿": 8,
+        "億": 8,
+        "%": -2,
+        "percent": -2,
+    },
 }
 # 0.333 stands for a third, and 0.3 does not.
 LEAST_PLACES, LEAST_DIGITS = 3, 2

@@ -29,6 +29,18 @@ def label_value(cell: Any) -> Any:
     return plain(cell)
 
 
+def as_tag_lists(cells: Sequence[Any]) -> list[list[str]] | None:
+    """Return the cells as lists, if they are a few recurring tags between commas or semicolons, such as "a; b"."""
+    with suppress(InputError):
+        if all(isinstance(cell, str) and isinstance(label_value(cell), str) for cell in cells):
+            lists = [listed("a label", cell) for cell in cells]
+            tags = {tag for items in lists for tag in items}
+            # Tags recombine into more labels than there are tags. The parts of "Paris, France" or of a sentence don't.
+            is_few = len(tags) < len(set(map(tuple, lists))) and len(tags) <= MOST_TAGS
+            return lists if is_few and all(any(map(str.isalpha, tag)) for tag in tags) else None
+    return None
+
+
 def schema_of(examples: Sequence[Example], *, are_items: bool = False) -> dict[str, Any]:
     """Return a schema that all the examples satisfy. A key that some of them leave out is optional."""
     kinds = list(dict.fromkeys(_TYPES[type(value)] for value, _ in examples if value is not None))

@@ -13,7 +13,7 @@ from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.tasks.chat import chat_key
 from redraft.tasks.columns import plain
-from redraft.tasks.label_types import MOST_CLASSES, label_value, schema_of
+from redraft.tasks.label_types import MOST_CLASSES, as_tag_lists, label_value, schema_of
 from redraft.tasks.leaks import LABEL_NAMES, SOURCE_NAMES, is_named, leak_by_name, leak_by_value
 from redraft.tasks.limits import MAX_FIELD_CHARACTERS
 from redraft.tasks.records import read_records
@@ -84,6 +84,9 @@ def propose(data: Path, *, name: str, data_path: str, brief: str | None, label: 
     inputs = _chat_inputs(sample) if sample.is_chat else _inputs(sample, label, tests, group)
     if not inputs:
         raise InputError(f"{data} has no column for the model to read.")
+    if label and not tests and (tag_lists := as_tag_lists(sample.values(label))):
+        for row, tags in zip((row for row in sample.rows if label in row), tag_lists, strict=True):
+            row[label] = json.dumps(tags)
     systems = {row.get("system", "") for row in sample.rows} if sample.is_chat else {""}
     metric, ending = _metric(sample, inputs, label, tests)
     sentence = brief or (len(systems) == 1 and min(systems)) or _brief(sample, inputs, label, tests)
