@@ -50,7 +50,7 @@ def test_a_server_that_does_not_know_store_is_asked_without_it(provider):
     assert [body.get("store") for body in server.bodies] == [False, None]
 
 
-@pytest.mark.parametrize("reason", ["error", "insufficient_system_resource", "abort"])
+@pytest.mark.parametrize("reason", ["error", "insufficient_system_resource", "abort", "server_error"])
 def test_a_reply_that_ends_in_an_error_is_retried_and_never_scored(provider, reason):
     flaky = provider("deepseek", once(Stopped("We", reason), "We saw it."))
     assert redraft.connect(flaky.lm())("Hi") == ["We saw it."]

@@ -31,7 +31,7 @@ _UNUSABLE = (
 )
 # Finish reasons of a reply that a filter ended, and of one that a failure at the provider ended.
 _FILTERED = ("content_filter", "other")
-_BROKEN_OFF = ("error", "abort", "failed", "cancelled", "insufficient_system_resource", "network_error")
+_BROKEN_OFF = ("error", "abort", "failed", "cancelled", "insufficient_system_resource", "network_error", "server_error")
 
 
 class Fault(Enum):
