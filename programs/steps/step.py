@@ -122,7 +122,7 @@ class Step(Role):
         lm, adapter = lm or self.lm, self.active_adapter
         config = lm.options(sample, self.reply_tokens) | (options or {})
         try:
-            with calling_as(self.name), dspy.context(adapter=adapter):
+            with calling_as(self.name, examples_vary=bool(self.nearest)), dspy.context(adapter=adapter):
                 return self.predict(lm=lm, config=config, **self.arguments(inputs, **fields))
         except ContextOverflowError as error:
             raise ContextOverflowError(f"the {self.name} step does not fit the model's context: {error}") from None
