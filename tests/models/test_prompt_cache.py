@@ -163,5 +163,5 @@ def test_a_replayed_call_counts_at_its_first_latency_if_the_journal_has_it(hoste
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     assert (seconds(), seconds()) == (8, 8)
     with closing(sqlite3.connect(home() / "journal.db")) as journal, journal:
-        journal.execute("DELETE FROM measures")
+        journal.execute("DELETE FROM details")
     assert (seconds(), len(server.calls)) == (None, 1)

@@ -96,7 +96,7 @@ def test_a_replay_replaces_no_fresher_measurement_and_says_how_old_it_is(cli, se
     fresh = cli(*command, "--no-cache").json["score"]
     for date, said in (("time - 3 * 86400", "is 3 days old"), ("NULL", "has no date")):
         with sqlite3.connect(home / "journal.db") as journal:
-            journal.execute(f"UPDATE dates SET time = {date}")
+            journal.execute(f"UPDATE details SET time = {date}")
         journal.close()
         replay = cli(*command)
         assert (replay.json["score"], said in " ".join(replay.err.split())) == (old.json["score"], True)

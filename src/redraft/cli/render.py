@@ -41,6 +41,10 @@ def evaluation(report: Report) -> None:
     faults(report)
     if report.skipped:
         say(f"The budget ran out: the score leaves out {counted(report.skipped, 'unfinished row')}.")
+    if report.dollars_per_1000_rows:
+        say(f"1,000 such rows cost {report.dollars_text}, with a warm prompt cache.")
+    if latency := report.latency:
+        say(f"A row takes {latency[0]:.2f} s at the median, and {latency[1]:.2f} s at the 95th percentile.")
     return say(usage_line(report.usage))
 
 
@@ -64,8 +68,7 @@ def rankings(found: list[Ranking]) -> None:
                 *["Model"] * models,
                 ">Score [95%]",
                 ">Against the first",
-                ">Calls/row",
-                ">Tokens/row",
+                *cost_columns(ranking.in_dollars),
                 ">Errors",
             ],
             [
@@ -74,17 +77,26 @@ def rankings(found: list[Ranking]) -> None:
                     *[entry.model] * models,
                     score(entry.report),
                     points(entry.behind) if entry.behind else "",
-                    f"{entry.report.calls_per_row:.1f}",
-                    f"{entry.report.tokens_per_row:.0f}",
+                    *cost_cells(entry.report, ranking.in_dollars),
                     entry.report.errors,
                 )
                 for entry in ranking.entries
             ],
         )
-        say("* Nothing above it uses fewer tokens. Differences are paired, and widened for the number of pairs.", "dim")
+        cheaper = "costs less" if ranking.in_dollars else "uses fewer tokens"
+        say(f"* Nothing above it {cheaper}. Differences are paired, and widened for the number of pairs.", "dim")
         if ranking.left_out:
             say(f"Left out, as scored on under half as many rows: {'; '.join(ranking.left_out)}.", "dim")
         say(f"{ranking.verdict}\n")
+
+
+def cost_columns(in_dollars: bool) -> list[str]:
+    return [">Calls /row", ">$/1,000 rows" if in_dollars else ">Tokens /row", ">Seconds p50/p95"]
+
+
+def cost_cells(report: Report, in_dollars: bool) -> list[str]:
+    cost = report.dollars_text if in_dollars else f"{report.tokens_per_row:.0f}"
+    return [f"{report.calls_per_row:.1f}", cost, report.latency_text]
 
 
 def usage_line(usage: Usage) -> str:

@@ -177,8 +177,6 @@ class HeldOut(Viewable, Value):
             "reports": [
                 {
                     **report.summary(),
-                    "calls_per_row": report.calls_per_row,
-                    "tokens_per_row": report.tokens_per_row,
                     "over_draft": _difference(report.against(self.draft)),
                     "tuned_over_this": _difference(self.tuned.against(report)),
                 }

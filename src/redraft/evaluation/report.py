@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import lru_cache
-from statistics import fmean
+from statistics import fmean, quantiles
 from typing import Any, Literal
 
 from pydantic import Field
@@ -32,6 +32,8 @@ class RowResult(Value):
     `attempt_scores` has the metric for each attempt, or is empty if any attempt could not be scored.
     `checks` says whether the output passes each check that the program ran, and `failed_required` names the required
     ones that it fails. `label` is the expected output as text, and `bad_replies` counts the unusable replies.
+    `warm_cost` is the row's dollars once the provider's prompt cache is warm, and `seconds` is its latency, with each
+    replayed call at its first latency. Each is None if it is unknown.
     """
 
     key: str
@@ -51,6 +53,9 @@ class RowResult(Value):
     checks: dict[str, bool] = Field(default_factory=dict)
     failed_required: tuple[str, ...] = ()
     bad_replies: int = 0
+    # The default is for the results of earlier releases, which hold only the cost that was billed.
+    warm_cost: float | None = Field(default_factory=lambda fields: fields.get("usage", Usage()).cost or None)
+    seconds: float | None = None
 
     @staticmethod
     def of(row: Row, inputs: Sequence[str]) -> "RowResult":
@@ -103,6 +108,7 @@ class RowResult(Value):
             "calls": self.usage.calls,
             "tokens": self.usage.tokens,
             "cost": self.usage.cost,
+            "seconds": self.seconds,
         }
         return {f"input_{name}" if name in own else name: value for name, value in self.inputs.items()} | own
 
@@ -200,6 +206,43 @@ class Report(Viewable, Value):
         return sum(row.usage.tokens for row in self.scored) / max(1, self.n)
 
     @property
+    def dollars_per_1000_rows(self) -> float | None:
+        """The cost of 1,000 such rows with a warm prompt cache, or None if a model has no price."""
+        costs = [row.warm_cost for row in self.scored if row.warm_cost is not None]
+        return 1000 * fmean(costs) if 0 < len(costs) == self.n else None
+
+    @property
+    def latency(self) -> tuple[float, float] | None:
+        """The median and the 95th percentile of a row's seconds, or None if some row was not timed."""
+        seconds = [row.seconds for row in self.scored if row.seconds is not None]
+        if not 0 < len(seconds) == self.n:
+            return None
+        cuts = quantiles(seconds, n=20, method="inclusive") if self.n > 1 else seconds * 19
+        return cuts[9], cuts[18]
+
+    @property
+    def costs(self) -> dict[str, float | None]:
+        """What the program takes to run, under the names that JSON, data frames and MLflow use."""
+        median, slow = self.latency or (None, None)
+        return {
+            "calls_per_row": self.calls_per_row,
+            "tokens_per_row": self.tokens_per_row,
+            "dollars_per_1000_rows": self.dollars_per_1000_rows,
+            "seconds_p50": median,
+            "seconds_p95": slow,
+        }
+
+    @property
+    def dollars_text(self) -> str:
+        dollars = self.dollars_per_1000_rows
+        return "" if dollars is None else f"${dollars:.2g}" if 0.0001 <= dollars < 0.1 else f"${dollars:,.2f}"
+
+    @property
+    def latency_text(self) -> str:
+        """The median and the 95th percentile, in seconds."""
+        return "/".join(f"{seconds:.{2 if seconds < 10 else 0}f}" for seconds in self.latency or ())
+
+    @property
     def score_text(self) -> str:
         """The score out of 100, with its interval."""
         low, high = self.interval
@@ -254,6 +297,7 @@ class Report(Viewable, Value):
             "skipped": self.skipped,
             "tuned_on": self.tuned_on,
             "bad_replies": self.bad_replies,
+            **self.costs,
             "usage": self.usage.model_dump(),
         }
 
@@ -276,8 +320,7 @@ class Report(Viewable, Value):
         return {
             "rows": self.n,
             **dict(zip(columns, (*score, *paired), strict=True)),
-            "calls_per_row": self.calls_per_row,
-            "tokens_per_row": self.tokens_per_row,
+            **self.costs,
             "errors": self.errors,
         }
 
@@ -292,6 +335,18 @@ class Report(Viewable, Value):
 
     def to_json(self) -> dict[str, Any]:
         return {**self.summary(), "rows": [row.model_dump(mode="json") for row in self.rows]}
+
+
+def in_dollars(reports: Sequence[Report]) -> bool:
+    """Whether these reports' costs can be compared in dollars: every price is known, and not all are free."""
+    dollars = [report.dollars_per_1000_rows for report in reports]
+    return None not in dollars and any(dollars)
+
+
+def comparable_costs(reports: Sequence[Report]) -> list[float]:
+    """Each report's dollars for 1,000 rows if they are all `in_dollars`, and otherwise its tokens a row."""
+    priced = in_dollars(reports)
+    return [report.dollars_per_1000_rows or 0.0 if priced else report.tokens_per_row for report in reports]
 
 
 def units(rows: Sequence[RowResult]) -> list[str]:

@@ -13,7 +13,7 @@ from redraft.core.usage import Spend
 from redraft.core.value import Row
 from redraft.evaluation.report import Report, RowResult
 from redraft.models.judge import judging
-from redraft.models.meter import metering
+from redraft.models.meter import Meter, metering
 from redraft.programs.runnable import Runnable
 from redraft.programs.steps.writers import Written
 from redraft.tasks.splits import group_of
@@ -91,17 +91,17 @@ def run_row(program: Runnable, row: Row, grade: Metric | None) -> RowResult:
         except BudgetSpentError as error:
             return result.but(status="skipped", error=str(error), usage=meter.usage)
         except (ModelError, BadReplyError) as error:
-            result = result.but(status="error", error=str(error), error_kind=_kind_of(error), usage=meter.usage)
+            result = result.but(status="error", error=str(error), error_kind=_kind_of(error), **_measured(meter))
             return result if grade is None or result.lost else result.but(score=0.0)
     picked, checks = trajectory.attempts[trajectory.pick], program.spec.running_checks
     failed = {finding.source for finding in picked.findings if finding.weight and not finding.passed}
     result = result.but(
         output=trajectory.output,
         trajectory=trajectory,
-        usage=trajectory.usage,
         checks={check.source: check.source not in failed for check in checks if check.required or not picked.invalid},
         failed_required=picked.failed_required,
         bad_replies=len(trajectory.bad_replies),
+        **_measured(meter),
     )
     if trajectory.stop_reason == "budget":
         return result.but(status="skipped")
@@ -128,6 +128,10 @@ def run_again(program: Runnable, row: Row, grade: Metric | None, first: RowResul
     # A row that the budget can't try again is still lost to the outage.
     kept = first if second.status == "skipped" else second
     return kept.but(usage=kept.usage.but(paid=Spend.total([first.usage.paid, second.usage.paid])))
+
+
+def _measured(meter: Meter) -> Row:
+    return {"usage": meter.usage, "warm_cost": meter.warm_cost, "seconds": meter.seconds}
 
 
 def _attempt_scores(row: Row, trajectory: Trajectory, grade: Metric, picked: Score) -> list[float]:

@@ -12,7 +12,7 @@ from redraft.core.text import counted
 from redraft.core.value import Row, Value
 from redraft.core.viewable import Viewable, clipped
 from redraft.evaluation import verdicts
-from redraft.evaluation.report import Report
+from redraft.evaluation.report import Report, comparable_costs, in_dollars
 from redraft.evaluation.stats import Difference
 from redraft.jobs.targets import Target, results_of
 from redraft.tracking.lookup import with_names
@@ -22,7 +22,7 @@ SUPERSEDED = "The task's latest results are ranked apart from these, as their ro
 
 
 class Entry(Value):
-    """`behind` is this entry less the leader. `efficient`: no other scores as much on fewer tokens."""
+    """`behind` is this entry less the leader. `efficient`: no entry above it costs less."""
 
     variant: str
     label: str
@@ -40,6 +40,11 @@ class Ranking(Viewable, Value):
     entries: tuple[Entry, ...]
     left_out: tuple[str, ...] = ()
     caution: str = ""
+
+    @property
+    def in_dollars(self) -> bool:
+        """Whether the entries' costs are compared in dollars. Otherwise they are compared in tokens."""
+        return in_dollars([entry.report for entry in self.entries])
 
     @property
     def verdict(self) -> str:
@@ -132,8 +137,8 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
     if not shared:
         raise InputError("these results have no scored row in common. Evaluate them again without a cap.")
     reports = [_only(result.report, shared) for _, result in results]
-    tokens = [report.tokens_per_row for report in reports]
-    order = sorted(range(len(results)), key=lambda index: (-reports[index].score, tokens[index]))
+    costs = comparable_costs(reports)
+    order = sorted(range(len(results)), key=lambda index: (-reports[index].score, costs[index]))
     pairs = max(1, len(results) * (len(results) - 1) // 2)
     entries = [
         Entry(
@@ -143,7 +148,7 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
             report=reports[index],
             prompts=results[index][1].prompts,
             behind=reports[index].against(reports[order[0]], pairs) if rank else None,
-            efficient=all(tokens[ahead] >= tokens[index] for ahead in order[:rank]),
+            efficient=all(costs[ahead] >= costs[index] for ahead in order[:rank]),
         )
         for rank, index in enumerate(order)
     ]

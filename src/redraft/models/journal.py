@@ -16,7 +16,7 @@ from redraft.core.errors import InputError, RedraftError
 from redraft.core.files import home
 
 FORMAT = 1
-_SIDE_TABLES = ("logprobs", "messages", "costs", "dates", "measures")
+_SIDE_TABLES = ("logprobs", "messages", "details")
 
 
 class Reply(NamedTuple):
@@ -69,10 +69,9 @@ class Journal:
                     ) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS logprobs (key TEXT PRIMARY KEY, tokens TEXT) WITHOUT ROWID;
                     CREATE TABLE IF NOT EXISTS messages (key TEXT PRIMARY KEY, parts TEXT) WITHOUT ROWID;
-                    CREATE TABLE IF NOT EXISTS costs (key TEXT PRIMARY KEY, cost REAL) WITHOUT ROWID;
-                    CREATE TABLE IF NOT EXISTS dates (key TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
-                    CREATE TABLE IF NOT EXISTS measures (
-                        key TEXT PRIMARY KEY, cache_reads INTEGER, cache_writes INTEGER, seconds REAL
+                    CREATE TABLE IF NOT EXISTS details (
+                        key TEXT PRIMARY KEY, time REAL, cost REAL,
+                        cache_reads INTEGER, cache_writes INTEGER, seconds REAL
                     ) WITHOUT ROWID;
                     PRAGMA user_version = {FORMAT};
                 """)
@@ -87,9 +86,9 @@ class Journal:
         rows = self._run(f"SELECT {columns} FROM {tables} WHERE key = ?", key)
         if not rows or key in self._running:
             return None, 0
-        lost, text, cut_off, tokens_in, tokens_out, logprobs, parts, date, *measures = rows[0]
+        lost, text, cut_off, tokens_in, tokens_out, logprobs, parts, date, *details = rows[0]
         logprobs, parts = (json.loads(extra) if extra else () for extra in (logprobs, parts))
-        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, *measures)
+        stored = Reply(text, bool(cut_off), tokens_in, tokens_out, logprobs, parts, *details)
         reply = None if text is None else stored._replace(journaled_at=date)
         self._note(key, reply, lost)
         return reply, lost
@@ -105,12 +104,9 @@ class Journal:
             self._run("REPLACE INTO messages VALUES (?, ?)", key, json.dumps(reply.parts))
         if reply and reply.logprobs:
             self._run("REPLACE INTO logprobs VALUES (?, ?)", key, json.dumps(reply.logprobs))
-        if reply and reply.cost is not None:
-            self._run("REPLACE INTO costs VALUES (?, ?)", key, reply.cost)
         if reply:
-            measures = reply.cache_reads, reply.cache_writes, reply.seconds
-            self._run("REPLACE INTO measures VALUES (?, ?, ?, ?)", key, *measures)
-        self._run("REPLACE INTO dates VALUES (?, ?)", key, time.time())
+            details = time.time(), reply.cost, reply.cache_reads, reply.cache_writes, reply.seconds
+            self._run("REPLACE INTO details VALUES (?, ?, ?, ?, ?, ?)", key, *details)
         self._run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?)", key, lost, *(reply[:4] if reply else [None] * 4))
         self._running.discard(key)
 

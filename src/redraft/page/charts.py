@@ -21,8 +21,8 @@ class Axis(NamedTuple):
         return round(self.start + share * (self.end - self.start), 1)
 
 
-def across(values: Sequence[float]) -> Axis:
-    return Axis(ticks(0, max(values)), LEFT, WIDTH - RIGHT)
+def across(values: Sequence[float], smallest_step: float = 1) -> Axis:
+    return Axis(ticks(0, max(values), smallest_step), LEFT, WIDTH - RIGHT)
 
 
 def upward(values: Sequence[float]) -> Axis:
@@ -41,13 +41,13 @@ def apart(places: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
     return placed
 
 
-def ticks(low: float, high: float) -> list[float]:
-    """Whole, round numbers that enclose the range in at most six steps."""
-    rough = max(1.0, (high - low) / 5)
+def ticks(low: float, high: float, smallest_step: float = 1) -> list[float]:
+    """Round numbers that enclose the range in at most six steps."""
+    rough = max(smallest_step, (high - low) / 5)
     unit = 10 ** math.floor(math.log10(rough))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
     first = math.floor(low / step)
-    return [step * n for n in range(first, max(first + 1, math.ceil(high / step)) + 1)]
+    return [round(step * n, 6) for n in range(first, max(first + 1, math.ceil(high / step)) + 1)]
 
 
 def score_by_round(report: Report) -> list[float]:

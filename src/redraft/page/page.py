@@ -6,7 +6,7 @@ from typing import Any
 
 from redraft.core.viewable import environment
 from redraft.evaluation.heldout import points, score
-from redraft.evaluation.report import RowResult
+from redraft.evaluation.report import RowResult, comparable_costs
 from redraft.jobs.compare import Entry, Ranking
 from redraft.page import charts
 from redraft.variants.prompts import as_lines
@@ -31,9 +31,10 @@ def shown_rows(entry: Entry) -> list[tuple[int, RowResult]]:
 def _section(ranking: Ranking) -> dict[str, Any]:
     entries = ranking.entries
     reports = [entry.report for entry in entries]
-    cost = charts.across([report.tokens_per_row for report in reports])
+    costs = comparable_costs(reports)
+    cost = charts.across(costs, smallest_step=1e-6 if ranking.in_dollars else 1)
     scores = charts.upward([100 * end for report in reports for end in report.interval])
-    places = [(cost.place(report.tokens_per_row), scores.place(100 * report.score)) for report in reports]
+    places = [(cost.place(x), scores.place(100 * report.score)) for x, report in zip(costs, reports, strict=True)]
     rounds = {index: found for index, report in enumerate(reports) if (found := charts.score_by_round(report))}
     depth = charts.across([1, *(len(found) - 1 for found in rounds.values())])
     heights = charts.upward([value for found in rounds.values() for value in found] or [0, 100])

@@ -68,7 +68,8 @@ def create_run(
 
 def save_view(mlflow: Any, experiment: str) -> None:
     """Saves a view of the runs with the columns that matter. One that the team has edited stays."""
-    columns = [*(f"metrics.`{name}`" for name in (*HEADLINE, "tokens_per_row")), "params.`model`", "params.`tuned`"]
+    metrics = (*HEADLINE, "tokens_per_row", "dollars_per_1000_rows", "seconds_p50", "seconds_p95")
+    columns = [*(f"metrics.`{name}`" for name in metrics), "params.`model`", "params.`tuned`"]
     view = {"name": "Compiles", "createdAt": int(time.time() * 1000), "state": json.dumps({"selectedColumns": columns})}
     with unless_refused("its saved view"), store_lock():
         if VIEW_TAG not in mlflow.get_experiment(experiment).tags:

@@ -42,8 +42,7 @@ def scores(report: Report) -> Metrics:
         "score_low": report.interval[0],
         "score_high": report.interval[1],
         "errors": report.errors,
-        "calls_per_row": report.calls_per_row,
-        "tokens_per_row": report.tokens_per_row,
+        **{name: value for name, value in report.costs.items() if value is not None},
         "cost_per_row": report.usage.cost / max(1, report.n),
     }
 
