@@ -1,1 +1,1 @@
-"""The methods, as DSPy modules, and the steps and rules that they are made of."""
+"""The methods, as DSPy modules, with their steps, reviewers and settings."""

@@ -54,8 +54,10 @@ def parse_with_attempts(text: str | bytes) -> Any:
     """Parse stored JSON, and convert the attempts of every trajectory in it."""
 
     def convert(stored: Row) -> Row:
-        if {"attempts", "pick", "stop_reason"} <= stored.keys():
-            stored["attempts"] = [_current_attempt(attempt) for attempt in stored["attempts"]]
+        match stored:
+            # A user's row may have columns with some of these names, and must be left as it is.
+            case {"attempts": [{"text": str(), "parent": _}, *_], "pick": int(), "stop_reason": str()}:
+                stored["attempts"] = [_current_attempt(attempt) for attempt in stored["attempts"]]
         return stored
 
     return json.loads(text, object_hook=convert)

@@ -5,20 +5,23 @@ attempts, and gets the decisions that a live run would make.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-from redraft.core.finding import CRITIC, MODEL_REVIEWERS, PREFERENCE
+from redraft.core.finding import CRITIC, LIKELIHOOD, PREFERENCE
 from redraft.core.trajectory import StopReason
-from redraft.programs.estimate import NEUTRAL, p_correct
+from redraft.programs.estimate import p_correct
 from redraft.programs.history import History
+from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.settings import Costs, LoopSettings
+from redraft.programs.steps.select import review_total
 
-# These repairs can't run without feedback, and these never read it. Any other repair runs either way.
+# The first group of repairs needs feedback, and the second never reads it. Any other repair runs either way.
 NEED_FEEDBACK = ("rewrite", "hint", "edits")
 IGNORE_FEEDBACK = ("resample", "improve", "draft-2", "draft-3")
 # These give another text each time that they run, so a round that brought nothing new is worth repeating.
 VARYING = ("resample", "hint")
+# The steps that write an output of the task.
+WRITERS = ("draft", "draft-2", "draft-3", "refine")
 # The most fixes from checks and reviewers that are tried for one text of the model's.
 MOST_FIXES = 3
 
@@ -29,14 +32,16 @@ class Policy:
 
     Attributes:
         repairs: The repair of each round, in order.
-        keeps_trying: Whether a round that brought nothing new is followed by another.
-        starts_over: Whether a new sample takes the round after one that checked no better.
+        keeps_trying: Whether the planned repairs go on after a round that brought nothing new.
+        starts_over: Whether a round that checked no better is followed by a new sample.
         critic_explains: Whether the critic reads an attempt that a check or a reviewer has faulted.
         critic_reviews: Whether the critic reads an attempt that nothing has faulted.
         critic_rates_last: Whether the critic reads the last attempt too, though no round is left to repair it.
         applies_edits: Whether a critique that is written as edits becomes a fix.
-        has_reviewers: Whether any check or reviewer runs besides the critic.
+        reviewers_decide: Whether an attempt that the checks and free reviewers pass counts as passed.
         rank_by: What ranks the attempts that check equally well: a value of the setting `pick`, or "p_correct".
+        known_values, trained: The free reviewers that run after the task's own.
+        rated_steps: The steps that ask the model for token probabilities.
     """
 
     repairs: tuple[str, ...]
@@ -46,7 +51,7 @@ class Policy:
     critic_reviews: bool
     critic_rates_last: bool
     applies_edits: bool
-    has_reviewers: bool
+    reviewers_decide: bool
     rank_by: str
     weights: Mapping[str, float]
     stop_probability: float | None
@@ -55,13 +60,17 @@ class Policy:
     stop_approval: float | None
     stop_similarity: float
     history_tokens: int
+    known_values: Mapping[str, str]
+    trained: tuple[TrainedReviewer, ...] = field(repr=False)
+    rated_steps: tuple[str, ...]
 
     def stop_reason(self, history: History) -> StopReason | None:
         """Return why the loop should stop now, or `None` if it should go on."""
         remaining = self.repairs[len(history.rounds) :]
         if history.attempts and not history.lost_last_round and (reason := self._settled(history, bool(remaining))):
             return reason
-        if (stuck := self._stuck(history)) and not (remaining and self.keeps_trying):
+        has_another_way = remaining and (self.keeps_trying or self._may_start_over(history))
+        if (stuck := self._stuck(history)) and not has_another_way:
             return stuck
         if not remaining:
             return "round_limit"
@@ -73,7 +82,7 @@ class Policy:
         if not history.attempts:
             return "resample"
         is_stuck = history.lost_last_round or history.gained_nothing or history.repeated
-        if self.starts_over and is_stuck and history.given is None:
+        if is_stuck and self._may_start_over(history):
             return "resample"
         return planned if planned not in NEED_FEEDBACK or history[self.current(history)].feedback else None
 
@@ -100,8 +109,8 @@ class Policy:
     def rank(self, history: History, index: int) -> tuple[float, ...]:
         """Return the key that attempts are sorted by: the checks, then `rank_by`, then their order.
 
-        Of equals the latest wins, as in the paper. But a fix has to be strictly better than what it replaces, and so
-        does a text that still fails a check.
+        In a tie the latest attempt wins, as in the paper. But a fix, or a text that still fails a check, wins only
+        if it is strictly better than the earlier ones.
         """
         attempt = history[index]
         order = -index if attempt.failed or attempt.fixed_by else index
@@ -117,20 +126,28 @@ class Policy:
         rounds = sum(critique + max(1, costs.draft) + checks + comparison for _ in self.repairs)
         return costs.draft + checks + rounds + critique * self.critic_rates_last
 
+    def _may_start_over(self, history: History) -> bool:
+        """Whether a new sample may replace a stuck attempt. It never replaces a draft that the user handed in."""
+        return self.starts_over and history.given is None
+
     def _merit(self, history: History, index: int) -> tuple[float, ...]:
-        attempt = history[index]
+        """Return the part of an attempt's rank that `rank_by` decides."""
         if self.rank_by == "p_correct":
             return (p_correct(self.weights, history, index),)
+        attempt = history[index]
+        reviews, critic = review_total(attempt), attempt.finding(CRITIC)
+        is_approved = bool(critic and critic.passed and not attempt.failed)
         if self.rank_by == "pairwise":
-            preference = attempt.finding(PREFERENCE)
-            return (-1 if preference and not preference.passed else index,)
-        reviewers = sum(f.value - NEUTRAL for f in attempt.findings if not f.weight and f.source not in MODEL_REVIEWERS)
+            # The judge compares the model's texts, so a fix has the standing of the text that it corrects.
+            written = max(number for number in range(index + 1) if not history[number].fixed_by)
+            preference = history[written].finding(PREFERENCE)
+            return -1 if preference and not preference.passed else written, reviews, is_approved
         if self.rank_by == "last":
-            critic = attempt.finding(CRITIC)
-            return reviewers, bool(critic and critic.passed and not attempt.failed)
+            return reviews, is_approved
         marks = critique.rating if (critique := attempt.critique) else None
         value = attempt.confidence if self.rank_by == "likeliest" else marks
-        return reviewers, -1 if value is None else value
+        # A fix has no token probabilities, so only the critic's approval can rank it above its draft.
+        return reviews, is_approved and bool(attempt.fixed_by), -1 if value is None else value
 
     def _settled(self, history: History, has_rounds_left: bool) -> StopReason | None:
         """Return why no further attempt is needed, if that is so."""
@@ -148,12 +165,12 @@ class Policy:
         if (finding := attempt.finding(CRITIC)) and finding.fix == attempt.text:
             return "unchanged"  # The critic objects to words that are not there.
         if critique := attempt.critique:
-            if critique.approves or _reaches(critique.p_approve, self.stop_approval):
+            if critique.approves or _exceeds(critique.p_approve, self.stop_approval):
                 return "approved"
             return "score_reached" if _reaches(critique.rating, self.stop_score) else None
-        if self.has_reviewers and not (self.critic_reviews and has_rounds_left):
+        if self.reviewers_decide and not (self.critic_reviews and has_rounds_left):
             return "checks_passed"
-        return "confident" if _reaches(attempt.confidence, self.stop_confidence) else None
+        return "confident" if _exceeds(attempt.confidence, self.stop_confidence) else None
 
     def _stuck(self, history: History) -> StopReason | None:
         """Return why the last round brought nothing new, if that is so."""
@@ -170,16 +187,21 @@ def policy_for(settings: LoopSettings, *, has_checks: bool, has_reviewers: bool 
     starts_over = settings.start_over and has_checks and settings.pick != "pairwise"
     # With checks, the critic explains their failures. With none, it is also the one who finds the faults.
     critic_reviews = settings.review_passing or (settings.ask_critic and not has_checks)
-    rank_by: Any = "p_correct" if settings.weights else settings.pick
+    rank_by = "p_correct" if settings.weights else settings.pick
+    # The reviewers in the settings only serve the repairs, so they don't run in a loop that has no rounds.
+    known_values, trained = (settings.known_values, settings.trained) if settings.rounds else ({}, ())
+    has_reviewers = has_reviewers or bool(known_values or trained)
+    rates_writers = settings.stop_confidence or settings.pick == "likeliest" or LIKELIHOOD in settings.weights
+    rates_critic = settings.stop_approval or CRITIC in settings.weights
     return Policy(
         repairs=tuple(settings.repair[number % len(settings.repair)] for number in range(settings.rounds)),
-        keeps_trying=starts_over or len(set(settings.repair)) > 1 or settings.repair[0] in VARYING,
+        keeps_trying=len(set(settings.repair)) > 1 or settings.repair[0] in VARYING,
         starts_over=starts_over,
         critic_explains=settings.ask_critic,
         critic_reviews=critic_reviews,
         critic_rates_last=rank_by == "best" and settings.rounds > 0,
         applies_edits=settings.apply_edits,
-        has_reviewers=has_checks or has_reviewers or bool(settings.known_values or settings.trained),
+        reviewers_decide=has_checks or (has_reviewers and not critic_reviews),
         rank_by=rank_by,
         weights=settings.weights,
         stop_probability=settings.stop_probability if settings.weights else None,
@@ -188,7 +210,14 @@ def policy_for(settings: LoopSettings, *, has_checks: bool, has_reviewers: bool 
         stop_approval=settings.stop_approval,
         stop_similarity=settings.stop_similarity,
         history_tokens=settings.history_tokens,
+        known_values=known_values,
+        trained=trained,
+        rated_steps=(WRITERS if rates_writers else ()) + (("critique",) if rates_critic else ()),
     )
+
+
+def _exceeds(value: float | None, threshold: float | None) -> bool:
+    return value is not None and threshold is not None and value > threshold
 
 
 def _reaches(value: float | None, threshold: float | None) -> bool:

@@ -1,4 +1,4 @@
-"""What every method has in common. A method says what steps to `build`, how to `grow` attempts, and which to `pick`."""
+"""The base class of every method. A method overrides `build` (its steps), `grow` (its attempts) and `pick`."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -10,7 +10,7 @@ from redraft.programs.runnable import Runnable, Source, roles_in
 from redraft.programs.saving import SavedSettings
 from redraft.programs.settings import Costs, Settings
 from redraft.programs.steps.own_drafter import require_outputs
-from redraft.programs.steps.select import finalists
+from redraft.programs.steps.select import finalists, review_total
 from redraft.programs.steps.step import Models
 from redraft.programs.tree import Tree
 
@@ -21,7 +21,7 @@ class Program(Runnable):
     def __init__(
         self, task: Source, model: Models = None, *, critic: Any = None, refiner: Any = None, **options: Any
     ) -> None:
-        # First, so that DSPy loads the settings before the prompts that depend on them.
+        # This attribute is set first, so that DSPy loads the settings before the prompts that depend on them.
         self.saved_settings = SavedSettings(self)
         super().__init__(task, model, **options)
         self.build(self.step_models)
@@ -32,14 +32,16 @@ class Program(Runnable):
         self.apply_settings()
 
     def build(self, models: Models) -> None:
-        """Make the steps that the method needs beside its drafter."""
+        """Create the steps that the method needs besides its drafter."""
 
     def grow(self, tree: Tree) -> StopReason:
+        """Add attempts to the tree, and return why no more were made."""
         raise NotImplementedError
 
     def pick(self, tree: Tree) -> int:
-        """The best rated of those that check best; of equals, the first."""
-        return max(finalists(tree.attempts, tree.standing), key=lambda index: tree[index].rating or 0.0)
+        """Rank the attempts by the checks, then the reviewers, then the method's rating. The earliest wins a tie."""
+        best = finalists(tree.attempts, tree.standing)
+        return max(best, key=lambda index: (review_total(tree[index]), tree[index].rating or 0.0))
 
     def draft(self, tree: Tree, sample: int = 0, **options: Any) -> str:
         if tree.given is not None and sample == 0:
@@ -50,7 +52,7 @@ class Program(Runnable):
         return text
 
     def make_attempts(self, tree: Tree) -> StopReason:
-        """Once there is one attempt, neither a bad reply nor a cap loses it."""
+        """Run `grow`. A bad reply or a spent budget is raised only if there is no attempt to return yet."""
         stop: StopReason = "round_limit"
         try:
             if self.settings.rounds or self.is_chain:
@@ -69,7 +71,7 @@ class Program(Runnable):
         return stop
 
     def calibrated(self, inputs: Sequence[Row]) -> Self:
-        """A copy with whatever settings are measured on train inputs."""
+        """Return a copy whose data-dependent settings, if it has any, are measured on these training inputs."""
         return self
 
     @property
@@ -86,7 +88,7 @@ class Program(Runnable):
         return self.settings.most_calls(costs)
 
     def configure(self, settings: Settings) -> None:
-        """Change this program. A step that must be built again keeps its prompt if it can."""
+        """Change the settings in place. A step that has to be rebuilt keeps its prompt, unless that is outdated."""
         changed = {name for name, value in vars(settings).items() if value != getattr(self.settings, name)}
         self.settings, self.spec = settings, self.spec.with_feedback(settings.feedback)
         for role in roles_in(self):
@@ -97,7 +99,7 @@ class Program(Runnable):
 
     @property
     def steps(self) -> dict[str, Any]:
-        """Every step by its name. Any of the three main ones may be a module of the user's own."""
+        """Every step, by its name. The drafter, the critic and the refiner may be the user's own modules."""
         main = {"draft": self.drafter, "critique": self.critic, "refine": self.refiner}
         return {name: step for name, step in main.items() if step is not None} | {r.name: r for r in roles_in(self)}
 
@@ -112,6 +114,4 @@ class Program(Runnable):
         self.refiner = self.refiner if type(self.refiner) is type(refiner) else refiner
 
     def apply_settings(self) -> None:
-        """Update what is derived from the settings. Token probabilities are asked for only if a setting uses them."""
-        for name, step in self.prompts.items():
-            step.rates_itself = name in self.settings.rated_steps()
+        """Update whatever the method derives from its settings. This runs after `build`, and after any change."""

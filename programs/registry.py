@@ -1,4 +1,4 @@
-"""The methods by the names that `--method` takes."""
+"""The registry of methods, under the names that `--method` takes."""
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.plugins import Registry
@@ -37,12 +37,9 @@ def setting_names() -> frozenset[str]:
     return frozenset(name for method in METHODS.values() for name in method.settings_type.model_fields)
 
 
-SETTINGS = frozenset(name for method in OUR_METHODS for name in method.settings_type.model_fields)
-
-
 def method_named(name: str) -> type[Runnable]:
     if name == "auto":
-        raise InputError("auto races the methods, so only `redraft compile` takes it.")
+        raise InputError("the method auto compares all the methods, so only `redraft compile` takes it.")
     if name == Pipeline.name:
         return Pipeline
     if name not in METHODS:

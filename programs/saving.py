@@ -1,4 +1,4 @@
-"""What DSPy's `save` keeps of a program beside its prompts."""
+"""Saves and loads a program's settings together with its prompts, through DSPy's `save` and `load`."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from redraft.programs.runnable import Runnable
 
 
 class SavedSettings(Parameter):
-    """DSPy saves a module's parameters and nothing else, and tuned settings belong with the tuned prompts."""
+    """Presents a program's settings as a DSPy parameter, because DSPy saves only a module's parameters."""
 
     def __init__(self, program: Runnable) -> None:
         self.program = program
@@ -32,4 +32,4 @@ class SavedSettings(Parameter):
             step.predict.convert_demo = partial(migrations.current_demo, migrations.saved_format(state), step)
 
     def reset(self) -> None:
-        """DSPy's optimizers reset what they are about to tune, which is never this."""
+        """Do nothing. DSPy's optimizers reset every parameter before tuning, but they never tune the settings."""

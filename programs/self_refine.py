@@ -11,7 +11,7 @@ from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError
-from redraft.core.finding import AGREEMENT, Finding
+from redraft.core.finding import AGREEMENT, CRITIC, Finding
 from redraft.core.trajectory import StopReason
 from redraft.programs.estimate import agreement, p_correct
 from redraft.programs.policy import MOST_FIXES, policy_for
@@ -54,15 +54,16 @@ class SelfRefine(Program):
         if new is None or not self.policy.repairs:
             return
         if self.policy.rank_by == "pairwise" and new:
-            review_preference(tree, new - 1, new, getattr(self.critic, "lm", None) or self.lm)
+            best_so_far = max(range(new), key=lambda index: self.policy.rank(tree, index))
+            review_preference(tree, best_so_far, new, getattr(self.critic, "lm", None) or self.lm)
         try_fixes(tree, new)
         if self.policy.asks_critic(tree, self.stop_reason(tree)):
             current = self.policy.current(tree)
             fix = self.criticize(tree, current)
             # The critic's own fix replaces the attempt only if it checks better or the critic approves of it.
             if fix and not tree.has(fix):
-                fixed = tree.add(fix, current, fixed_by="critic")
-                if tree[fixed].check_value == tree[current].check_value:
+                fixed = tree.add(fix, current, fixed_by=CRITIC)
+                if not (tree[fixed].failed or tree[current].failed):
                     self.criticize(tree, fixed)
 
     def refine(self, tree: Tree, planned: str) -> int | None:
@@ -135,11 +136,14 @@ class SelfRefine(Program):
         self.repairs = repairs.build(("resample", *self.settings.repair), self.repairs, self.spec, models)
 
     def apply_settings(self) -> None:
-        super().apply_settings()
-        spec, settings = self.spec, self.settings
-        self.policy = policy_for(settings, has_checks=bool(spec.checks), has_reviewers=bool(spec.reviewers))
-        known_values = [KnownValues(settings.known_values, spec)] if settings.known_values else []
-        self.reviewers = (*known_values, *settings.trained) if settings.rounds else ()
+        spec = self.spec
+        self.policy = policy = policy_for(
+            self.settings, has_checks=bool(spec.checks), has_reviewers=bool(spec.reviewers)
+        )
+        known_values = [KnownValues(policy.known_values, spec)] if policy.known_values else []
+        self.reviewers = (*known_values, *policy.trained)
+        for name, step in self.prompts.items():
+            step.rates_itself = name in policy.rated_steps
 
     def make_attempts(self, tree: Tree) -> StopReason:
         reason = super().make_attempts(tree)
@@ -163,12 +167,8 @@ def try_fixes(tree: Tree, start: int) -> None:
     index, sources = start, set[str]()
     while index <= tree.last:
         for finding in tree[index].findings:
-            if (
-                finding.fix
-                and not tree.has(finding.fix)
-                and finding.source not in sources
-                and len(sources) < MOST_FIXES
-            ):
+            may_fix = finding.source not in sources and len(sources) < MOST_FIXES
+            if may_fix and finding.fix and not tree.has(finding.fix):
                 sources.add(finding.source)
                 tree.add(finding.fix, index, fixed_by=finding.source)
         index += 1

@@ -1,11 +1,10 @@
-"""A method's settings: how deep it goes, when it stops and what it returns; what that costs; and what can be tuned."""
+"""The settings of the methods, such as how many rounds they run, when they stop and which attempt they return."""
 
 import os
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
 
-from redraft.core.finding import CRITIC, LIKELIHOOD
 from redraft.core.value import Row, Value
 from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.tasks.schema import Feedback, Pick
@@ -45,33 +44,29 @@ class Costs(NamedTuple):
 
 
 class Settings(Value):
-    """What every method has. With no rounds, every method only drafts."""
+    """The settings that every method has. With `rounds=0`, a method only writes a draft."""
 
     feedback: Feedback = "self"
     rounds: Rounds = 1
-    # Settings that decide how a step is built, each with the step whose prompt a change outdates, if any.
+    # Changing one of these settings rebuilds the steps. Each maps to the step whose prompt is then outdated, if any.
     rebuilds: ClassVar[dict[str, str]] = {}
-    # Values that need no file, tool or second model, for showing a variant's prompts anywhere.
+    # Substitute values that need no file, tool or second model, so that a variant's prompts can be shown anywhere.
     offline: ClassVar[Row] = {}
 
     def most_calls(self, costs: Costs) -> int:
-        """The most model calls that one input can take, given at least one round."""
+        """Return the most model calls that one input can take, given at least one round."""
         return costs.attempt + self.rounds * (costs.critique + 1 + costs.check)
 
     def summary(self) -> Row:
         """Return the settings as plain data, for display."""
         return self.model_dump(mode="json")
 
-    def rated_steps(self) -> set[str]:
-        """The steps whose token probabilities these settings use."""
-        return set()
-
     def cheaper(self) -> Self | None:
-        """The next smaller settings that still do more than draft."""
+        """Return the next cheaper settings, or `None` if anything cheaper would only draft."""
         return self.but(rounds=self.rounds - 1) if self.rounds > 1 else None
 
     def to_replay(self, spec: TaskSpec) -> list[Row]:
-        """Candidate changes that are scored by replay. The first makes every call that the others do."""
+        """Return the changes of settings that a compile tries. The first makes every call that the others make."""
         return [{}]
 
 
@@ -118,11 +113,6 @@ class LoopSettings(Settings):
     def summary(self) -> Row:
         """Return the settings as plain data, with the trained reviewers' names in place of their weights."""
         return self.model_dump(mode="json", exclude={"trained"}) | {"trained": [one.name for one in self.trained]}
-
-    def rated_steps(self) -> set[str]:
-        uses_likelihood = self.stop_confidence or self.pick == "likeliest" or LIKELIHOOD in self.weights
-        writers = {"draft", "draft-2", "draft-3", "refine"} if uses_likelihood else set()
-        return writers | ({"critique"} if self.stop_approval or CRITIC in self.weights else set())
 
     def to_replay(self, spec: TaskSpec) -> list[Row]:
         rated = bool(spec.rubric) and self.ask_critic

@@ -1,4 +1,4 @@
-"""What each step is asked. Every signature is derived from the task's own: see `derive.py`."""
+"""The DSPy signature of each step. `derive.py` builds them from the task's own inputs and outputs."""
 
 from redraft.signatures.critique import critique_signature
 from redraft.signatures.draft import draft_signature

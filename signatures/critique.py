@@ -1,4 +1,4 @@
-"""A draft to a critique."""
+"""The critic's signature, which takes a draft and returns a verdict with feedback."""
 
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ class Review(dspy.Signature):
     evidence: str = dspy.InputField(default="")
     cue: str = dspy.InputField(default="")
     known_fault: str = dspy.InputField(default="")
-    # The reply's form belongs to the fields, where an optimizer that rewrites instructions can't lose it.
+    # The fields describe the reply's format, so that an optimizer that rewrites the instructions can't remove it.
     verdict: Literal["approve", "revise"] = dspy.OutputField(desc='"approve" if nothing is wrong, else "revise"')
     feedback: str = dspy.OutputField(default="", desc="where the fault is and what would be right; empty if none")
 
@@ -30,7 +30,7 @@ def review_brief(spec: TaskSpec) -> str:
 
 
 def critique_signature(spec: TaskSpec, guidance: str = "") -> Signature:
-    """`guidance` takes the place of the task's own critique instructions."""
+    """Return the critic's signature for a task. `guidance` replaces the task's own critique instructions."""
     prompt = spec.prompts["critique"]
     signature = derive(Review, spec, prompt.role, review_brief(spec), guidance or prompt.instructions or GUIDANCE)
     if spec.rubric:

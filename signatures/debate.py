@@ -1,4 +1,4 @@
-"""An agent's answer and the others', to its next answer."""
+"""The debater's signature, which takes every agent's answer and returns one agent's next answer."""
 
 import dspy
 

@@ -23,7 +23,7 @@ TAKEN |= {"to_answer", "answers", "steps_so_far", "provenance", "lm", "config", 
 
 
 def derive(template: Signature, spec: TaskSpec, *instructions: str) -> Signature:
-    """The template with the task's fields in place of its stand-ins."""
+    """Return the template with the task's fields in place of `task_inputs` and `task_outputs`."""
     fields: Row = {}
     for name, field in template.fields.items():
         if name == "task_inputs":
@@ -37,7 +37,7 @@ def derive(template: Signature, spec: TaskSpec, *instructions: str) -> Signature
 
 
 def requirements(spec: TaskSpec) -> str:
-    """Every step is told all of them. A critic that knew more than the drafter would fake a gain."""
+    """Return the brief, rubric and schema. Every step gets them, since a better-informed critic would fake a gain."""
     return lines(spec.brief, *(f"- {name}: {meaning}" for name, meaning in spec.rubric.items()), schema_line(spec))
 
 
@@ -50,12 +50,12 @@ def lines(*parts: str) -> str:
 
 
 def input_values(spec: TaskSpec, inputs: Mapping[str, Any]) -> Row:
-    """The task's inputs, under the names that a derived signature has for them."""
+    """Return the task's inputs under the names that a derived signature has for them."""
     return dict(zip(_names(spec, spec.inputs, "input"), spec.inputs_of(inputs).values(), strict=True))
 
 
 def output_values(spec: TaskSpec, text: str) -> Row:
-    """An output of the task, under the names that a derived signature has for its fields."""
+    """Return an output of the task under the names that a derived signature has for its fields."""
     if is_written_whole(spec):
         return dict.fromkeys(output_names(spec), text)
     return dict(zip(output_names(spec), spec.fields(text).values(), strict=True))
@@ -71,7 +71,7 @@ def is_written_whole(spec: TaskSpec) -> bool:
 
 
 def _names(spec: TaskSpec, names: Iterable[str], kind: str) -> list[str]:
-    """A column may have any name, and a signature's field may not."""
+    """Return a valid field name for each column. A column whose name is reserved or no identifier is renamed."""
     taken = TAKEN | set(spec.inputs if kind == "output" else ())
 
     def usable(name: str) -> bool:
@@ -85,7 +85,7 @@ def _inputs(spec: TaskSpec, *, writes: bool) -> Row:
     for name, field_name in zip(spec.inputs, _names(spec, spec.inputs, "input"), strict=True):
         annotation, field = _own(spec, name) or (Any, dspy.InputField(default=spec.defaults.get(name, ...)))
         field.json_schema_extra["label"] = f"Given {name}" if name in TAKEN else label(name)
-        # As turns, a conversation's replies would read as this step's own, and it replies in another form.
+        # A step that writes no output gets a conversation as data. As chat turns, it would imitate those replies.
         fields[field_name] = (list[Row] if annotation is dspy.History and not writes else annotation, field)
     return fields
 
@@ -100,13 +100,13 @@ def _outputs(spec: TaskSpec) -> Row:
     model, fields = spec.output_type.model, {}
     for name, field_name in zip(spec.outputs, output_names(spec), strict=True):
         annotation, field = _own(spec, name) or (Any if spec.has_output_fields else model, dspy.OutputField())
-        # The lean adapter leaves such outputs' form to the schema in the instructions.
+        # This tells the lean adapter that the schema in the instructions already describes the reply.
         field.json_schema_extra["json_key"] = name if spec.has_output_fields else ""
         fields[field_name] = (annotation, field)
     return fields
 
 
 def _own(spec: TaskSpec, name: str) -> tuple[Any, Any] | None:
-    """The user's own field, with its type, description and default."""
+    """Return a copy of the user's own field, with its type, description and default."""
     field = spec.signature and spec.signature.fields.get(name)
     return (field.annotation, copy.deepcopy(field)) if field else None

@@ -1,4 +1,4 @@
-"""Inputs to a first draft."""
+"""The drafter's signature, which takes the task's inputs and returns a first draft."""
 
 import dspy
 

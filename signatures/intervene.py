@@ -1,4 +1,4 @@
-"""What an audit asks: to alter a critique, and to go on from part of a solution."""
+"""The signatures that an audit uses to alter a critique, and to continue from part of a solution."""
 
 import dspy
 

@@ -1,4 +1,4 @@
-"""A text to the model's own opinion of it: step by step, or as one number."""
+"""The signatures that ask a model to rate a text, step by step or with one number."""
 
 import dspy
 

@@ -1,4 +1,4 @@
-"""A draft and its feedback, to a better draft or to edits of it."""
+"""The refiner's signatures, which take a draft with its feedback and return a rewrite or a list of edits."""
 
 import dspy
 import pydantic
@@ -33,7 +33,7 @@ class Edit(dspy.Signature):
 
 
 def refine_signature(spec: TaskSpec, template: Signature = Refine) -> Signature:
-    """The refiner writes what the drafter writes, so it keeps the drafter's role and rules."""
+    """Return the refiner's signature. It writes the task's output, so it has the drafter's role and instructions."""
     draft, refine = spec.prompts["draft"], spec.prompts["refine"]
     guidance = EDIT_GUIDANCE if template is Edit else refine.instructions or GUIDANCE
     return derive(template, spec, refine.role or draft.role, requirements(spec), draft.instructions, guidance)

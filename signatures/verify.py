@@ -1,4 +1,4 @@
-"""Testing a draft against something else: a tool's output, or the answers to questions about its claims."""
+"""The signatures that verify a draft against a tool's output, or against answers to questions about its claims."""
 
 import json
 from collections.abc import Mapping
@@ -12,13 +12,13 @@ from redraft.signatures.derive import Signature, derive
 from redraft.tasks.spec import TaskSpec
 
 FROM_EVIDENCE = "Compare the draft with the evidence. Say briefly what the evidence shows to be wrong, and the fix."
-# Comes last in the request. Without it, a small critic copies the code and makes up a run in which it passed.
+# This comes last in the request. Without it, a small critic copies the code and makes up a run in which it passed.
 FAILED_CODE_CUE = "In one or two sentences and without code: why does the draft fail, and what must change?"
 PLAN = "Write short questions, one to a line, that test the draft's facts. Ask what, who, when or how many."
 PLAN_AND_ANSWER = f"{PLAN} Put each one's true answer on the line after it."
-# Comes last in the request. With the instructions alone, a small model copies the draft and asks nothing.
+# This comes last in the request. With the instructions alone, a small model copies the draft and asks nothing.
 PLAN_CUE = "What would you ask to check the draft? List up to {most} questions, each ending in a question mark."
-# Told that a tool's input is JSON, a model may well leave off the quotes around it.
+# When a tool's input is JSON, a model may give it as an object and not as a string.
 ToolInput = Annotated[str, BeforeValidator(lambda given: given if isinstance(given, str) else json.dumps(given))]
 
 
@@ -62,7 +62,7 @@ def plan_signature(spec: TaskSpec, *, joint: bool = False) -> Signature:
 
 
 def tool_signature(spec: TaskSpec, tools: Mapping[str, str]) -> Signature:
-    """`tools` has a description for each name."""
+    """Return the signature that chooses a tool. `tools` maps each tool's name to its description."""
     names: Any = Literal[(*tools, "none")]
     template = ChooseTool.with_updated_fields("tool", names)
     listed = (f"- {name}: {description}" for name, description in tools.items())

@@ -15,7 +15,7 @@ from support.writer import writer
 
 import redraft
 from redraft.metrics import BUILT_IN
-from redraft.programs.registry import METHODS, SETTINGS
+from redraft.programs.registry import METHODS, setting_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -96,7 +96,7 @@ def test_the_task_file(cli):
 def test_every_built_in_check_and_public_name_is_documented():
     spans = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in PAGES), re.S)
     code = {word for span in spans for word in (*re.findall(r"\w+", span), *re.findall(r"[\w-]+", span))}
-    assert [name for name in (*BUILT_IN, *METHODS, *SETTINGS, *redraft.__all__) if name not in code] == []
+    assert [name for name in (*BUILT_IN, *METHODS, *setting_names(), *redraft.__all__) if name not in code] == []
 
 
 def test_links_lead_somewhere():

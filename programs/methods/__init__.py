@@ -1,1 +1,1 @@
-"""The methods related to Self-Refine, one to a file."""
+"""The methods related to Self-Refine, with one file for each."""

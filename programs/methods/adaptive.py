@@ -1,6 +1,6 @@
-"""Self-Refine whose depth is chosen for each input: it refines only while it is unsure and still gaining.
+"""Self-Refine with a number of rounds that adapts to each input: it refines while its confidence is low and rising.
 
-A compile calibrates `confident` on dev. The calls that measure confidence count like any other.
+A compile tunes the threshold `confident` on the dev rows. The calls that measure confidence count toward the cost.
 """
 
 from statistics import fmean
@@ -25,7 +25,11 @@ LEVELS = (1.0, 0.85, 0.7, 0.5)
 
 
 class AdaptiveSettings(LoopSettings):
-    """With no `signal`: the checks where they steer, else agreement where answers compare, else the step scorer."""
+    """`signal` is the measure of confidence.
+
+    By default it is the checks' score if they give the feedback, else agreement between samples if the task's answers
+    can be compared, and otherwise the step scorer's rating.
+    """
 
     rounds: Rounds = 4
     signal: Literal["checks", "agreement", "scores"] | None = None
@@ -60,7 +64,9 @@ class Adaptive(SelfRefine):
         self.scorer = StepScorer(self.spec, models, self.settings.scorer) if self.signal == "scores" else None
 
     def calls_for(self, costs: Costs) -> int:
-        signal = {"scores": 1 + self.settings.rounds, "agreement": self.settings.samples * costs.draft}
+        # Each of the model's texts is scored, and so is the critic's fix of it.
+        scored = (1 + self.settings.rounds) * (1 + self.policy.applies_edits)
+        signal = {"scores": scored, "agreement": self.settings.samples * costs.draft}
         return super().calls_for(costs) + signal.get(self.signal, 0)
 
     def stop_reason(self, tree: Tree) -> StopReason | None:

@@ -1,4 +1,4 @@
-"""Best of N: distinct drafts, ranked by the checks or, with none, by the step scorer."""
+"""Best of N: sample several drafts, and rank them by the checks, or by the step scorer if there are no checks."""
 
 from typing import Any, ClassVar
 
@@ -9,7 +9,7 @@ from redraft.programs.steps.step import Models
 from redraft.programs.steps.step_scores import StepScorer
 from redraft.programs.tree import Tree
 
-# Drafts come in waves, since the checks may pass before all are made.
+# Drafts are sampled in batches of this size, so that sampling can stop as soon as one passes the checks.
 WAVE = 3
 
 
@@ -23,7 +23,7 @@ class BestOfNSettings(SampleSettings):
 
 
 class BestOfN(Program):
-    """The greedy draft comes first, so that sampling starts no worse off than the loop."""
+    """The first draft is the greedy one, so this method starts from the same draft as the loop."""
 
     name = "best-of-n"
     settings_type = BestOfNSettings

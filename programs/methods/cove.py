@@ -1,6 +1,6 @@
 """Chain-of-Verification (Dhuliawala et al. 2023, arXiv 2309.11495): question the draft's facts, answer, revise.
 
-But for `joint`, the answering step never sees the draft, and a question that would show it the draft is dropped.
+Except in the form `joint`, the answering step never sees the draft, and a question that reveals the draft is dropped.
 """
 
 import re
@@ -48,7 +48,7 @@ class CrossChecker(Step):
 
 
 class Verifier(Critic):
-    """Its own prompt plans the questions, so tuning it picks plans that led to better answers."""
+    """The critic of this method. Its prompt plans the questions, so its examples are plans that improved an answer."""
 
     writes_feedback = False
 
@@ -67,7 +67,7 @@ class Verifier(Critic):
             return plan if plan.approves else Critique(verdict="revise", feedback=REVISE, evidence=plan.feedback)
         questions = open_questions(plan.feedback, draft, self.spec.describe(inputs))[: self.most]
         if not questions:
-            raise BadReplyError("critique: no question that can be asked without the draft")
+            raise BadReplyError("critique: the plan has no question that can be answered without the draft")
         asked = ["\n".join(questions)] if self.form == "two-step" else questions
         facts = list(in_order(lambda question: self._answer(inputs, question), asked, len(asked)))
         if self.form != "factor-revise":
@@ -111,7 +111,7 @@ class ChainOfVerification(SelfRefine):
 
 
 def open_questions(plan: str, draft: str, inputs_text: str) -> list[str]:
-    """Less those to be answered yes or no, which restate a claim, and those that quote the draft."""
+    """Return the plan's questions, except those that quote the draft and yes/no questions, which restate a claim."""
     sentences = [sentence for sentence in split_steps(draft) if len(sentence.split()) >= SHORTEST_CLAIM]
     for sentence in sentences:
         plan = re.sub(rf"{re.escape(sentence.rstrip('.'))}\.", "", plan, flags=re.I)

@@ -1,6 +1,7 @@
 """Multi-agent debate (Du et al. 2023, arXiv 2305.14325): agents answer, read each other, answer again, and vote.
 
-`rounds` leaves out the opening one. An agent votes with its last readable answer, so "I agree" loses none.
+`rounds` does not count the opening answers. An agent votes with its last readable answer, so it keeps its vote if it
+only replies "I agree".
 """
 
 from typing import Any, ClassVar, Self
@@ -21,7 +22,7 @@ from redraft.signatures.debate import debate_signature
 
 
 class DebateSettings(Settings):
-    """`models` are dealt to the agents in turn."""
+    """`models` are assigned to the agents in turn."""
 
     agents: int = Field(default=3, ge=2, le=32)
     models: Names = ()
@@ -37,7 +38,7 @@ class DebateSettings(Settings):
         )
 
     @model_validator(mode="after")
-    def _a_seat_for_each_model(self) -> "DebateSettings":
+    def _require_an_agent_for_each_model(self) -> "DebateSettings":
         if len(self.models) > self.agents:
             raise ValueError(f"{len(self.models)} models need as many agents: add agents={len(self.models)}")
         return self

@@ -1,4 +1,4 @@
-"""One call: the baseline that every other method must beat."""
+"""A single draft in one call. This is the baseline that the other methods are compared with."""
 
 from pydantic import Field
 

@@ -1,8 +1,8 @@
 """MAgICoRe (Chen et al. 2024, arXiv 2409.12147): vote on easy inputs; on hard ones, review and refine first.
 
-This variant has one step scorer in place of two trained reward models. Its confidence is the answers' entropy over
-the most that so few could have, since the paper's test finds nothing hard with three samples or fewer. The mean
-reward comes from train rows, and the best chains are carried from round to round.
+Unlike the paper, this uses one step scorer in place of two trained reward models. Its confidence divides the answers'
+entropy by the maximum for that number of samples, because the paper's test calls every input easy at three samples or
+fewer. The mean reward is measured on train rows, and the best solutions are carried from round to round.
 """
 
 import math
@@ -30,7 +30,7 @@ CONFIDENT = 0.5
 
 
 class MagicoreSettings(SampleSettings):
-    """A compile measures `mean_reward`. Until then agreement alone routes, since scorers differ too much to guess."""
+    """A compile measures `mean_reward`, which depends on the scorer. Without it, only agreement makes an input easy."""
 
     samples: int = Field(default=3, ge=2, le=256)
     mean_reward: Unit | None = None
@@ -43,7 +43,7 @@ class MagicoreSettings(SampleSettings):
 
 
 def confidence(answers: Sequence[Hashable | None], weights: Sequence[float]) -> float:
-    """1 when all the weight is on one answer, and 0 when each sample has its own. No answer agrees with none."""
+    """Return 1 if all the weight is on one answer, down to 0 if all answers differ. A missing answer is unique."""
     shares: dict[Hashable, float] = defaultdict(float)
     for position, (answer, weight) in enumerate(zip(answers, weights, strict=True)):
         shares[(position,) if answer is None else answer] += weight
@@ -54,7 +54,7 @@ def confidence(answers: Sequence[Hashable | None], weights: Sequence[float]) -> 
 
 
 def is_easy(answers: Sequence[Hashable | None], rewards: Sequence[float], mean_reward: float | None) -> bool:
-    """Either test will do: the majority's chains are better than average, or the answers are concentrated."""
+    """Whether the majority's solutions are rated above the mean reward, or the answers largely agree."""
     majority = answers[votes.plurality(answers)]
     if majority is None:
         return False
@@ -94,7 +94,7 @@ class Magicore(Program):
         return self.with_settings(mean_reward=fmean(rewards)) if rewards else self
 
     def _review_and_refine(self, tree: Tree, sample: int) -> None:
-        """Later rounds are sampled, or a chain that is carried over would get the same review again."""
+        """Run one round. Later rounds are sampled, so that a solution that was kept does not get the same review."""
         for index, critique in tree.fan(lambda index: self._review(tree, index, sample), tree.standing):
             tree.record(index, critique.finding)
         faulted = [index for index in tree.standing if tree[index].feedback]
@@ -118,7 +118,7 @@ class Magicore(Program):
         return is_easy(answers, [chain.rating or 0.0 for chain in chains], self.settings.mean_reward)
 
     def _review(self, tree: Tree, index: int, sample: int) -> Any:
-        """The reviewer is told each step's score, and pointed at the first bad one."""
+        """Ask the critic for a review, and tell it each step's score and which step is the first bad one."""
         chain = tree[index]
         marks = ", ".join(f"step {n}: {round(10 * score)}/10" for n, score in enumerate(chain.step_scores, 1))
         bad = StepScores(chain.step_scores, 0).first_bad

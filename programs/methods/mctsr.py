@@ -1,8 +1,8 @@
 """MCT Self-Refine (Zhang et al. 2024, arXiv 2406.07394): a tree search in which each edge is a critique and a rewrite.
 
-Unlike its code, this never sees a label, keys nodes by position, and samples each reward afresh. Rewards are scaled
-to 0..1, so that exploration counts, and capped at 95, so that a higher grade is never worse. `rounds` are rollouts.
-With check feedback, the checks give the reward.
+Unlike the paper's code, this never sees a label, identifies nodes by position and not by text, and samples each reward
+anew. Grades are capped at 95, so that a higher grade is never worse, and scaled to 0..1, so that the exploration term
+has an effect. `rounds` is the number of rollouts. With check feedback, the checks give the reward.
 """
 
 import math
@@ -40,7 +40,7 @@ def value(rewards: Sequence[float]) -> float:
 
 
 def backed_up(parents: Sequence[int | None], values: Sequence[float]) -> list[float]:
-    """Each node's value, averaged with its best child's. Children come after their parents."""
+    """Return each node's value averaged with that of its best child. Children must come after their parents."""
     backed = list(values)
     for node in reversed(range(len(values))):
         if children := [backed[child] for child, parent in enumerate(parents) if parent == node]:
@@ -49,7 +49,7 @@ def backed_up(parents: Sequence[int | None], values: Sequence[float]) -> list[fl
 
 
 def select(parents: Sequence[int | None], rewards: Sequence[Sequence[float]], exploration: float) -> int:
-    """The highest UCT in the whole tree, among the nodes that are not fully expanded."""
+    """Return the node with the highest UCT in the whole tree, among those that are not fully expanded."""
     values = [value(samples) for samples in rewards]
     backed = backed_up(parents, values)
 
@@ -94,7 +94,7 @@ class TreeSearch(Program):
         return "round_limit"
 
     def _rewrite(self, tree: Tree, node: int) -> str:
-        """A node's second expansion is sampled, or it would repeat the first."""
+        """Critique and rewrite a node. Expansions after the first are sampled, so that they don't repeat it."""
         sample = sum(attempt.parent == node for attempt in tree.attempts) + len(tree.bad_replies)
         tree.record(node, self.critic(tree.inputs, with_check_results(tree[node]), sample).finding)
         return str(self.refiner(tree.inputs, [tree[node]], 0, sample))

@@ -1,7 +1,7 @@
 """Reflexion (Shinn et al. 2023, arXiv 2303.11366): try, and on failure reflect in words and try again.
 
-The evaluator is the checks or else the step scorer, and never the label, as it is in the paper's HotpotQA runs.
-A stored `memory`, whose lessons reach other inputs, is our extension.
+The checks, or else the step scorer, decide what failed. The paper's HotpotQA runs use the label for that, and this
+never does. The stored `memory`, which passes lessons on to other inputs, is not in the paper.
 """
 
 from functools import partial
@@ -75,7 +75,7 @@ class Reflexion(Program):
             reflect = partial(self.critic, tree.inputs, hint=hint)
             for _, critique in tree.fan(reflect, [with_check_results(tree[-1])]):
                 tree.record(tree.last, critique.finding)
-            # The evaluator has the last word: where the reflection is an approval or unusable, its signal stands in.
+            # If the critic approves or its reply is unusable, the evaluator's message serves as the reflection.
             reflections.append(getattr(tree[-1].critique, "feedback", "") or failure)
             memory = "\n".join(dict.fromkeys([*lessons, *reflections[-self.settings.reflections :]]))
             failed = tree[-1].with_findings(Critique(verdict="revise", feedback=memory).finding)
@@ -89,7 +89,7 @@ class Reflexion(Program):
         return finalists(tree.attempts)[-1]
 
     def _evaluate(self, tree: Tree) -> str | None:
-        """The signal of a failure, or `None` for a success."""
+        """Return a message that says why the latest attempt failed, or `None` if it succeeded."""
         if (score := tree[-1].score) or not self.scorer:
             return None if not score or score.passed else score.feedback
         scores = self.scorer(tree.inputs, tree[-1].text)

@@ -1,6 +1,6 @@
-"""Self-Consistency (Wang et al. 2022, arXiv 2203.11171): sample, and return the commonest answer.
+"""Self-Consistency (Wang et al. 2022, arXiv 2203.11171): sample, and return the majority answer.
 
-It stops once the leader is all but sure. On free text it returns the sample that agrees most with the rest.
+Sampling stops once the leading answer is 95% sure to win. For free text, the result is the sample most like the others.
 """
 
 from redraft.core.trajectory import StopReason
@@ -10,7 +10,7 @@ from redraft.programs.steps import votes
 from redraft.programs.steps.select import finalists
 from redraft.programs.tree import Tree
 
-# Fewer samples than the first wave can't settle a vote.
+# The sizes of the batches of samples. Fewer than four samples can't settle a vote.
 FIRST_WAVE, WAVE = 4, 2
 
 

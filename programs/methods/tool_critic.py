@@ -1,8 +1,8 @@
-"""CRITIC (Gou et al. 2023, arXiv 2305.11738): the loop, with critiques that rest on real tool output.
+"""CRITIC (Gou et al. 2023, arXiv 2305.11738): the loop, with critiques that are based on tool output.
 
-The model chooses a tool and its input; the evidence is always the tool's own. A tool's failure is shown as one, and
-the verdict is still the critic's. Unlike the paper, the first search of the documents is not left to the model: a
-small one often declines to search, or searches for its own wrong answer.
+The model chooses a tool and its input, and the critic is shown the tool's real output. If the tool fails, the critic is
+shown the error and still gives the verdict. Unlike in the paper, the documents are always searched first, because a
+small model often declines to search, or searches for its own wrong answer.
 """
 
 import json
@@ -66,7 +66,7 @@ class ToolCritic(Critic):
         known = {tool.name: tool for tool in (dspy.Tool(shipped.python), dspy.Tool(shipped.calculator), *own)}
         if self.documents:
             if "search" in known:
-                raise InputError("with documents, the name search is taken. Give your own tool another.")
+                raise InputError("with documents, the name search is taken. Give your own tool another name.")
             if "search" not in (settings.tools or ()):
                 raise InputError("only the search tool reads documents. Add it, as in tools=search,calculator.")
             known["search"] = dspy.Tool(lambda query: None, name="search", desc=SEARCH)
@@ -76,7 +76,7 @@ class ToolCritic(Critic):
             if name not in known:
                 raise InputError(f"{unknown_name('tool', name, known)} Pass a tool of your own as tools=[...].")
         self.tools = {name: known[name] for name in settings.tools or ()}
-        # Where the output is itself a program, the runner needs no choosing.
+        # If the output is a program, it is always run, so the model is not offered that tool.
         self.runs_drafts = spec.is_code and "python" in self.tools
         offered = {n: _described(tool) for n, tool in self.tools.items() if not (n == "python" and self.runs_drafts)}
         self.chooser = ToolChooser(spec, partial(tool_signature, tools=offered), model) if offered else None
@@ -127,18 +127,18 @@ class ToolCritic(Critic):
                 return _cut(str(off_loop(partial(tool, **_arguments(tool, given)))))
         except RedraftError:
             raise
-        except Exception as error:  # A tool may raise anything. Its message is stored, and may hold an address.
+        except Exception as error:  # A tool may raise anything. The message is stored, so URLs are removed.
             return f"it failed: {_cut(re.sub(r'https?://[^ ]+', 'a server', str(error))) or type(error).__name__}"
 
     def _shown(self, inputs: Row, draft: str, evidence: str) -> Row:
-        """The checks' messages are evidence too, and with no tool they are all of it."""
+        """Return the fields that show the critic its evidence: the tools' output and the failed checks' messages."""
         failures = check_results(self.spec, inputs, draft)
         cue = FAILED_CODE_CUE if failures and self.spec.is_code else ""
         return {"evidence": lines(evidence, failures) or "none", "cue": cue}
 
 
 class ToolCheckedRefine(SelfRefine):
-    """`tools` are names of the shipped ones, and any `dspy.Tool` or function of your own."""
+    """`tools` lists built-in tools by name, and any `dspy.Tool` or function of your own."""
 
     name = "critic"
     settings_type = CriticSettings
@@ -176,8 +176,9 @@ class ToolCheckedRefine(SelfRefine):
     def stop_reason(self, tree: Tree) -> StopReason | None:
         """Go on to the fact check even if plain Self-Refine has stopped changing the text."""
         stop = super().stop_reason(tree)
-        unchecked = not any(attempt.note for attempt in tree.attempts) and len(tree.rounds) < self.settings.rounds
-        return None if unchecked and stop in ("repeated", "unchanged") else stop
+        has_used_tools = any(attempt.note for attempt in tree.attempts[: tree.written])
+        can_check = not has_used_tools and len(tree.rounds) < self.settings.rounds and self.first_critic
+        return None if can_check and stop in ("repeated", "unchanged") else stop
 
     def _in_first_stage(self, tree: Tree) -> bool:
         rounds = min(self.settings.self_refine_rounds, self.settings.rounds - 1)

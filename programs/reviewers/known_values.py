@@ -45,7 +45,7 @@ class KnownValues:
         found = [phrase for phrase in self.fields if _holds(text, phrase)]
         for phrase in found:
             value = output.get(self.fields[phrase])
-            is_filled = value and (not isinstance(value, str) or value.casefold() in text.casefold())
+            is_filled = value not in (None, "") and (not isinstance(value, str) or value.casefold() in text.casefold())
             is_part_of_another = any(_holds(other, phrase) for other in (*found, *output.values()) if other != phrase)
             if not (is_filled or is_part_of_another):
                 output = {name: other for name, other in output.items() if other != phrase}

@@ -1,1 +1,1 @@
-"""The parts that every method is made of."""
+"""The steps that methods are built from, such as the drafter, the critic and the refiner."""

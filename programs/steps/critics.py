@@ -35,11 +35,11 @@ def check_results(spec: TaskSpec, inputs: Row, draft: str) -> str:
 
 
 class Critic(Step):
-    """Sees the current text only, as in the paper. `guidance` takes the place of the task's critique instructions."""
+    """Reviews a draft without seeing earlier ones, as in the paper. `guidance` replaces the task's instructions."""
 
     name: str = "critique"
     kin = "critique"
-    # Whether its reply is the feedback itself, so that anybody's feedback can be an example for it.
+    # Whether this step's reply is the feedback itself. If so, feedback from any source can be one of its examples.
     writes_feedback = True
 
     def __init__(self, spec: TaskSpec, model: Models = None, guidance: str = "") -> None:
@@ -58,14 +58,14 @@ class Critic(Step):
         try:
             reply = self.ask(sample, inputs, options=options, **fields)
         except BadReplyError as error:
-            # Under DSPy's own adapters, a reply in prose is read all the same.
+            # Under DSPy's own adapters, a reply in prose is still read as a critique.
             if not error.unread_text or isinstance(self.active_adapter, LeanAdapter):
                 raise
             return Critique.read(error.unread_text, self.spec.rubric)
         return self.critique_in(reply).but(p_approve=approval_probability(reply.get("logprobs")))
 
     def critique_in(self, fields: Any) -> Critique:
-        """The critique in a prediction or in an example."""
+        """Return the critique that a prediction or an example holds."""
         typed = {name: fields[name] for name in self.predict.signature.output_fields if name in fields}
         return Critique.read(json.dumps(to_jsonable_python(typed)), self.spec.rubric)
 
@@ -74,12 +74,12 @@ class Critic(Step):
         return critique_fields(self.predict.signature, critique)
 
     def example(self, inputs: Row, draft: str, critique: Critique) -> Row:
-        """The demo that would teach it this critique."""
+        """Return a few-shot example in which the critic gives this critique."""
         said = self.fields_for(critique)
         return self.demo(inputs, draft=draft, **self.context(inputs, draft, critique.evidence), **said)
 
     def reply_for(self, critique: Critique) -> str:
-        """What it would have to write for this critique."""
+        """Return the reply that a model would write to give this critique."""
         return reply_text(self.predict.signature, self.fields_for(critique))
 
     def template(self, inputs: Row, blank: Callable[[str], str], **fields: Any) -> list[Row]:

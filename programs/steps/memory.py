@@ -1,4 +1,4 @@
-"""Reflexion's stored lessons: a JSON Lines file, each line with its format's version."""
+"""Reflexion's stored lessons: a JSON Lines file, in which each line states its format's version."""
 
 import json
 from pathlib import Path
@@ -24,7 +24,7 @@ class Lesson(Value):
 
 
 class Memory:
-    """It is read once, so what one job learns reaches the next job, and no result depends on the rows' order."""
+    """The lessons in a file. The file is read once, so that a job's results don't depend on the order of its rows."""
 
     def __init__(self, path: Path, *, learning: bool) -> None:
         if learning:
@@ -39,7 +39,7 @@ class Memory:
         return self
 
     def recall(self, task_input: str) -> list[str]:
-        """Lessons from the likest other inputs. One from this very input would flatter a score."""
+        """Return the lessons of the most similar inputs. This input's own is left out, as it would inflate scores."""
         found = (self._lessons[index] for index in self._index.search(task_input))
         return list(dict.fromkeys(lesson.lesson for lesson in found if lesson.task_input != task_input))[:RECALLED]
 
@@ -56,6 +56,6 @@ class Memory:
                 lessons += [Lesson.model_validate(json.loads(line))] if line.strip() else []
             except (ValueError, ValidationError):
                 raise InputError(
-                    f"{self._path}:{number}: this is no lesson, or is from a newer redraft. Mend it, or upgrade."
+                    f"{self._path}:{number}: this is not a lesson, or a newer redraft wrote it. Fix it, or upgrade."
                 ) from None
         return lessons

@@ -54,7 +54,8 @@ def rewrite(loop: Loop, tree: Tree) -> str:
 def hint(loop: Loop, tree: Tree) -> str:
     """Draft again with the faults so far as a hint. The old text is hidden, because a model tends to repeat it."""
     faults = dict.fromkeys(attempt.feedback for attempt in tree.attempts if attempt.feedback)
-    # The same hint would bring the same reply, and a task that starts from an input only drafts when it is sampled.
+    # Sample if the hint is not new, because it would get the same reply. Also sample if the task starts from an
+    # input, because sample 0 is then that input.
     number = tree.rounds.count("hint")
     is_new = number == 1 or tree[-1].feedback not in [attempt.feedback for attempt in tree.attempts[:-1]]
     sample = 0 if is_new and not tree.spec.start else number
@@ -91,7 +92,7 @@ class Edits(Step):
         text = apply_edits(draft, [WordEdit(edit.old, edit.new) for edit in edits if edit.old])
         text = " ".join([text, *(edit.new for edit in edits if not edit.old)])
         if text == draft and any(edit.old != edit.new for edit in edits):
-            raise BadReplyError("edit: no passage that it names is in the draft")
+            raise BadReplyError("edit: none of the passages to replace is in the draft")
         if not text.strip():
             raise BadReplyError("edit: nothing was left of the draft")
         return text

@@ -24,7 +24,7 @@ class Index:
         return self
 
     def search(self, query: str) -> list[int]:
-        """The positions of the texts that share a word with the query, the best first."""
+        """Return the positions of the texts that share a word with the query, best match first."""
         if self._bm25 is None or not (words := self._words(query)):
             return []
         scores = self._bm25.get_scores(words)
@@ -35,7 +35,7 @@ class Index:
 
 
 def nearest_demos(demos: Sequence[Any], inputs: Row, count: int) -> list[Any]:
-    """The demos whose inputs are most like these. The nearest comes last, where a model leans on it most."""
+    """Return the examples with the most similar inputs. The nearest comes last, where it influences a model most."""
     texts = tuple(" ".join(as_text(demo.get(name, "")) for name in inputs) for demo in demos)
     ranked = dict.fromkeys([*_index(texts).search(" ".join(map(as_text, inputs.values()))), *range(len(demos))])
     return [demos[position] for position in reversed(list(ranked)[:count])]

@@ -1,4 +1,4 @@
-"""How alike two texts are, from 0 to 1."""
+"""Measures of how similar two texts are, from 0 to 1."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ LONG_TEXT_WORDS = 200
 
 
 def word_similarity(first: str, second: str) -> float:
-    """Of long texts, only the sentences that differ count. One real fix is a tiny share of the whole."""
+    """Compare two texts by their words. In long texts only the changed sentences count, so that one fix shows."""
     if max(len(first.split()), len(second.split())) <= LONG_TEXT_WORDS:
         return diff.similarity(first.split(), second.split())
     one, other = (Counter(" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|\n", text)) for text in (first, second))
@@ -23,7 +23,7 @@ def word_similarity(first: str, second: str) -> float:
 
 
 def embedding_similarity(embed: Callable[[list[str]], Any]) -> Similarity:
-    """The cosine of two texts' vectors. `embed` is a `dspy.Embedder`, or any function of a list of texts."""
+    """Return a measure of cosine similarity. `embed` is a `dspy.Embedder`, or any function of a list of texts."""
 
     def similarity(first: str, second: str) -> float:
         one, other = np.asarray(embed([first, second]), dtype=float)

@@ -1,7 +1,7 @@
 """Scoring a solution step by step, as a process reward model does (Math-Shepherd, arXiv 2312.08935).
 
-The scorer is prompted: one call gives a yes or no for each step and for the answer, and each one's probability is
-read from the token's. A model from `redraft train prm` answers the same prompt.
+The scorer is prompted: one call gives a yes or no for each step and for the answer, and the token probabilities of
+those words are the scores. A model from `redraft train prm` answers the same prompt.
 """
 
 import math
@@ -29,7 +29,7 @@ class StepScores(NamedTuple):
 
     @property
     def rating(self) -> float:
-        """The weakest step stands for the process: a product would count against long solutions."""
+        """The mean of the answer's score and the lowest step score. A product would penalize long solutions."""
         return (self.answer + min(self.steps, default=self.answer)) / 2
 
     @property
@@ -38,7 +38,7 @@ class StepScores(NamedTuple):
 
 
 def split_steps(text: str) -> list[str]:
-    """Lines, or the sentences of a single line. Training and use must split alike."""
+    """Split a solution into lines, or a single line into sentences. Training and scoring both use this."""
     steps = [line.strip() for line in text.splitlines() if re.search(r"\w", line) and not line.startswith("```")]
     if len(steps) <= 1:
         steps = re.split(r"(?<=[.!?])(?<!\b\d\.)(?<!\bM[rs]\.)(?<!\bMrs\.)\s+(?=[A-Z])", text.strip())
@@ -58,7 +58,7 @@ def verdict_keys(steps: int) -> list[str]:
 
 
 class StepScorer(Step):
-    """`scorer` names a model for this step alone, such as a trained one."""
+    """Scores each step of a solution. `scorer` names a separate model for it, such as a trained one."""
 
     name, kin = "score", "critique"
 

@@ -1,4 +1,4 @@
-"""The tools that ship with the `critic` method. Each returns text, or raises with the reason why it can't."""
+"""The built-in tools of the `critic` method. Each returns text or raises an error. The model reads their docstrings."""
 
 import ast
 import math
@@ -50,7 +50,7 @@ def calculator(expression: str) -> str:
 
 
 def _value(node: ast.expr) -> Fraction:
-    """Exact, since rounded evidence would contradict a right draft."""
+    """Evaluate an expression exactly, because a rounded result could contradict a correct draft."""
     match node:
         case ast.Constant(value=int() | float() as number):
             return Fraction(str(number))
@@ -64,7 +64,7 @@ def _value(node: ast.expr) -> Fraction:
 
 
 def _power(base: Fraction, exponent: Fraction) -> Fraction:
-    """A large one is worked in floats, which overflow where whole numbers would fill the memory."""
+    """Return a power. A large one is computed in floats, so that it overflows and does not exhaust the memory."""
     bits = max(base.numerator.bit_length(), base.denominator.bit_length()) * abs(exponent)
     if exponent.denominator == 1 and bits <= EXACT_POWER_BITS:
         return base**exponent.numerator
@@ -87,13 +87,13 @@ class Documents:
         return self
 
     def search(self, query: str, seen: str = "") -> str:
-        """The best passage that is not in `seen`, so that a repeated query brings something new."""
+        """Return the best passage that is not in `seen`, so that a repeated query finds something new."""
         found = (self._passages[index] for index in self._index.search(query))
         return next((passage for passage in found if passage not in seen), "Nothing was found.")
 
 
 def _passages(text: str) -> list[str]:
-    """Whole sentences, up to the limit, and never across paragraphs."""
+    """Split a text into passages of whole sentences. A passage keeps to the size limit and to one paragraph."""
     passages: list[str] = []
     for paragraph in re.split(r"\n\s*\n", text):
         start = len(passages)

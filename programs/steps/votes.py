@@ -1,4 +1,4 @@
-"""Choosing among answers with no label. Pure functions. An answer of `None` is no answer, and has no vote."""
+"""Pure functions that choose among answers by voting. `None` stands for an unreadable answer, which has no vote."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ SURE = 0.95
 
 
 def plurality(answers: Sequence[Hashable | None], weights: Sequence[float] | None = None) -> int:
-    """The index of the weightiest vote for the winning answer. Ties go to more votes, then to the earliest."""
+    """Return the index of the winning answer's heaviest vote. A tie goes to more votes, and then to the earliest."""
     weights = weights or [1.0] * len(answers)
     voters = [index for index, answer in enumerate(answers) if answer is not None]
 
@@ -26,19 +26,22 @@ def plurality(answers: Sequence[Hashable | None], weights: Sequence[float] | Non
 
 
 def settled(answers: Sequence[Hashable | None]) -> bool:
-    """Adaptive-Consistency (arXiv 2305.11860): P(Beta(a + 1, b + 1) > 1/2) for the top two answers' votes."""
+    """Whether the leading answer is sure to win, by the stopping rule of Adaptive-Consistency (arXiv 2305.11860).
+
+    If the top two answers have `a` and `b` votes, the leader wins with probability P(Beta(a + 1, b + 1) > 1/2).
+    """
     first, second, *_ = [*sorted(Counter(a for a in answers if a is not None).values(), reverse=True), 0, 0]
     return bool(1 - betainc(first + 1, second + 1, 0.5) >= SURE)
 
 
 def overlap(one: str, other: str) -> float:
-    """The F1 of two texts' words."""
+    """Return the F1 score of two texts' words."""
     first, second = (Counter(re.findall(r"\w+", text.casefold())) for text in (one, other))
     return 2 * (first & second).total() / max(1, first.total() + second.total())
 
 
 def consensus(texts: Sequence[str], weights: Sequence[float] | None = None) -> int:
-    """For free text: the index of the text that agrees most with all of them."""
+    """Return the index of the text that shares the most words with the others."""
     weights = weights if weights and any(weights) else [1.0] * len(texts)
     agreement = [sum(w * overlap(text, other) for w, other in zip(weights, texts, strict=True)) for text in texts]
     return agreement.index(max(agreement))
@@ -59,7 +62,7 @@ def answer_of(spec: TaskSpec, attempt: Attempt) -> Hashable | None:
 
 
 def elect(spec: TaskSpec, attempts: Sequence[Attempt], among: Sequence[int], *, weighted: bool = False) -> int:
-    """A vote where the task has answers to compare, and else the consensus."""
+    """Return the attempt that wins a vote on the answers, or the consensus text if answers can't be compared."""
     weights = [attempts[index].rating or 0.0 for index in among] if weighted else None
     if spec.answer:
         return among[plurality([answer_of(spec, attempts[index]) for index in among], weights)]

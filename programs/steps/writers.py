@@ -48,7 +48,8 @@ class Writer(Step):
         """Make one call. A reply that is not of the task's type is returned too, since its faults are feedback."""
         spec, lm = self.spec, lm or self.lm
         typed, limit = spec.output_type, spec.reply_tokens
-        # The task's limit yields only to a draft that it can't hold at all, and the model's usual one sooner.
+        # The task's reply limit is raised only if the draft itself exceeds it. The model's default limit is raised
+        # whenever it leaves the draft no room to grow.
         if room > (ROOM_TO_GROW * limit if limit else lm.kwargs.get("max_tokens") or math.inf):
             limit = room
         elif limit and not (typed or self.demos):
@@ -97,7 +98,7 @@ class Drafter(Writer):
 
 
 class Refiner(Writer):
-    """Sees the latest attempt with its feedback, and as many earlier ones as fit in `history_tokens`."""
+    """Rewrites the latest attempt. It also sees its feedback, and the earlier attempts that fit `history_tokens`."""
 
     name = kin = "refine"
 

@@ -41,7 +41,7 @@ class Contract(TestCase):
     settings: Row = {}
 
     def reply(self, step: str, messages: Messages, schema: Row | None) -> str:
-        """A text that differs with the request, or the least that fits the schema."""
+        """Return the smallest value that fits the schema or, with no schema, a text that depends on the request."""
         if schema:
             return json.dumps(_instance(schema, schema))
         return f"Is it line {zlib.crc32(str(messages).encode())}?"
@@ -137,7 +137,7 @@ def _task(label: str = "label") -> Task:
 
 
 def _is_never_done(inputs: Row, output: Any) -> bool:
-    """It passes only a label, so that every method does all its work."""
+    """Pass only a label, so that every attempt fails and a method uses all its rounds."""
     return "-of-" in str(output)
 
 
@@ -152,7 +152,7 @@ def _instance(schema: Row, root: Row) -> Any:
 
 
 def _fills_in(template: Messages, request: Messages) -> bool:
-    """All but the last message are equal. That has each line of the template's, or none where the field is empty."""
+    """Whether a request is the template with its blanks filled in. The line of an empty field may be left out."""
     lines = [re.sub(r"\\?\x00\w+\\?\x00", ".*", re.escape(line)) for line in template[-1]["content"].splitlines()]
     wanted = [line for line in lines if not re.match(r"(Feedback|Check|Evidence)", line)]
     return template[:-1] == request[:-1] and bool(re.search(".*".join(wanted), request[-1]["content"], re.S))

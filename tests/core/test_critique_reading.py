@@ -42,6 +42,8 @@ def test_the_typed_form_is_read_however_it_is_dressed(reply):
         ("Looks good.\nVerdict: revise", "revise"),
         ("Verdict: approve, but add the ticket.", "revise"),
         ("Verdict: approve with changes\nAdd the ticket.", "revise"),
+        ('It reads well.\n```json\n{"verdict": "approve"}\n```', "approve"),
+        ('My review: {"verdict": "approve", "feedback": ""}', "approve"),
         ("Verdict: not approved\nAdd the ticket.", "revise"),
         ('The claim is valid, so the output should be {"verdict": "approve"}.', "revise"),
     ],
@@ -53,6 +55,8 @@ def test_a_stated_verdict_decides(reply, verdict):
 @pytest.mark.parametrize(
     "reply",
     [
+        "Looks good! The meeting is on Monday.",
+        "I'm sorry, but I can't help with that.",
         "No changes needed to the title, but add the ticket.",
         "No changes needed to the title.",
         "Add the ticket. No further changes needed.",
@@ -87,7 +91,7 @@ def test_a_stated_verdict_decides(reply, verdict):
         "タイトルは修正不要ですが、チケットを追加してください。",
     ],
 )
-def test_prose_that_asks_for_anything_objects(reply):
+def test_prose_with_no_verdict_is_feedback_whatever_its_tone(reply):
     assert Critique.read(reply) == Critique(verdict="revise", feedback=reply)
 
 

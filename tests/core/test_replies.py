@@ -2,6 +2,7 @@ import pytest
 
 from redraft.core.errors import BadReplyError
 from redraft.core.replies import json_in, without_thinking
+from redraft.core.replies.output_field import output_in
 
 TIP = {"type": "object", "properties": {"tip": {"type": "string"}}}
 
@@ -50,6 +51,46 @@ def test_tags_inside_an_answer_stay(answer):
 def test_thinking_that_never_ends_is_a_cut_off_reply(reply):
     with pytest.raises(BadReplyError, match="still thinking"):
         without_thinking(reply)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{}",
+        "<final>{}</final>",
+        "<FINAL> {} </Final>",
+        "Sure! Here is the revised version:\n\n<final>\n{}\n</final>\n\nI hope this helps!",
+        "Hapa kuna toleo:\r\n<final>\r\n{}\r\n</final>",
+        "```xml\n<final>{}</final>\n```",
+        "<final>A first try.</final> On second thought: <final>{}</final>",
+        "<final>{}</final>\nI used the <final> tag, as you asked.",
+        "I will use the <final> tag.\n<final>{}</final>",
+        "I can't reply <unchanged/> here. <final>{}</final>",
+        "Here it is: <final>{}",
+        "{}</final>",
+    ],
+)
+@pytest.mark.parametrize("text", ["42", "a < b and <b>bold</b>", "Hi Sam,\n\nIt left.\n\nI hope this helps!"])
+def test_the_output_is_the_text_in_the_last_field(layout, text):
+    assert output_in(layout.format(text)) == output_in(layout.format(text), "the draft") == text
+
+
+def test_code_in_a_field_keeps_the_indent_of_its_first_line():
+    assert output_in("<final>\n    return a\n    # done\n</final>") == "    return a\n    # done"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<unchanged/>",
+        "It is right. <unchanged />",
+        "<Unchanged>",
+        "<final><unchanged/></final>",
+        "<final></final><unchanged/>",
+    ],
+)
+def test_no_change_is_a_value(reply):
+    assert output_in(reply, "the draft") == "the draft"
 
 
 @pytest.mark.parametrize(

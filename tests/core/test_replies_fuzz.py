@@ -12,6 +12,7 @@ from redraft import Critique
 from redraft.core.errors import BadReplyError
 from redraft.core.replies import json_in, without_thinking
 from redraft.core.replies.judgements import choice_in, ratings_in
+from redraft.core.replies.output_field import output_in
 
 RUBRIC = ["clarity", "word choice", "c++ (style)"]
 PIECES = [
@@ -19,7 +20,7 @@ PIECES = [
     *["\n\n", "```", "```json\n", "\n```\n", "---\n", "<think>", "</think>", "[THINK]", "<reasoning>", "[1]", "null"],
     *['"verdict": ', '"feedback": ', '"scores": {', '"approve"', '"revise"', '"better": ', '"\\ud800"', "1e999", "NaN"],
     *["Verdict: ", "Feedback: ", "Draft: ", "Revised: ", "Instruction:", "No changes needed", "Sure! ", "A", "2", "/5"],
-    *["Here is the revised version:", "Let me know if ", "I added ", "but ", "Looks good", "9" * 5000, *RUBRIC],
+    *["<final>", "</final>", "<unchanged/>", "I added ", "but ", "Looks good", "9" * 5000, *RUBRIC],
 ]
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -38,6 +39,7 @@ def read_every_way(reply):
         assert choice_in(reply) in ("A", "B")
     with suppress(BadReplyError):
         assert 1 <= ratings_in(reply, {"clarity": "clarity"})["clarity"] <= 5
+    assert (text := output_in(reply, "a draft")) == "a draft" or text in reply
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -48,7 +50,7 @@ def test_any_mix_of_markup_is_read_or_refused(seed):
 
 
 # A reader that took quadratic time would spend minutes on each of these.
-@pytest.mark.parametrize("unit", [" ", "[", '{"a":', '"', "`", "*", "1", "<think>", "no ", "clarity "])
+@pytest.mark.parametrize("unit", [" ", "[", '{"a":', '"', "`", "*", "1", "<think>", "<final>", ". ", "clarity "])
 def test_a_long_run_of_one_thing_ends(unit):
     read_every_way("x" + unit * (100_000 // len(unit)) + "x")
 

@@ -5,23 +5,30 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from redraft.programs.steps.known_values import objection
 from support.engine import Scripted
+from support.writer import APPROVE, revise
 
 import redraft
 from redraft import SelfRefine, Task
-from redraft.core.edits import edited, edits_between
+from redraft.core.edits import apply_edits, edits_between, in_words, read_edits
 from redraft.models import context
+from redraft.programs.reviewers.known_values import KnownValues
 
 WORDS = st.lists(st.sampled_from(["a", "b", "c", "the", 'x"y']), min_size=1, max_size=8)
 VALUES = st.sampled_from([1.5, None, "a", 'Remove b. c should be "d"', ["é"]])
 OBJECTS = st.dictionaries(st.sampled_from(["a", "b", "c d"]), VALUES | st.dictionaries(st.sampled_from("ab"), VALUES))
 KNOWN = {"bar": "kind", "oyster bar": "kind", "cheap": "price", "OR": "state", "York": "city", "two": "party"}
+KNOWN |= {"cream": "food", "dog": "kind"}
+
+
+def edited(text, feedback):
+    """Return the text as the feedback edits it, or `None` if the feedback is not a list of edits."""
+    return apply_edits(text, edits) if (edits := read_edits(feedback, text)) else None
 
 
 @given(OBJECTS, OBJECTS)
 def test_the_edits_between_two_objects_turn_one_into_the_other(old, new):
-    feedback = " ".join(edits_between(json.dumps(old), json.dumps(new)))
+    feedback = in_words(edits_between(json.dumps(old), json.dumps(new)))
     assert json.loads(edited(json.dumps(old), feedback) or json.dumps(old)) == new
 
 
@@ -30,7 +37,7 @@ def test_one_change_is_made_in_its_place_though_its_words_come_earlier_too(start
     old = " ".join(["So", *start, *([] if adds else was), "it", "ends", "here"])
     new = " ".join(["So", *start, *([] if removes else wanted), "it", "ends", "here"])
     if len(edits := edits_between(old, new)) == 1:
-        assert edited(old, edits[0]) == new
+        assert edited(old, in_words(edits)) == new
 
 
 @pytest.mark.parametrize(
@@ -49,6 +56,12 @@ def test_one_change_is_made_in_its_place_though_its_words_come_earlier_too(start
         ("Sydney is very big.", 'Name the capital. Remove "very".', None),
         ("x = 1\n  await go()", 'Remove "await".', "x = 1\n  go()"),
         ("3.5 or 5, I don't, Don", 'Replace "5" with "6". Remove "Don".', "3.5 or 6, I don't,"),
+        ("The well-known well", 'Remove "well".', "The well-known"),
+        ("From -5 to 5", 'Replace "5" with "6".', "From -5 to 6"),
+        ("It costs $5, or 5%, at 5:30", 'Replace "5" with "6".', "It costs $5, or 5%, at 5:30"),
+        ("Use C++ or C#, not C", 'Replace "C" with "Go".', "Use C++ or C#, not Go"),
+        ("Mail jo@mail.com and/or call", 'Remove "jo". Remove "or".', "Mail jo@mail.com and/or call"),
+        ("1,000 or 1", 'Replace "1" with "2".', "1,000 or 2"),
         ("Print(1)", 'Replace "Print" with "print".', "print(1)"),
         ("我想去北京", 'Add "明天" after "我".', "我明天想去北京"),
         ('```python\nreturn {"a": 1}\n```', "a should be 2.", None),
@@ -68,23 +81,27 @@ def test_edits_are_made_where_they_fit(text, feedback, result):
     ("text", "draft", "said"),
     [
         ("a bar in Bend", {"city": "Bend"}, 'Add kind: "bar".'),
-        ("a cheap bar", {"kind": "cheap bar"}, 'kind should be "bar", not "cheap bar". Add price: "cheap".'),
+        ("a cheap bar", {"kind": "cheap bar"}, None),
+        ("some ice cream", {"food": "ice cream"}, None),
+        ("some ice cream", {"food": "Ice Cream"}, None),
+        ("a hot dog", {"kind": "hot dog"}, None),
+        ("two of us", {"party": 0}, None),
         ("an oyster bar", {}, 'Add kind: "oyster bar".'),
         ("somewhere in OR", {"city": "OR"}, 'Remove city. Add state: "OR".'),
         ("in New York", {"city": "New York"}, None),
         ("for twenty two", {"party": "twenty two"}, None),
         ("for Forty-two", {"party": "Forty-two"}, None),
         ("for two hundred", {"party": "two hundred"}, None),
-        ("for two people", {"party": "two people"}, 'party should be "two", not "two people".'),
+        ("for two people", {"party": "two people"}, None),
         ("a barn or a shed", {}, None),
         ("at Joe's bar and grill", {"name": "Joe's bar and grill"}, None),
         ("a pub near the bar", {"kind": "pub"}, None),
         ("a bar", {"kind": ["bar"]}, None),
     ],
 )
-def test_known_values_object_only_where_the_draft_has_no_other_use_for_the_words(text, draft, said):
-    critique = objection(KNOWN, Task("t", "Fill.", ["text"]).spec(with_checks=False), {"text": text}, json.dumps(draft))
-    assert (critique and critique.feedback) == said
+def test_known_values_move_or_add_a_phrase_and_never_cut_a_value(text, draft, said):
+    reviewer = KnownValues(KNOWN, Task("t", "Fill.", ["text"]).spec(with_checks=False))
+    assert (reviewer.review({"text": text}, json.dumps(draft)).message or None) == said
 
 
 @pytest.mark.parametrize("method", ["self-refine", "adaptive"])
@@ -98,9 +115,12 @@ def test_a_value_leaves_a_required_field_blank_and_no_method_stops_before_that(m
 
 
 def stubborn(feedback):
+    """Return a model that always writes the same text, and whose critic objects to that text alone."""
+
     def reply(messages):
-        critique = {"verdict": "revise", "feedback": feedback}
-        return json.dumps(critique) if context.current().step == "critique" else "Go um left."
+        if context.current().step != "critique":
+            return "Go um left."
+        return revise(feedback) if "Go um left." in messages[-1]["content"] else APPROVE
 
     return Scripted(reply)
 
@@ -122,26 +142,22 @@ def test_an_edit_that_checks_worse_is_not_kept():
     options = {"checks": [lambda row, output: "left" in output], "review_passing": True, "rounds": 1}
     loop = SelfRefine("spoken -> meant", stubborn('Remove "left".').lm, apply_edits=True, **options)
     result = loop(spoken="go um left")
-    assert ([attempt.text for attempt in result.attempts], result.pick) == (["Go um left.", "Go um."], 0)
+    assert (result.attempts[1].text, result.output) == ("Go um.", "Go um left.")
 
 
-@pytest.mark.parametrize("checks", [[], [{"use": "values_in_text", "column": "text"}]])
-def test_a_compile_learns_known_values_from_train_alone_and_they_cost_no_call(checks):
-    def row(n):
-        kind = ["bar", "pub"][n % 2]
-        return {"text": f"a {kind} in town{n}", "slots": {"kind": kind, "city": f"town{n}"}}
-
-    def forgetful(messages):
-        last, is_critic = messages[-1]["content"], context.current().step == "critique"
-        return "No changes needed" if is_critic else json.dumps({"city": "town" + last.split("town")[-1].split('"')[0]})
-
-    model, rows = Scripted(forgetful), [row(n) for n in range(45)]
-    task = Task("slots", "Fill.", ["text"], label="slots", metric="slot_f1", checks=checks, data=rows)
-    result = redraft.compile(task, model.lm, search_calls=150, track=False, baselines=False)
-    train = {value: name for row in task.splits.train for name, value in row["slots"].items()}
-    assert result.variant.settings.known_values == train
-    assert (result.held_out.tuned.score, result.held_out.tuned.calls_per_row) == (1, 1)
-    assert result.held_out.drafts.score < 0.7
-    assert result.held_out.diagnosis.critiques == 0
-    loaded = redraft.load(result.variant.id, model.lm, task=task)
-    assert json.loads(loaded(text="a pub in town99").output) == {"city": "town99", "kind": "pub"}
+@pytest.mark.parametrize("pick", ["last", "best", "likeliest", "pairwise"])
+@pytest.mark.parametrize("checks", [[], [lambda row, output: True]])
+@pytest.mark.parametrize(
+    ("edit", "verdict", "output"),
+    [
+        ('Remove "love".', revise("It has no verb."), "I love my new job."),
+        ('Remove "love".', revise('Remove "love".'), "I love my new job."),
+        ('Remove "love".', "", "I love my new job."),
+        ('Remove "new".', APPROVE, "I love my job."),
+    ],
+)
+def test_an_edited_text_replaces_its_draft_only_if_it_is_ranked_above_it(pick, checks, edit, verdict, output):
+    model = Scripted(["I love my new job.", revise(edit), verdict, "<unchanged/>"])
+    settings = {"apply_edits": True, "review_passing": True, "rounds": 1, "pick": pick}
+    result = SelfRefine("topic -> line", model.lm, checks=checks, **settings)(topic="work")
+    assert (result.output, result.attempts[1].fixed_by) == (output, "critic")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.engine import Scripted, Unsure
-from support.writer import step_of
+from support.writer import APPROVE, revise, step_of
 
 import redraft
 from redraft import Task
@@ -99,22 +99,24 @@ def test_step_scores_come_from_token_probabilities_also_by_way_of_the_journal():
 
 def test_adaptive_refines_only_the_input_that_it_is_unsure_of_and_stops_without_gain():
     assert BySample(["7", "7", "7.0"]).run(SUM, "adaptive").stop_reason == "confident"
-    unsure = BySample(["7", "9", "9"], ["Redo it.", "So 9"]).run(SUM, "adaptive")
+    unsure = BySample(["7", "9", "9"], [revise("Redo it."), "So 9"]).run(SUM, "adaptive")
     assert (unsure.output, unsure.stop_reason) == ("So 9", "confident")
-    worse = BySample(["7", "7", "9"], ["Redo it.", "So 5"]).run(SUM, "adaptive")
+    worse = BySample(["7", "7", "9"], [revise("Redo it."), "So 5"]).run(SUM, "adaptive")
     assert (worse.output, worse.stop_reason) == ("7", "no_gain")
 
 
 def test_reflexion_reflects_only_on_failure_and_keeps_the_latest_reflections():
-    trajectory, model = run(SHORT, ["a b", "R1", "c d", "R2", "e f", "R3", "g"], "reflexion", reflections=2)
+    trajectory, model = run(
+        SHORT, ["a b", revise("R1"), "c d", revise("R2"), "e f", revise("R3"), "g"], "reflexion", reflections=2
+    )
     assert (trajectory.output, trajectory.stop_reason) == ("g", "checks_passed")
     assert model.requests[-1][-1]["content"].endswith("Use at most 1.\nR2\nR3")
     assert len(run(SHORT, ["a"], "reflexion")[1].requests) == 1
 
 
 def test_a_lesson_that_worked_reaches_a_like_input_and_evaluation_learns_nothing():
-    run(SHORT, ["a b", "Use one word.", "a"], "reflexion", memory="lessons.jsonl", learn=True)
-    stored, model = Path("lessons.jsonl").read_text(), Scripted(["a b", "Another lesson.", "a", "a"])
+    run(SHORT, ["a b", revise("Use one word."), "a"], "reflexion", memory="lessons.jsonl", learn=True)
+    stored, model = Path("lessons.jsonl").read_text(), Scripted(["a b", revise("Another lesson."), "a", "a"])
     data = [{"question": "Who sold it?"}, {"question": "Name a colour."}]
     redraft.evaluate(SHORT, model.lm, method="reflexion", data=data, threads=1, memory="lessons.jsonl", learn=True)
     assert ["Use one word." in model.requests[n][-1]["content"] for n in (0, 3)] == [True, False]
@@ -126,7 +128,7 @@ def choose(tool, given=""):
 
 
 def test_critic_shows_the_tools_own_output_to_critic_and_refiner():
-    script = ["12 * 12 = 142", choose("calculator", "12 * 12 = 142"), choose("none"), "It is 144.", "144"]
+    script = ["12 * 12 = 142", choose("calculator", "12 * 12 = 142"), choose("none"), revise("It is 144."), "144"]
     trajectory, model = run(SUM, script, "critic", rounds=1)
     assert trajectory.output == "144"
     assert all("calculator(12 * 12 = 142): 144" in messages[-1]["content"] for messages in model.requests[3:])
@@ -137,7 +139,7 @@ def test_a_failed_tool_is_evidence_and_the_verdict_is_still_the_critics():
         """Looks an item up."""
         raise OSError(f"shop {shop} at http://inside.example/api is closed")
 
-    script = ["7", choose("stock", '{"item": "pen", "shop": 3}'), "No changes needed"]
+    script = ["7", choose("stock", '{"item": "pen", "shop": 3}'), APPROVE]
     trajectory, _ = run(SUM, script, "critic", tools=[dspy.Tool(stock)], tool_turns=1)
     assert trajectory.stop_reason == "approved"
     assert trajectory.attempts[0].critique.evidence.endswith("it failed: shop 3 at a server is closed")
@@ -147,7 +149,7 @@ def test_a_tool_may_be_async_and_its_json_input_may_come_unquoted():
     async def add(a: int, b: int) -> int:
         return a + b
 
-    script = ["7", choose("add", {"a": 2, "b": 3}), '{"tool": "none"}', "No changes needed"]
+    script = ["7", choose("add", {"a": 2, "b": 3}), '{"tool": "none"}', APPROVE]
     trajectory, _ = run(SUM, script, "critic", tools=add)
     assert trajectory.attempts[0].critique.evidence == 'add({"a": 2, "b": 3}): 5'
     assert run(SUM, ["7", *script[2:]], "critic", tools=add)[0].stop_reason == "approved"
@@ -163,7 +165,7 @@ def test_documents_that_no_tool_would_read_are_refused():
 def test_search_finds_the_best_passage_and_then_the_next():
     Path("docs").mkdir()
     Path("docs/a.md").write_text("Cats sleep a lot.\n\nThe mill bridge was built by Ada.\n\nA bridge spans a river.")
-    script = ["Bo built the mill bridge.", choose("search", "mill bridge"), "It was Ada.", "Ada"]
+    script = ["Bo built the mill bridge.", choose("search", "mill bridge"), revise("It was Ada."), "Ada"]
     evidence = run(SUM, script, "critic", documents="docs", rounds=1)[0].attempts[0].critique.evidence
     assert [line.partition(": ")[2] for line in evidence.splitlines()] == [
         "The mill bridge was built by Ada.",
@@ -174,14 +176,14 @@ def test_search_finds_the_best_passage_and_then_the_next():
 def test_documents_are_searched_even_if_the_model_would_not():
     Path("docs").mkdir()
     Path("docs/a.md").write_text("Cats sleep a lot.\n\nThe mill bridge was built by Ada.")
-    model = Scripted(["Bo", choose("none"), "It was Ada.", "Ada"])
+    model = Scripted(["Bo", choose("none"), revise("It was Ada."), "Ada"])
     redraft.load(SUM, model.lm, method="critic", documents="docs", rounds=1)(question="Who built the bridge?")
     assert all("built by Ada." in messages[-1]["content"] for messages in model.requests[2:])
 
 
 def test_the_critic_of_code_that_failed_its_tests_is_asked_why():
     checks = [{"use": "python_tests", "column": "question"}]
-    model = Scripted(["def f(): return 1", "It returns 1.", "def f(): return 2"])
+    model = Scripted(["def f(): return 1", revise("It returns 1."), "def f(): return 2"])
     task = Task("code", "Write f.", ["question"], checks=checks)
     assert redraft.load(task, model.lm, method="critic")(question="assert f() == 2").output == "def f(): return 2"
     assert model.requests[1][-1]["content"].endswith(FAILED_CODE_CUE)
@@ -190,7 +192,7 @@ def test_the_critic_of_code_that_failed_its_tests_is_asked_why():
 
 def test_critic_runs_a_draft_that_is_a_program_and_checks_facts_after_self_refine():
     task = Task("sum", "Add.", ["question"], label="answer", metric="program_answer")
-    script = ["print(1/0)", "Be tidy.", "print(1/0)", "It divides by zero.", "print(1)"]
+    script = ["print(1/0)", revise("Be tidy."), "print(1/0)", revise("It divides by zero."), "print(1)"]
     trajectory, _ = run(task, script, "critic", rounds=2, self_refine_rounds=1)
     assert [a.critique and "ZeroDivisionError" in a.critique.evidence for a in trajectory.attempts] == [
         False,
@@ -282,7 +284,7 @@ def test_mctsr_makes_three_calls_and_four_a_rollout_and_never_picks_the_dummy():
     def script(messages):
         if step_of(messages) == "grade":
             return json.dumps({"grade": grades[messages[-1]["content"].rpartition("Draft: ")[2]]})
-        return "Wrong." if step_of(messages) == "critique" else next(texts)
+        return revise("Wrong.") if step_of(messages) == "critique" else next(texts)
 
     trajectory, model = run(SUM, script, "mctsr", rounds=2)
     assert (trajectory.output, len(model.requests)) == ("second", 11)
@@ -304,7 +306,7 @@ def test_magicore_points_its_reviewer_at_the_bad_step_and_weighs_the_vote():
         step, last = step_of(messages), messages[-1]["content"]
         if step == "score":
             return Unsure(verdicts("yes", "no", "no"), 0.9, *[0.8 if "So 9" in last else 0.1] * 2)
-        return "Redo it." if step == "critique" else "Add.\nSo 9" if "So 3" in last else "Add.\nSo 4"
+        return revise("Redo it.") if step == "critique" else "Add.\nSo 9" if "So 3" in last else "Add.\nSo 4"
 
     model = BySample([f"Add.\nSo {n}" for n in (1, 1, 3)], script)
     assert model.run(SUM, "magicore").output == "Add.\nSo 9"

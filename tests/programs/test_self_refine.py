@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.engine import CutOff, Scripted
 from support.files import write_rows
+from support.writer import APPROVE, revise
 
 import redraft
 from redraft import Critic, Score, SelfRefine, Task
 from redraft.core.errors import BadReplyError, ContextOverflowError
 
+MORE = revise("Say more.")
 PLAIN = Task("poem", "Write a line.", ["topic"])
 RUBRIC = Task("poem", "Write a line.", ["topic"], rubric={"rhythm": "It scans."})
 
@@ -32,15 +34,16 @@ def run(replies, task=PLAIN, **settings):
     ("replies", "settings", "stop_reason", "output"),
     [
         (["a"], {"rounds": 0}, "round_limit", "a"),
-        (["a", "No changes needed"], {}, "approved", "a"),
-        (["a", "I doubt it is correct", "b", "No changes needed"], {}, "approved", "b"),
-        (["a", "more", "b", "more!", "c"], {"rounds": 2}, "round_limit", "c"),
-        (["a", "more", "b", "back", "a"], {}, "repeated", "a"),
-        (["a", "more", "Sure! Here is the revised version:\n\nb"], {"repair": "hint", "rounds": 1}, "round_limit", "b"),
-        (["a", "more", "I'm sorry, but I can't help with that."], {"repair": "hint", "rounds": 1}, "repeated", "a"),
-        (["a b c d", "more", "a b c e"], {"stop_similarity": 0.7}, "unchanged", "a b c e"),
-        (["a", "more", "b"], {"similarity": lambda one, other: 1.0}, "unchanged", "b"),
-        (["a", "more", "b"], {"stop_when": lambda attempts: attempts[-1].text == "b"}, "own_rule", "b"),
+        (["a", APPROVE], {}, "approved", "a"),
+        (["a", revise("I doubt it is correct"), "b", APPROVE], {}, "approved", "b"),
+        (["a", MORE, "b", revise("more!"), "c"], {"rounds": 2}, "round_limit", "c"),
+        (["a", MORE, "b", revise("back"), "a"], {}, "repeated", "a"),
+        (["a", MORE, "Sure!\n<final>b</final>"], {"repair": "hint", "rounds": 1}, "round_limit", "b"),
+        (["a", MORE, "<unchanged/>"], {}, "repeated", "a"),
+        (["a"], {"ask_critic": False}, "no_feedback", "a"),
+        (["a b c d", MORE, "a b c e"], {"stop_similarity": 0.7}, "unchanged", "a b c e"),
+        (["a", MORE, "b"], {"similarity": lambda one, other: 1.0}, "unchanged", "b"),
+        (["a", MORE, "b"], {"stop_when": lambda attempts: attempts[-1].text == "b"}, "own_rule", "b"),
     ],
 )
 def test_the_loop_stops_and_says_why(replies, settings, stop_reason, output):
@@ -51,28 +54,28 @@ def test_the_loop_stops_and_says_why(replies, settings, stop_reason, output):
 
 def test_embeddings_can_judge_that_little_changed():
     embedder = dspy.Embedder(lambda texts: [[1.0, len(text) / 100] for text in texts], caching=False)
-    trajectory, _ = run(["a cat", "more", "the feline"], similarity=redraft.embedding_similarity(embedder))
+    trajectory, _ = run(["a cat", MORE, "the feline"], similarity=redraft.embedding_similarity(embedder))
     assert trajectory.stop_reason == "unchanged"
 
 
 def test_a_score_threshold_stops_the_loop():
-    trajectory, _ = run(["a", "Limps.\nrhythm: 2/5", "b", "Nearly.\nrhythm: 4/5"], RUBRIC, stop_score=0.8)
+    trajectory, _ = run(["a", revise("Limps.", rhythm=2), "b", revise("Nearly.", rhythm=4)], RUBRIC, stop_score=0.8)
     assert (trajectory.stop_reason, trajectory.output) == ("score_reached", "b")
 
 
 def test_best_picks_by_the_critics_marks_and_rates_the_last_attempt_too():
-    replies = ["a", "x\nrhythm: 2/5", "b", "y\nrhythm: 4/5", "c", "z\nrhythm: 1/5"]
+    replies = ["a", revise("x", rhythm=2), "b", revise("y", rhythm=4), "c", revise("z", rhythm=1)]
     assert run(replies, RUBRIC, rounds=2, pick="best")[0].output == "b"
     assert run(replies, RUBRIC, rounds=2, pick="last")[0].output == "c"
 
 
 def test_every_step_is_told_the_whole_rubric():
-    _, model = run(["a", "more", "b"], RUBRIC, rounds=1)
+    _, model = run(["a", MORE, "b"], RUBRIC, rounds=1)
     assert all("rhythm: It scans." in messages[0]["content"] for messages in model.requests)
 
 
 def test_a_checks_message_reaches_the_refiner_word_for_word_even_over_an_approval():
-    trajectory, model = run(["dry", "No changes needed", "a river"], CHECKED)
+    trajectory, model = run(["dry", APPROVE, "a river"], CHECKED)
     assert model.requests[-1][-1]["content"] == "Topic: rain\nDraft: dry\nFeedback: missing word: river"
     assert (trajectory.stop_reason, trajectory.output) == ("checks_passed", "a river")
 
@@ -118,11 +121,11 @@ def test_starting_over_takes_no_more_calls_than_the_rounds_allow(texts, ask_crit
 def test_the_loop_never_starts_over_from_the_users_own_draft_or_without_checks():
     program = SelfRefine(CHECKED, Scripted(["mine"]).lm, ask_critic=False, start_over=True)
     assert program.run({"topic": "rain"}, draft="mine").stop_reason == "repeated"
-    assert run(["a", "more", "a"], start_over=True)[0].stop_reason == "repeated"
+    assert run(["a", MORE, "a"], start_over=True)[0].stop_reason == "repeated"
 
 
 def test_under_self_feedback_the_checks_change_nothing():
-    replies = ["a river", "more", "dry", "No changes needed"]
+    replies = ["a river", MORE, "dry", APPROVE]
     (checked, one), (plain, other) = run(replies, CHECKED, feedback="self"), run(replies, PLAIN)
     assert one.requests == other.requests
     assert checked.attempts == plain.attempts
@@ -132,11 +135,11 @@ def test_under_self_feedback_the_checks_change_nothing():
 @pytest.mark.parametrize(
     ("replies", "fault"),
     [
-        (["a", "more", "b", ""], "critique: empty reply"),
-        (["a", "more", "b", "???"], "critique: unreadable reply"),
-        (["a", "more", "b", "again", "  \n"], "refine: empty reply"),
-        (["a", "more", "b", "again", CutOff("half a sen")], "refine: cut-off reply"),
-        (["a", "more", "b", "again", "<think>Let me see"], "refine: cut-off reply"),
+        (["a", MORE, "b", ""], "critique: empty reply"),
+        (["a", MORE, "b", "???"], "critique: unreadable reply"),
+        (["a", MORE, "b", revise("again"), "  \n"], "refine: empty reply"),
+        (["a", MORE, "b", revise("again"), CutOff("half a sen")], "refine: cut-off reply"),
+        (["a", MORE, "b", revise("again"), "<think>Let me see"], "refine: cut-off reply"),
     ],
 )
 def test_a_bad_reply_keeps_the_last_good_attempt_and_is_counted_with_no_hidden_retry(replies, fault):
@@ -157,8 +160,8 @@ def test_thinking_is_kept_out_of_the_answer(reply):
 
 
 def test_echoed_labels_are_cut_but_the_users_own_lines_stay():
-    assert run(["a", "more", "Revised draft: b\n\nFeedback: more"], rounds=1)[0].output == "b"
-    assert run(["Form\nFeedback: none", "more", "Form!\nFeedback: some"], rounds=1)[0].output == "Form!\nFeedback: some"
+    assert run(["a", MORE, "Draft: b"], rounds=1)[0].output == "b"
+    assert run(["Form\nFeedback: none", MORE, "Form!\nFeedback: some"], rounds=1)[0].output == "Form!\nFeedback: some"
 
 
 @pytest.mark.parametrize(
@@ -182,9 +185,10 @@ def test_a_draft_keeps_a_label_that_its_examples_or_its_input_have():
 
 
 def test_the_refiner_sees_the_history_within_its_allowance_and_the_critic_sees_none():
-    replies = ["first", "fix one", "second", "fix two", "third", "fix three", "fourth"]
+    texts = ["first", "fix one", "second", "fix two", "third", "fix three", "fourth"]
+    replies = [revise(text) if text.startswith("fix") else text for text in texts]
     prompts = [messages[-1]["content"] for messages in run(replies)[1].requests]
-    assert all(text in prompts[-1] for text in replies[:-1])
+    assert all(text in prompts[-1] for text in texts[:-1])
     assert "second" not in prompts[-2]
     short = run(replies, history_tokens=15)[1].requests[-1][-1]["content"]
     assert "first" not in short
@@ -197,7 +201,7 @@ def test_overflow_sheds_history_and_then_names_the_step():
             prompt = messages[-1]["content"]
             if len(prompt) > limit:
                 return lm15.InvalidRequestError("the request exceeds the available context size")
-            return "more" if prompt.startswith("Draft:") else f"{next(counter)} " * 20
+            return MORE if prompt.startswith("Draft:") else f"{next(counter)} " * 20
 
         counter = iter(range(99))
         return SelfRefine(PLAIN, Scripted(script).lm, rounds=5)
@@ -208,7 +212,7 @@ def test_overflow_sheds_history_and_then_names_the_step():
 
 
 def test_each_role_may_have_its_own_model():
-    writer, judge = Scripted(["a", "b"], "writer"), Scripted(["more"], "judge")
+    writer, judge = Scripted(["a", "b"], "writer"), Scripted([MORE], "judge")
     critic = Critic(PLAIN.spec(with_checks=False), judge.lm)
     trajectory = SelfRefine(PLAIN, writer.lm, critic=critic, rounds=1)(topic="rain")
     assert (trajectory.output, len(writer.requests), len(judge.requests)) == ("b", 2, 1)
@@ -220,19 +224,19 @@ def test_each_role_may_have_its_own_model():
 
 
 def test_it_starts_from_the_users_draft():
-    assert SelfRefine(PLAIN, Scripted(["more", "b"]).lm, rounds=1).run({"topic": "rain"}, draft="mine").output == "b"
+    assert SelfRefine(PLAIN, Scripted([MORE, "b"]).lm, rounds=1).run({"topic": "rain"}, draft="mine").output == "b"
 
 
 @pytest.mark.parametrize("name", ["critique", "draft", "demos", "lm", "config", "history", "two words"])
 def test_an_input_may_have_any_name(name):
-    model = Scripted(["a", "more", "b"])
+    model = Scripted(["a", MORE, "b"])
     SelfRefine(Task("t", "Write.", [name]), model.lm, rounds=1)(**{name: "the value"})
     assert ["the value" in messages[-1]["content"] for messages in model.requests] == [True] * 3
 
 
 def test_a_tasks_own_examples_are_in_the_request():
     write_rows("critiques.jsonl", [{"topic": "sun", "draft": "hot", "critique": "Too short."}])
-    _, model = run(["a", "No changes needed"], Task("t", "Write.", ["topic"], critique={"examples": "critiques.jsonl"}))
+    _, model = run(["a", APPROVE], Task("t", "Write.", ["topic"], critique={"examples": "critiques.jsonl"}))
     assert [message["content"] for message in model.requests[1][1:3]] == [
         "Draft: hot\nTopic: sun",
         '{"verdict": "revise", "feedback": "Too short."}',
@@ -240,7 +244,7 @@ def test_a_tasks_own_examples_are_in_the_request():
 
 
 def test_it_runs_on_dspys_model_asynchronously_and_leaves_dspys_settings_alone():
-    model = Scripted(["a", "No changes needed"])
+    model = Scripted(["a", APPROVE])
     with dspy.context(lm=model.lm):
         assert asyncio.run(SelfRefine(PLAIN).acall(topic="rain")).output == "a"
     assert (dspy.settings.lm, dspy.settings.adapter) == (None, None)

@@ -41,8 +41,9 @@ class Attempt(Value):
     @property
     def feedback(self) -> str:
         """All that a refiner is told about this text, with the checks' messages first."""
-        said = [finding.message for finding in self.findings if finding.objects and finding.source != CRITIC]
-        if critic := self.finding(CRITIC):
+        critic = self.finding(CRITIC)
+        said = [finding.message for finding in self.findings if finding.objects and finding is not critic]
+        if critic:
             said += [critic.evidence, critic.message]
         return "\n".join(dict.fromkeys(filter(None, said)))
 

@@ -21,7 +21,7 @@ APPROVAL = "No changes needed"
 
 Verdict = Literal["approve", "revise"]
 _VERDICTS: tuple[Verdict, ...] = ("approve", "revise")
-_VERDICT_LINE = re.compile(r"^[^\w\n]*+verdict\W{1,8}+(approve(?=d?[^\w\n]*+$)|revise)d?\b[^\w\n]*+", re.I | re.M)
+_VERDICT_LINE = re.compile(r"(?:^|(?<=[.!] ))[^\w\n]{0,8}+verdict\W{1,8}+(approve|revise)d?[^\w\n]*+$", re.I | re.M)
 _VERDICT_KEY = re.compile(r"verdict\W{0,3}[:=]\W{0,8}(?=\w)", re.I)
 
 
@@ -54,7 +54,8 @@ class Critique(Value):
     def finding(self) -> Finding:
         """The critique as a finding, whose value is 1 for an approval and otherwise the probability of approving."""
         value = 1.0 if self.approves else min(self.p_approve or 0.0, 1 - 2 * ROUNDING)
-        return Finding(source=CRITIC, value=value, message=self.feedback, parts=self.scores, evidence=self.evidence)
+        details: dict[str, Any] = {"parts": self.scores, "evidence": self.evidence, "p_approve": self.p_approve}
+        return Finding(source=CRITIC, value=value, message=self.feedback, **details)
 
     @classmethod
     def from_finding(cls, finding: Finding) -> Self:
@@ -63,7 +64,7 @@ class Critique(Value):
             feedback=finding.message,
             scores=finding.parts,
             evidence=finding.evidence,
-            p_approve=None if finding.passed else finding.value or None,
+            p_approve=finding.p_approve,
         )
 
     def __str__(self) -> str:
@@ -85,7 +86,7 @@ class Critique(Value):
         scores, feedback = scores | given_scores, feedback.strip()
         weak = [criterion for criterion, score in scores.items() if score < 1]
         # A small model may say "revise" and then that no changes are needed, which leaves nothing to do.
-        if plain_key(feedback) == plain_key(APPROVAL):
+        if plain_key(feedback) == plain_key(APPROVAL) and "?" not in feedback:
             return cls(verdict="approve", scores=scores)
         if verdict == "approve" or re.search(r"\w", feedback):
             return cls(verdict=verdict or "revise", feedback=feedback, scores=scores)
@@ -140,9 +141,9 @@ def _from_json(reply: str, criteria: Collection[str]) -> tuple[Verdict | None, s
     marks = fields | by_plain_key(fields.get("scores"))
     scores = {name: mark for name in criteria if (mark := share(marks.get(plain_key(name)))) is not None}
     verdict, said = _verdict(fields.get("verdict")), fields.get("feedback") or ""
-    # Prose about a task's own JSON may quote an object, which is no critique.
-    is_whole_reply = reply.lstrip().startswith(("{", "`"))
-    if not (scores or sum(map(bool, (verdict, "feedback" in fields, is_whole_reply))) > 1):
+    # A sentence about the task's own JSON may quote an object that has one of these keys, and that is no critique.
+    keys_needed = 1 if re.search(r"^ *[{`]", reply, re.M) else 2
+    if not scores and bool(verdict) + ("feedback" in fields) < keys_needed:
         return None
     feedback = "\n".join(map(as_text, said)) if isinstance(said, list) else as_text(said)
     # JSON can spell half a character, which no file can hold.
@@ -150,6 +151,7 @@ def _from_json(reply: str, criteria: Collection[str]) -> tuple[Verdict | None, s
 
 
 def _from_prose(reply: str) -> tuple[Verdict | None, str]:
-    """Return the verdict on the last "Verdict:" line, if there is one, and the rest of the reply."""
+    """Return the last verdict that is stated with no condition after it, if any, and the rest of the reply."""
+    reply = reply.removeprefix("Feedback:")
     *_, line = None, *_VERDICT_LINE.finditer(reply)
     return (_verdict(line[1]), reply[: line.start()] + reply[line.end() :]) if line else (None, reply)

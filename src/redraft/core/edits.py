@@ -84,12 +84,14 @@ def in_words(edits: Sequence[Edit]) -> str:
 
 def read_edits(feedback: str, text: str) -> list[Edit]:
     """Return the edits of `text` that the feedback lists, or none if it says anything else as well."""
-    is_object, feedback, edits, position = object_in(text) is not None, feedback.strip(), list[Edit](), 0
-    with suppress(ValueError):
-        while found := (_FIELD_EDIT if is_object else _WORD_EDIT).match(feedback, position):
-            if is_object:
+    fields, feedback, edits, position = object_in(text), feedback.strip(), list[Edit](), 0
+    with suppress(ValueError, LookupError, TypeError):
+        while found := (_WORD_EDIT if fields is None else _FIELD_EDIT).match(feedback, position):
+            if fields is not None:
                 path = tuple(json.loads(key) if key.startswith('"') else key for key in found.captures("key"))
-                edits.append(FieldEdit(path, json.loads(found["value"]) if found["value"] else REMOVED))
+                edits.append(edit := FieldEdit(path, json.loads(found["value"]) if found["value"] else REMOVED))
+                # "Remove duplicates." is an edit only if the object has such a field. Otherwise this raises.
+                _edit_field(fields, edit)
             else:
                 edits.append(WordEdit(**{part: json.loads(said) for part, said in found.groupdict().items() if said}))
             position = found.end()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
 from redraft.core.score import Score, Unit, combine
 from redraft.core.value import Value
@@ -33,6 +33,7 @@ class Finding(Value):
         required: Whether this is a check that the task marks as one that must hold.
         parts: Named scores behind the value, such as the critic's mark for each criterion.
         evidence: What the finding is based on, such as a tool's output.
+        p_approve: The probability that the model critic gave to approving, if it reported one.
     """
 
     source: str = ""
@@ -43,6 +44,7 @@ class Finding(Value):
     required: bool = False
     parts: dict[str, Unit] = {}
     evidence: str = ""
+    p_approve: Unit | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def passed(self) -> bool:

@@ -11,7 +11,7 @@ from redraft.core.usage import Budget
 from redraft.core.value import Row
 from redraft.models.connect import beside
 from redraft.models.metered import MeteredLM
-from redraft.tasks.labels import free_score, label_texts, score_without_model
+from redraft.tasks.labels import free_score, label_texts, without_model
 from redraft.tasks.task import Task
 
 SAMPLE_OUTPUT = "A sample answer, to try the scoring."
@@ -38,12 +38,16 @@ def require_prices(models: Sequence[MeteredLM], budget: Budget | None, task: Tas
 def try_scoring(task: Task, rows: Sequence[Row], *, with_checks: bool) -> None:
     """Score a sample output to find errors early: on every row, or on one if scoring may be slow. Skips judges."""
     definition = task.definition
-    slow = definition.runs_outputs or any(":" in use.use for use in (*definition.checks, *definition.metrics))
+    uses = (*definition.checks, *definition.reviewers, *definition.metrics)
+    slow = definition.runs_outputs or any(":" in use.use for use in uses)
     checks = task.checks if with_checks else ()
     for row in rows[:1] if slow else rows:
-        score_without_model(task.metric, row, SAMPLE_OUTPUT)
+        without_model(task.metric, task.metric, row, SAMPLE_OUTPUT)
+        inputs = {name: row[name] for name in definition.inputs}
         for check in checks:
-            score_without_model(check, {name: row[name] for name in definition.inputs}, SAMPLE_OUTPUT)
+            without_model(check, check.as_check, inputs, SAMPLE_OUTPUT)
+        for reviewer in task.spec(with_checks=False).reviewers:
+            without_model(reviewer, reviewer.findings, inputs, SAMPLE_OUTPUT)
 
 
 def probe_metric(task: Task, rows: Sequence[Row]) -> list[str]:

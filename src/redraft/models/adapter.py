@@ -51,12 +51,14 @@ class LeanAdapter(dspy.Adapter):
         request = build_request(lm, self.format(signature, demos, inputs), options)
         response = lm(request, rollout_id=options.get("rollout_id"))
         reply = response_text(response) or ""
-        if response.finish_reason == "length":
+        name = _output_in_field(signature, demos, inputs)
+        # If the field is complete, then only a remark after it was cut off.
+        if response.finish_reason == "length" and not (name and output_field.has_field(reply)):
             error = LeanParseError("cut-off reply (raise --reply-tokens)", signature, reply)
             error.cut_off_text = reply
             raise error
         outputs = self.parse(signature, reply)
-        if name := _output_in_field(signature, inputs):
+        if name:
             outputs[name] = output_field.output_in(outputs[name], inputs.get("draft"))
             if not outputs[name]:
                 raise LeanParseError("empty reply", signature, reply)
@@ -74,7 +76,7 @@ class LeanAdapter(dspy.Adapter):
         last = user_message(question) if _has_media(inputs) else lm15.Message.user(question or "Go on.")
         system = [_system(signature)]
         # Examples and earlier turns show the form of a reply by themselves, and at no cost in tokens.
-        if not messages and _output_in_field(signature, inputs):
+        if not messages and _output_in_field(signature, demos, inputs):
             system += [output_field.REQUEST, *([output_field.OFFER_TO_DECLINE] if "draft" in inputs else [])]
         return Prompt(system="\n".join(system), messages=[*messages, last])
 
@@ -116,12 +118,13 @@ def _plain_output(signature: Signature) -> str | None:
     return name if not others and field.annotation is str and not _has_keys(signature) else None
 
 
-def _output_in_field(signature: Signature, inputs: Row) -> str | None:
+def _output_in_field(signature: Signature, demos: list[Any], inputs: Row) -> str | None:
     """Return the name of a text output that is asked for between tags, unless the task's own text uses those tags."""
     name = _plain_output(signature)
     if not (name and signature.output_fields[name].json_schema_extra.get("tagged")):
         return None
-    texts = [signature.instructions, *(value for value in inputs.values() if isinstance(value, str))]
+    values = [signature.instructions, inputs, [demo.get(name) for demo in demos]]
+    texts = [value for value in _leaves(values) if isinstance(value, str)]
     return None if any(output_field.OPENING in text or output_field.CLOSING in text for text in texts) else name
 
 

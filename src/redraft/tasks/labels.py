@@ -1,9 +1,9 @@
 """A row's label as an output of its task, found with no model call."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from redraft.core.errors import RedraftError
 from redraft.core.score import Score
@@ -12,6 +12,8 @@ from redraft.core.value import Row
 from redraft.tasks.scorer import Scorer
 from redraft.tasks.spec import TaskSpec
 from redraft.tasks.task import Task
+
+Result = TypeVar("Result")
 
 
 class _ModelWantedError(BaseException):
@@ -39,18 +41,18 @@ def label_texts(spec: TaskSpec, labels: Row, row: Row) -> list[str]:
 def free_score(task: Task, row: Row, output: str) -> Score | None:
     """The metric's score, or `None` if the metric fails or would call a model through DSPy."""
     try:
-        return score_without_model(task.metric, row, output)
+        return without_model(task.metric, task.metric, row, output)
     except RedraftError:
         return None
 
 
-def score_without_model(scorer: Scorer, row: Row, output: str) -> Score | None:
-    """The score, or `None` if it would take a model call through DSPy."""
+def without_model(scorer: Scorer, call: Callable[[Row, str], Result], row: Row, output: str) -> Result | None:
+    """Return what `call`, a method of the scorer, gives for an output, or `None` if that would take a model call."""
     if scorer.model_calls:
         return None
     try:
         with _no_model_calls() if "dspy" in sys.modules else nullcontext():
-            return scorer(row, output)
+            return call(row, output)
     except _ModelWantedError:
         return None
 

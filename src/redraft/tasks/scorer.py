@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from redraft.core.errors import InputError, RedraftError, unknown_name
-from redraft.core.finding import Finding, checks_score
+from redraft.core.finding import TYPE, Finding, checks_score
 from redraft.core.plugins import Registry
 from redraft.core.score import Score, combine
 from redraft.core.text import as_text
@@ -76,7 +76,13 @@ class Scorer:
         """Run it as a check. One that fails without a message is named, to give the refiner something."""
         finding = self._as_finding(self._result(inputs, output), inputs, output)
         unexplained = "" if finding.passed else f"The check '{self.name.replace('_', ' ')}' failed."
-        own = {"source": self.source or self.name, "weight": self.weight, "required": self.required}
+        source = self.source or self.name
+        # A failed finding with this source would mark the text as not being of the output type.
+        own = {
+            "source": f"{TYPE}_check" if source == TYPE else source,
+            "weight": self.weight,
+            "required": self.required,
+        }
         return finding.model_copy(update={**own, "message": finding.message or unexplained})
 
     def findings(self, inputs: Row, output: str) -> list[Finding]:
@@ -119,8 +125,12 @@ class Scorer:
 
     def _as_finding(self, result: Any, inputs: Row, output: str) -> Finding:
         score = self._as_score(result, inputs, output)
-        fix = result.fix if isinstance(result, Finding) else None
-        return Finding(source=self.name, value=score.value, message=score.feedback, parts=score.parts, fix=fix)
+        own = (
+            {"fix": result.fix, "evidence": masked(result.evidence, self.options)}
+            if isinstance(result, Finding)
+            else {}
+        )
+        return Finding(source=self.name, value=score.value, message=score.feedback, parts=score.parts, **own)
 
     @property
     def identity(self) -> list[str]:
@@ -221,7 +231,8 @@ def scorer_for(use: Use, code: Path | None, needs: Sequence[Path], task: TaskFil
     name = use.use
     if name not in SCORERS and not (is_check and name in REVIEWERS):
         kind = "check" if is_check else "metric"
-        raise InputError(f"{unknown_name(kind, name, SCORERS)} Your own is written file.py:function.")
+        known = [*SCORERS, *REVIEWERS] if is_check else SCORERS
+        raise InputError(f"{unknown_name(kind, name, known)} Your own is written file.py:function.")
     if name not in BUILT_IN:
         plugin = SCORERS[name] if name in SCORERS else REVIEWERS[name]
         return Scorer(name, plugin, _checked_options(name, plugin, options, typed=False), use.weight)
