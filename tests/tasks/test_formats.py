@@ -179,7 +179,7 @@ def test_a_damaged_file_is_named(name, content, message):
     ],
 )
 def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
-    path = saved(f"{encoding}.csv", f"source,target\n{text},b\n".encode(encoding))
+    path = saved(f"{encoding}-{len(text)}.csv", f"source,target\n{text},b\n".encode(encoding))
     with caplog.at_level(logging.WARNING):
         assert read_rows(path, PAIR) == [{"source": text, "target": "b"}]
     assert caplog.text.count("is not UTF-8, and is read as") == 1

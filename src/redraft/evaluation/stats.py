@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtrit
 
+from redraft.core.score import ROUNDING as ROUNDING
 from redraft.core.value import Value
 
 ALPHA = 0.05
@@ -21,8 +22,6 @@ ALPHA = 0.05
 POWER = 0.92
 # With fewer changed units, even all going one way is likelier than ALPHA under a coin toss.
 FEWEST_CHANGES = 6
-# Scores closer than this differ only by floating-point rounding.
-ROUNDING = 1e-6
 # The gain that rows are counted for when the scores suggest none.
 USEFUL_GAIN = 0.05
 # Assumed before there are scores: they are pass or fail, and this share of them flips by chance.

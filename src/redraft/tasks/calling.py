@@ -35,7 +35,7 @@ def is_dspy_metric(function: Callable[..., Any]) -> bool:
 
 
 def dspy_extras(function: Callable[..., Any]) -> dict[str, None]:
-    """The arguments that a metric written for GEPA can't do without."""
+    """Return `None` for each extra argument that a metric written for GEPA requires."""
     return {p.name: None for p in _parameters(function)[2:] if p.name in _DSPY_EXTRAS and p.default is p.empty}
 
 
@@ -47,7 +47,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def call(function: Callable[[], Any]) -> Any:
-    """Its result, awaited if need be. It may use `asyncio.run` even where a loop is running, as in a notebook."""
+    """Call a function and await its result if needed. It may use `asyncio.run` even inside a running event loop."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -74,7 +74,7 @@ async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None
 
 @functools.cache
 def _shared_loop() -> asyncio.AbstractEventLoop:
-    """One for all rows, since a metric's client or semaphore is bound to the loop that first used it."""
+    """Return the event loop that all rows share, since a metric's client is bound to the loop that first used it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="redraft-metrics", daemon=True).start()
     return loop

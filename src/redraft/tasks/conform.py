@@ -11,7 +11,7 @@ def conformed(data: Any, schema: Schema) -> Any:
 
     An array whose items have fixed positions is returned as a tuple.
     """
-    return _conformed(data, [schema], schema, 0)
+    return _conformed(data, [schema], schema)
 
 
 def has_field(schema: Schema, path: str) -> bool:
@@ -29,15 +29,13 @@ def has_field(schema: Schema, path: str) -> bool:
     return True
 
 
-def _conformed(data: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
-    if depth > DEEPEST:
-        return data
+def _conformed(data: Any, schemas: list[Any], root: Schema) -> Any:
     options = [option for schema in schemas for option in _options(schema, root)]
     if isinstance(data, dict):
-        return _conformed_object(data, options, root, depth)
+        return _conformed_object(data, options, root)
     if isinstance(data, list):
         items = [
-            _conformed(item, [_item_schema(option, index) for option in options], root, depth + 1)
+            _conformed(item, [_item_schema(option, index) for option in options], root)
             for index, item in enumerate(data)
         ]
         return tuple(items) if any("prefixItems" in option for option in options) else items
@@ -49,12 +47,12 @@ def _conformed(data: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
     return alike[0] if len(alike) == 1 and not free_text else data
 
 
-def _conformed_object(data: dict[str, Any], options: list[Schema], root: Schema, depth: int) -> dict[str, Any]:
+def _conformed_object(data: dict[str, Any], options: list[Schema], root: Schema) -> dict[str, Any]:
     objects = [option for option in options if "properties" in option or option.get("type") == "object"]
     mended = {}
     for name, part in data.items():
         schemas = [option.get("properties", {}).get(name, option.get("additionalProperties")) for option in objects]
-        mended[name] = _conformed(part, schemas, root, depth + 1)
+        mended[name] = _conformed(part, schemas, root)
     if len(objects) == 1:
         properties = objects[0].get("properties", {})
         # An object with only strange keys is some other object, and not one whose fields are all null.
@@ -65,7 +63,7 @@ def _conformed_object(data: dict[str, Any], options: list[Schema], root: Schema,
 
 
 def _options(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
-    """A schema's alternatives, with references followed."""
+    """Return a schema's alternatives, with references followed."""
     if not isinstance(schema, dict) or depth > DEEPEST:
         return []
     inner = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]

@@ -49,8 +49,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 def read_lines(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
     """Yield the lines, with every line ending as a newline. A line that is not valid text is refused."""
-    with opened(path, "rb") as stream:
-        encoding, number = _encoding(path, stream.read(SAMPLE_BYTES)), 1
+    encoding, number = _encoding(path), 1
     try:
         with opened(path, "rt", encoding=encoding, errors="surrogateescape") as stream:
             while line := stream.readline(longest + 1):
@@ -65,8 +64,10 @@ def read_lines(path: Path, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
         raise InputError(f"{path}:{number}: {fault}. Save the file as UTF-8.") from None
 
 
-def _encoding(path: Path, sample: bytes) -> str:
+def _encoding(path: Path) -> str:
     """Return the file's encoding. In doubt it is UTF-8, so that any line that is not UTF-8 is refused."""
+    with opened(path, "rb") as stream:
+        sample = stream.read(SAMPLE_BYTES)
     if b"\0" in sample[:1000]:  # UTF-16 and UTF-32 have nulls.
         return _likeliest(sample)
     text = sample.decode(errors="replace")
@@ -75,10 +76,9 @@ def _encoding(path: Path, sample: bytes) -> str:
         return "utf-8-sig"
     # A lot of English outweighs a few foreign words, so those alone must not point to another code page.
     words = b" ".join(word for word in sample.split() if len(word) - len(word.decode("ascii", "ignore")) > 1)
-    if _likeliest(words) not in (encoding := _likeliest(sample), "utf-8"):
+    if (encoding := _likeliest(sample)) == "utf-8" or _likeliest(words) not in (encoding, "utf-8"):
         return "utf-8"
-    if encoding != "utf-8":
-        _warn_once(path, encoding)
+    _warn_once(path, encoding)
     return encoding
 
 

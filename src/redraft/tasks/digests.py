@@ -1,4 +1,4 @@
-"""Whether a task's file is still the same. Git and editors change line ends, and that is no change to rows."""
+"""Checks whether a task's file is unchanged, apart from line endings, which Git and editors convert."""
 
 import hashlib
 import itertools
@@ -18,7 +18,7 @@ def has_digest(path: Path, sha256: str) -> bool:
 
 
 def _as_saved(path: Path) -> Iterator[str]:
-    """The text's hash in each usual way to save it."""
+    """Yield the text's hash for each kind of line ending, with and without a byte-order mark."""
     with suppress(InputError):
         text = read_text(path).rstrip("\n")
         for newline, encoding, ending in itertools.product(("\n", "\r\n"), ("utf-8", "utf-8-sig"), ("\n", "")):

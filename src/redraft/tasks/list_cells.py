@@ -11,7 +11,7 @@ from redraft.tasks.limits import require_within_limits
 
 
 def listed(place: str, value: Any) -> list[Any]:
-    """A list written as JSON, as Python prints it, with an item to a line, or between commas or semicolons."""
+    """Read a list from JSON, a Python literal, or items separated by line breaks, commas or semicolons."""
     if isinstance(value, list | tuple):
         return list(value)
     text = as_text(value).strip()

@@ -17,7 +17,7 @@ from redraft.tasks.conform import conformed
 
 
 class InvalidOutputError(ValueError):
-    """Its message is for the refiner."""
+    """An output is not of the task's type. The message is feedback for the refiner."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class OutputType:
 
     @classmethod
     def of(cls, given: Any) -> Self:
-        """From a pydantic model or a JSON schema."""
+        """Make the type from a pydantic model or a JSON schema."""
         from jsonschema import SchemaError
 
         try:
@@ -62,11 +62,11 @@ class OutputType:
         return json.dumps(_untitled(self.schema), ensure_ascii=False)
 
     def parse(self, text: str) -> Any:
-        """An instance of the model, or plain data where there is only a schema."""
+        """Return the text as an instance of the model, or as plain data if there is only a schema."""
         return self.read(text)[1]
 
     def read(self, text: str) -> tuple[Any, Any]:
-        """The text's JSON, and that as `parse` gives it."""
+        """Return the text's JSON data and the validated value. Raises `InvalidOutputError`."""
         readings, fault = [], None
         try:
             readings.append(json_in(text, self.schema))
@@ -84,14 +84,14 @@ class OutputType:
         raise fault or InvalidOutputError("Not valid JSON.")
 
     def value_of(self, parsed: Any) -> Any:
-        """What a metric is given: of a sole output field its value, and else the parsed output."""
+        """Return what a metric is given: the value of a sole output field, or else the parsed output."""
         return getattr(parsed, self.sole_field) if self.sole_field else parsed
 
     def fields_of(self, parsed: Any) -> Row:
         return dict(parsed) if isinstance(parsed, pydantic.BaseModel | dict) else {}
 
     def tidy(self, reply: str) -> str:
-        """The JSON alone and on one line, where the reply holds any."""
+        """Return the reply's JSON on one line, or the reply itself if it holds none."""
         with suppress(InvalidOutputError):
             return json.dumps(self.read(reply)[0], ensure_ascii=False)
         with suppress(ValueError):
@@ -107,7 +107,7 @@ class OutputType:
         return json.dumps(data, ensure_ascii=False)
 
     def by_alias(self, data: Any) -> Any:
-        """With the keys that the schema uses, where `model_dump()` gives the fields' names."""
+        """Rename the keys from the fields' names to their aliases, which the schema uses."""
         if self.model is None or not isinstance(data, dict):
             return data
         aliases = {name: field.validation_alias for name, field in self.model.model_fields.items()}

@@ -1,4 +1,4 @@
-"""The records of a file or of a Python object, each with its place for a message."""
+"""Reads the records of a file or of a Python object, each with its place for error messages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ JSON = (".json", ".jsonl", ".ndjson")
 
 
 def read_records(path: Path, wanted: Sequence[str], *, limited: bool = True) -> Iterator[Placed]:
-    """A table's header is the line that names the `wanted` columns. Unless `limited`, a file may be of any size."""
+    """Yield a file's records. A table's header is the line that names the `wanted` columns."""
     kind = kind_of(path)
     if kind in DELIMITED:
         records = delimited_records(path, wanted)
@@ -42,7 +42,7 @@ def read_records(path: Path, wanted: Sequence[str], *, limited: bool = True) -> 
 
 
 def records_of(rows: Any) -> list[Any]:
-    """The records of a DataFrame, an Arrow table, a Hugging Face dataset, or any other iterable of rows."""
+    """Return the records of a DataFrame, an Arrow table, a Hugging Face dataset, or any other iterable of rows."""
     if is_dataset(rows):
         return dataset_rows(rows)
     if hasattr(rows, "to_df"):  # MLflow's other datasets
@@ -59,7 +59,7 @@ def records_of(rows: Any) -> list[Any]:
 
 
 def by_split(parts: Mapping[str, Any]) -> dict[str, Any]:
-    """With the dev split under our name. A Hugging Face `DatasetDict` calls it `validation`."""
+    """Return the splits with the validation set named `dev`, which Hugging Face calls `validation`."""
     dev = next((name for name in ("dev", "validation", "valid", "val") if name in parts), None)
     named = {"dev" if name == dev else name: rows for name, rows in parts.items()}
     if set(named) not in ({"train"}, {"train", "dev", "test"}):

@@ -1,4 +1,4 @@
-"""Rows from the user's files or from Python, checked against the task's fields."""
+"""Reads rows from the user's files or from Python, and checks them against the task's fields."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -41,14 +41,14 @@ class Shape(NamedTuple):
 
 
 def read_rows(path: Any, shape: Shape) -> list[Row]:
-    """`path` may also be the rows themselves, as `records_of` takes them. Other columns are kept for the metric."""
+    """Read and check a file's rows, or rows that are given in Python. Other columns are kept for the metric."""
     if isinstance(path, str | PathLike):
         return list(stream_rows(Path(path), shape, limited=True))
     return checked_rows(((f"row {number}", row) for number, row in enumerate(records_of(path), 1)), shape)
 
 
 def stream_rows(path: Path, shape: Shape, *, limited: bool = False) -> Iterator[Row]:
-    """One row in memory at a time, so that the file may be of any size."""
+    """Yield the checked rows one at a time, so that the file may be of any size."""
     empty = True
     for place, record in read_records(path, shape.wanted, limited=limited):
         if is_selected(record, shape.where):
@@ -60,7 +60,7 @@ def stream_rows(path: Path, shape: Shape, *, limited: bool = False) -> Iterator[
 
 
 def checked_rows(records: Iterable[Placed], shape: Shape) -> list[Row]:
-    """For records given in Python. Objects such as a `dspy.Image` or an enum stay as they are."""
+    """Check records that were given in Python. Objects such as a `dspy.Image` or an enum stay as they are."""
     rows = []
     for place, record in records:
         given = dict(record) if hasattr(record, "keys") else record
@@ -117,12 +117,12 @@ def _field(place: str, value: Any, *, is_list: bool) -> Any:
 
 
 def holds_bytes(value: Any) -> bool:
-    """As a Parquet file's column of images does."""
+    """Whether a value holds bytes at any depth, as an image in a Parquet file does."""
     return any(isinstance(text, bytes) for text in _texts(value))
 
 
 def _texts(value: Any) -> Iterator[Any]:
-    """The text in a value. An object such as an image has none, and so no limit on its length."""
+    """Yield the text in a value. An object such as an image has none, and so no limit on its length."""
     if isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
             yield from _texts(item)
@@ -133,14 +133,14 @@ def _texts(value: Any) -> Iterator[Any]:
 
 
 def _blank(value: Any) -> bool:
-    """pandas writes an empty cell as NaN. An empty list is a value."""
+    """Whether a cell is empty. pandas writes an empty cell as NaN, and an empty list counts as a value."""
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _without_numpy(value: Any) -> Any:
-    """With numpy's numbers and arrays, at any depth, as Python's."""
+    """Replace numpy's numbers and arrays with Python's, at any depth."""
     if type(value) is dict:
         return {_without_numpy(key): _without_numpy(item) for key, item in value.items()}
     if type(value) in (list, tuple):

@@ -94,5 +94,4 @@ class TaskSpec:
     @property
     def has_output_fields(self) -> bool:
         """Whether the output type was made to hold a signature's output fields, and is not itself one of them."""
-        model = self.output_type and self.output_type.model
-        return bool(model and model.__module__.startswith("redraft."))
+        return bool(self.output_type and self.output_type.holds_outputs)
