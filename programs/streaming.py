@@ -1,4 +1,4 @@
-"""Each round as a status message, under `dspy.streamify`."""
+"""Reports each round as a status message when a program runs under `dspy.streamify`."""
 
 import dspy
 import greenback
@@ -10,7 +10,7 @@ from redraft.programs.tree import Watch
 
 
 def streaming(watch: Watch | None) -> Watch | None:
-    """`watch`, and a message for each attempt and critique if the call is being streamed."""
+    """Return `watch`, extended to send a message for each attempt and critique if the call is being streamed."""
     if (stream := dspy.settings.send_stream) is None:
         return watch
     sent: set[str] = set()

@@ -1,4 +1,4 @@
-"""The base of every step: a module with a model and, for most, one prompt."""
+"""The base classes of the steps: `Role` has a model, and `Step` also has one prompt."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -24,9 +24,13 @@ Models: TypeAlias = Model | Mapping[str, Model | None] | None
 
 
 class Role(dspy.Module):
-    """A part that has a model: its own, else the one that the task names for its `kin`, else DSPy's, else the default.
+    """A part of a program that calls a model.
 
-    `kin` is the one of the three main steps that it is most like. `calls` is the most model calls of one use.
+    It uses its own model, else the one that the task names for its `kin`, else DSPy's, else the default model.
+
+    Attributes:
+        kin: The main step that it is most like: "draft", "critique" or "refine".
+        calls: The most model calls that one use of it can take.
     """
 
     name: str
@@ -39,7 +43,7 @@ class Role(dspy.Module):
         if isinstance(model, Mapping):
             model = model.get(self.name) or model.get(self.kin)
         model = model or spec.prompts[self.kin].model
-        # Not on a predictor, where DSPy's optimizers would drop it and its saved state would hold it.
+        # The model is not set on the predictor, where DSPy's optimizers would drop it and `save` would store it.
         self.model = as_metered(model) if model else None
 
     @property
@@ -47,7 +51,7 @@ class Role(dspy.Module):
         return as_metered(self.model)
 
     def demo(self, inputs: Row, **fields: Any) -> Row:
-        """An example as plain data, so that it is sent alike before and after it is stored."""
+        """Return an example as plain data, so that storing and loading it does not change the request."""
         given = self.input_values(inputs)
         turns = {name: value.messages for name, value in given.items() if isinstance(value, dspy.History)}
         demo: Row = to_jsonable_python(given | turns | fields, fallback=as_text)
@@ -95,11 +99,11 @@ class Step(Role):
 
     @property
     def reply_tokens(self) -> int | None:
-        """The task's limit is for its output, which may be one word. A step that writes something else needs room."""
+        """The limit on a reply that is not the task's output. The task's own limit may be too small for feedback."""
         return self.spec.reply_tokens and max(self.spec.reply_tokens, FEWEST_REPLY_TOKENS)
 
     def given_examples(self) -> list[Row]:
-        """The task's own examples for this step."""
+        """Return the task's own examples for this step."""
         return []
 
     def input_values(self, inputs: Row) -> Row:
@@ -118,7 +122,7 @@ class Step(Role):
         options: Row | None = None,
         **fields: Any,
     ) -> dspy.Prediction:
-        """One model call. Sample 0 is the model's own setting, greedy for a model given by name. Others all differ."""
+        """Make one model call. Sample 0 uses the model's own temperature, and each other number is a new sample."""
         lm, adapter = lm or self.lm, self.active_adapter
         config = lm.options(sample, self.reply_tokens) | (options or {})
         try:
@@ -133,7 +137,7 @@ class Step(Role):
             raise named from None
 
     def arguments(self, inputs: Row | None = None, **fields: Any) -> Row:
-        """The keywords for `predict`: the fields' values, the examples, and the signature."""
+        """Return the keywords for `predict`: the fields' values, the examples, and the signature."""
         signature, demos = self.predict.signature, self.demos
         given = {} if inputs is None else input_values(self.spec, inputs)
         for name, value in given.items():
@@ -146,7 +150,7 @@ class Step(Role):
         return {"signature": signature, "demos": demos, **given, **fields}
 
     def messages(self, inputs: Row | None = None, **fields: Any) -> list[Row]:
-        """The chat messages that `ask` would send."""
+        """Return the chat messages that `ask` would send."""
         values = self.arguments(inputs, **fields)
         signature, demos = values.pop("signature"), values.pop("demos")
         defaults = {name: field.default for name, field in signature.input_fields.items() if not field.is_required()}
@@ -154,7 +158,7 @@ class Step(Role):
         return messages
 
     def template(self, inputs: Row, blank: Callable[[str], str], **fields: Any) -> list[Row]:
-        """The messages with a `blank` for each field that every request fills in."""
+        """Return the messages with a `blank` for each field that every request fills in."""
         own = {
             name: field
             for name, field in self.predict.signature.input_fields.items()
@@ -169,7 +173,10 @@ class Step(Role):
         return dspy.settings.adapter or self.adapter
 
     def _for_dspys_adapters(self, demos: list[Any]) -> tuple[Signature, list[Row]]:
-        """They describe the output fields themselves, and call an example partial if it lacks an optional field."""
+        """Return the signature without its schema line, and the examples with their optional fields filled in.
+
+        DSPy's adapters describe the output fields themselves, and mark an example as partial if it lacks a field.
+        """
         signature = self.predict.signature
         if self.spec.has_output_fields and (line := schema_line(self.spec)) in signature.instructions:
             signature = signature.with_instructions(signature.instructions.replace(f"\n{line}", ""))
