@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import dspy
-from redraft.optimizers.policy import tune_policy
 
 import redraft
 from redraft import Report, Task
@@ -17,9 +16,13 @@ from redraft.jobs.compile import Compiled
 from redraft.models.adapter import ADAPTER
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
-from redraft.optimizers import baselines
+from redraft.optimizers.baselines import GENERIC, baselines_of
+from redraft.optimizers.candidates import Candidate
+from redraft.optimizers.compare import best_depth, decide
+from redraft.optimizers.critique import calibrated
+from redraft.optimizers.drafter import draft_dev_rows
 from redraft.optimizers.optimizer import Optimizer
-from redraft.optimizers.trials import Contender, Trials
+from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 from redraft.programs.registry import METHODS
 from redraft.programs.steps.tools import Documents
@@ -63,7 +66,7 @@ def our_compile(task: Task, model: MeteredLM, on_progress: Any) -> Compiled:
 def generic_feedback(task: Task, model: MeteredLM, on_progress: Any) -> Result:
     """The quickest of the `baselines` arm's three, alone."""
     tuned = our_compile(task, model, on_progress).program
-    program = baselines.generic_feedback(tuned, tuned.rounds).program
+    program = baselines_of(tuned, tuned, drafts_worth=1)[GENERIC]
     report = run_rows(program, task.splits.test, task.metric, threads=THREADS, name="generic feedback")
     return {"reports": [report.model_dump(mode="json")]}
 
@@ -113,10 +116,14 @@ class Calibration(Optimizer):
 
     name = "calibration"
 
-    def _search(self, trials: Trials, student: Program, dev_rows: int) -> list[Contender]:
-        drafts = trials.drafts = Contender("draft", student.with_settings(rounds=0))
-        trials.focus = list(range(trials.score([drafts], range(dev_rows), trials.calls_left)))
-        return [drafts, *tune_policy(trials, student, trials.calls_left)[:1]]
+    def stages(self, student: Program) -> list[str]:
+        return ["depth"]
+
+    def search_for(self, student: Program, trials: Trials) -> Candidate:
+        draft_dev_rows(trials, drafter := Candidate("the draft alone", {"rounds": 0}))
+        trials.begin("depth", "Choosing the number of rounds on dev rows")
+        method = best_depth(trials, calibrated(trials, Candidate(student.name)), student.rounds)
+        return decide(trials, "final", method, [drafter]) if method else drafter
 
 
 def calibrated_adaptive(task: Task, model: MeteredLM, on_progress: Any, *, rows: int) -> Result:

@@ -35,7 +35,7 @@ from redraft.evaluation.runner import run_rows
 from redraft.jobs.evaluate import job
 from redraft.models.local import engine_for
 from redraft.models.metered import MeteredLM
-from redraft.optimizers.loop import with_prompt
+from redraft.optimizers.candidates import Candidate, Prompt
 from redraft.optimizers.report import tuned_examples
 
 MODEL = "local:HuggingFaceTB/SmolLM3-3B"
@@ -160,7 +160,8 @@ def random_examples(bench: Bench) -> Result:
     pool = allowance.fitted(compiled.search.pool, [*inputs, "draft"], program.spec.brief, "critique", [])
     for place, drawn in zip(places, random.Random(0).sample(pool, len(pool)), strict=False):
         examples[place] = drawn
-    program, name = with_prompt(program, "critique", examples, nearest=critic.nearest), real_work_tables.RANDOM_EXAMPLES
+    name = real_work_tables.RANDOM_EXAMPLES
+    program = Candidate(name, prompts={"critique": Prompt(examples, nearest=critic.nearest)}).build(program)
     with job([bench.model], None, bench.threads):
         report = run_rows(program, bench.task.splits.test, bench.task.metric, threads=bench.threads, name=name)
     _require_sound(report)

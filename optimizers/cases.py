@@ -1,4 +1,4 @@
-"""Train rows with their drafts and scores. The drafter's and the critic's lessons are learned from these."""
+"""Train rows with their drafts and scores. The drafter and the critic are taught from these."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,9 +11,14 @@ from redraft.optimizers.plan import SMALL_SAMPLE
 from redraft.optimizers.report import example_of
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
+from redraft.tasks.spec import TaskSpec
+
+GOOD_SCORE = 0.8
 
 
 class Case(NamedTuple):
+    """A train row, its draft, and the metric's score of that draft."""
+
     row: Row
     inputs: Row
     draft: Attempt
@@ -23,6 +28,11 @@ class Case(NamedTuple):
         """Return the case as named texts, for a model that writes instructions from faults."""
         fault = fault or self.score.feedback or f"It scored {self.score.value:.2f} of 1."
         return {"Input": program.spec.describe(self.inputs), "Draft": self.draft.text, "What was really wrong": fault}
+
+
+def is_good(spec: TaskSpec, row: Row, text: str, score: float) -> bool:
+    """Whether an output of the model's may be shown as an example: it scores well, parses and passes the checks."""
+    return score >= GOOD_SCORE and not spec.parse(text)[1] and (not spec.checks or spec.check(row, text).passed)
 
 
 def draft_cases(trials: Trials, program: Program, rows: Sequence[Row]) -> list[Case]:

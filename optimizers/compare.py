@@ -7,7 +7,7 @@ from redraft.core.text import counted
 from redraft.optimizers.candidates import Candidate, Prompt
 from redraft.optimizers.choose import choose, mean, mean_gain, paired
 from redraft.optimizers.plan import FEWEST_ROWS, SMALL_SAMPLE
-from redraft.optimizers.report import Stage, Tried, Verdict
+from redraft.optimizers.report import Decision, Tried, Verdict
 from redraft.optimizers.trials import Trials
 
 # The challengers that go on from the first rows to all of them.
@@ -15,35 +15,36 @@ FINALISTS = 2
 
 
 def race(
-    trials: Trials, stage: Stage, default: Candidate, challengers: Sequence[Candidate], *, every_one: bool = False
+    trials: Trials, stage: Decision, default: Candidate, challengers: Sequence[Candidate], *, every_one: bool = False
 ) -> Candidate:
-    """Run the challengers on a third of the dev rows and the best of them on the rest, and then choose.
+    """Run the challengers on a third of the dev rows, run the best of them on the rest, and return the winner.
 
-    The challengers come in order of promise. Later ones are left out once half of the stage's calls are spent,
-    unless `every_one` must have a turn.
+    List the most promising challengers first: the others are skipped once half of the stage's calls are spent,
+    unless `every_one` is set.
     """
     base, size = trials.evaluate(default), max(SMALL_SAMPLE // (1 + every_one), trials.plan.dev_rows // 3)
     # Only a row with a fault leaves room for a gain, so those are up to half of the first rows however rare they are.
     faulty = [row for row, outcome in base.items() if outcome.score < 1][: size // 2]
     first_rows = sorted([*faulty, *(row for row in trials.planned_rows if row not in faulty)][:size])
-    kept_for_finalists = trials.calls_left / 2 * (size < trials.plan.dev_rows)
+    kept_back = max(len(first_rows), trials.calls_left / 2 * (size < trials.plan.dev_rows))
     entered: list[Candidate] = []
     for challenger in challengers:
-        if every_one or not entered or trials.calls_left > kept_for_finalists:
+        if every_one or not entered or trials.calls_left > kept_back:
             trials.evaluate(challenger, first_rows)
             entered.append(challenger)
     finalists = sorted(entered, key=lambda candidate: -mean_gain(trials.table[candidate], base))[:FINALISTS]
     for finalist in finalists:
         results = trials.evaluate(finalist)
-        # If the calls ran out, the decision rests on the rows up to the first gap, which are a random sample.
-        trials.table[finalist] = {row: results[row] for row in takewhile(results.__contains__, sorted(base))}
+        if trials.calls_left < trials.program(finalist).most_calls:
+            # The first rows were picked for their faults. Only those up to the first gap are a random sample.
+            trials.table[finalist] = {row: results[row] for row in takewhile(results.__contains__, sorted(base))}
     return decide(trials, stage, default, finalists, dropped=[other for other in entered if other not in finalists])
 
 
 def best_depth(trials: Trials, candidate: Candidate, most_rounds: int) -> Candidate | None:
     """Run a candidate with 1 to `most_rounds` rounds, and return the best, or `None` if no round can be paid for.
 
-    A deeper run repeats a shallower one's requests, and so does each of the method's stop settings, at no cost.
+    A run with more rounds reuses the calls of one with fewer, and the method's stop settings need no new calls.
     """
     program, depths, rows = trials.program(candidate), list[list[Candidate]](), list(trials.planned_rows)
     for rounds in range(1, most_rounds + 1):
@@ -60,19 +61,20 @@ def best_depth(trials: Trials, candidate: Candidate, most_rounds: int) -> Candid
     return decide(trials, "policy", default, others)
 
 
-def settle(trials: Trials, stage: Stage, default: Candidate, challenger: Candidate) -> Candidate:
+def settle(trials: Trials, stage: Decision, default: Candidate, challenger: Candidate) -> Candidate:
     """Decide between two candidates. If the challenger is ahead, but not clearly, both first run on more dev rows."""
     table = {candidate: trials.table[candidate] for candidate in (default, challenger)}
     if choose(table, default) is default and mean_gain(table[challenger], table[default]) > 0:
         calls = sum(trials.program(candidate).most_calls for candidate in table)
-        for batch in trials.in_batches([row for row in range(len(trials.dev)) if row not in table[challenger]], calls):
+        rows = [row for row in range(len(trials.dev)) if not all(row in results for results in table.values())]
+        for batch in trials.in_batches(rows, calls):
             for candidate in table:
                 trials.evaluate(candidate, batch)
     return decide(trials, stage, default, [challenger])
 
 
 def decide(
-    trials: Trials, stage: Stage, default: Candidate, others: Sequence[Candidate], dropped: Sequence[Candidate] = ()
+    trials: Trials, stage: Decision, default: Candidate, others: Sequence[Candidate], dropped: Sequence[Candidate] = ()
 ) -> Candidate:
     """Choose between a default and other candidates from their results so far, and record how each of them did."""
     chosen = choose({candidate: trials.table[candidate] for candidate in (default, *others)}, default)
@@ -89,7 +91,7 @@ def _why_not(gain: float) -> Verdict:
     return "no better" if abs(gain) < 1e-9 else "scored lower" if gain < 0 else "not clearly better"
 
 
-def _report(trials: Trials, stage: Stage, candidate: Candidate, verdict: str, default: Candidate) -> Tried:
+def _report(trials: Trials, stage: Decision, candidate: Candidate, verdict: str, default: Candidate) -> Tried:
     results, base = trials.table[candidate], trials.table[default]
     prompt, average = candidate.prompts.get(stage, Prompt()), mean(results)
     return Tried.checked(
@@ -107,6 +109,6 @@ def _report(trials: Trials, stage: Stage, candidate: Candidate, verdict: str, de
 
 
 def _changed(candidate: Candidate, *, rounds: int, **changes: object) -> Candidate:
-    said = [key if value is True else f"{key} {value}" for key, value in changes.items() if value and value != "last"]
-    name = ", ".join([candidate.name, counted(rounds, "round"), *(part.replace("_", " ") for part in said)])
+    settings = [f"{key}={value}" for key, value in changes.items() if value and value != "last"]
+    name = ", ".join([candidate.name, f"up to {counted(rounds, 'round')}", *settings])
     return candidate.but(name, prompts=None, rounds=rounds, **changes)

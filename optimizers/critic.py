@@ -81,8 +81,15 @@ class CriticSearch:
         if not can_drop_critic(self.student):
             return self._for_student(race(trials, "critique", untuned, critics) if critics else untuned)
         default = untuned.but("no critic", **NO_CRITIC)
-        challengers = [trials.needing(critic, NO_EVIDENCE) for critic in (*critics[:2], untuned, *critics[2:])]
-        return None if (best := race(trials, "critique", default, challengers)) is default else self._for_student(best)
+        # A critic must also beat a rewrite that is told nothing, which takes half of the calls.
+        control = [default.but("a rewrite with no feedback", repair=("improve",))] * has_open_policy(self.student)
+        challengers = [trials.needing(one, NO_EVIDENCE) for one in (*critics[:2], untuned, *control, *critics[2:])]
+        if (best := race(trials, "critique", default, challengers)) is not default:
+            return self._for_student(best)
+        # A critic that gives marks may still gain with a stop score or with `pick="best"`, which the next stage tries.
+        raters = [one for one in challengers if self.student.spec.rubric and "repair" not in one.settings]
+        best = max(raters, key=lambda one: len(trials.table[one]), default=default)
+        return None if best is default else self._for_student(best)
 
     def _for_student(self, critic: Candidate) -> Candidate:
         """Return the user's method with the prompts and the settings that were found in one round."""
@@ -126,7 +133,9 @@ class CriticSearch:
         approvals = self._fitted([example for example in known if example.origin == "approval"], "critique")
         sets = islice(example_sets(critiques, approvals, self.allowances["critique"], self.trials.rng), MOST_SETS)
         found = [
-            loop.but(f"critic with {counted(len(chosen), 'example')} (set {n})", prompts={"critique": Prompt(chosen)})
+            loop.but(
+                f"critic with {counted(len(chosen), 'example')} (selection {n})", prompts={"critique": Prompt(chosen)}
+            )
             for n, chosen in enumerate(sets, 1)
         ]
         lead = found[0] if found else loop.but("critic with no examples", apply_edits=False)
@@ -135,24 +144,26 @@ class CriticSearch:
 
     def _variations(self, lead: Candidate, pool: CritiquePool, examples: list[Example]) -> Iterator[Candidate]:
         student, prompt = self.student, lead.prompts.get("critique", Prompt())
-        rewriting = lead.but(f"{lead.name}, edits left to the refiner", apply_edits=False)
+        rewriting = lead.but(f"{lead.name}, whose edits the refiner makes", apply_edits=False)
         if lead.settings.get("apply_edits"):
             yield rewriting
         if "critique" in self.tune and student.has_plain_critic:
             faults = pool.faults()[:FAULTS_SHOWN]
             if text := propose_instruction(self.trials, student.critic, CoachReviewer, faults, self.teacher):
-                yield lead.but(f"{lead.name}, and a lesson", prompts={"critique": prompt._replace(instructions=text)})
+                yield lead.but(
+                    f"{lead.name} and new instructions", prompts={"critique": prompt._replace(instructions=text)}
+                )
         rewrites = self._fitted(pool.rewrites(), "refine") if "refine" in self.tune else []
         for chosen in islice(example_sets(rewrites, [], self.allowances["refine"], self.trials.rng), 1):
-            yield rewriting.but(f"{lead.name}, and examples for the refiner", prompts={"refine": Prompt(chosen)})
+            yield rewriting.but(f"{lead.name} and a refiner with examples", prompts={"refine": Prompt(chosen)})
         nearest = self.allowances["critique"].room_for(examples, len(prompt.examples or ()))
         if can_retrieve(student.critic) and len(examples) > 2 * nearest > 0:
-            name = f"critic with the nearest {nearest} of {len(examples)} examples"
+            name = f"critic with the {nearest} most similar of {len(examples)} examples"
             yield lead.but(name, prompts={"critique": Prompt(examples, nearest=nearest)})
         if has_open_policy(student):
-            # A task that starts from its input wants that text kept.
-            repair = "edits" if student.spec.start else "hint"
-            yield rewriting.but(f"{lead.name}, repaired by {repair}", repair=(repair,))
+            # A task that revises one of its inputs should keep most of that text.
+            repair, what = ("edits", "small edits") if student.spec.start else ("hint", "a new draft")
+            yield rewriting.but(f"{lead.name}, followed by {what}", repair=(repair,))
 
     def _fitted(self, examples: Sequence[Example], step: str) -> list[Example]:
         """Shorten long examples. A critic's may show a part of the draft, but a refiner's must show all of it."""

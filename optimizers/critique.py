@@ -1,12 +1,13 @@
 """The critique optimizer: one search over the whole refiner, with a critic taught by the critiques that helped.
 
-DSPy's optimizers credit a whole run, so any critique from a run that ended well can become an example. Here each
-critique is credited by what it did to the answer.
+DSPy's optimizers score a whole run, so any critique from a run that ended well can become an example. Here a
+critique becomes an example only if it measurably improved the answer.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from redraft.core.finding import CRITIC
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.choose import STRONG_EVIDENCE
 from redraft.optimizers.compare import best_depth, decide, settle
@@ -17,6 +18,7 @@ from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.proposers.comments import Comment
 from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.repairs import choose_repairs, finds_faults, has_open_policy
+from redraft.optimizers.replay import PRIOR_WEIGHTS
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 from redraft.programs.reviewers.trained import TrainedReviewer
@@ -66,7 +68,7 @@ class CritiqueOptimizer(Optimizer):
 
     def _teach_drafter(self, student: Program, trials: Trials, labels: Labels) -> Candidate:
         """Return the drafter that every later candidate uses, so that all later comparisons are paired."""
-        plain = Candidate("the plain draft", {"rounds": 0})
+        plain = self.keep(Candidate("the untuned draft", {"rounds": 0}))
         if "draft" not in self.tune:
             draft_dev_rows(trials, plain)
             return plain
@@ -96,7 +98,7 @@ class CritiqueOptimizer(Optimizer):
     def _teach_critic(self, student: Program, trials: Trials, labels: Labels, drafter: Candidate) -> Candidate | None:
         """Return the user's method with the best critic, or `None` if the method does better with no critic."""
         if student.critic is None:
-            return drafter.but(student.name)
+            return drafter.but(student.name, rounds=student.rounds)
         allowances = {step: self.allowance(step) for step in ("critique", "refine")}
         search = CriticSearch(
             trials, student, labels, self.tune, allowances, self.teacher, self.seed, self.critiques, self.comments
@@ -109,11 +111,10 @@ class CritiqueOptimizer(Optimizer):
     def _add_critic_if_it_pays(
         self, student: Program, trials: Trials, policy: Candidate, critic: Candidate | None
     ) -> Candidate:
-        """Run the critic at each depth, beside the chosen policy's reviewers, and make the final choice."""
-        trials.begin("depth", "Running the loop at each depth on dev rows")
+        """Choose the critic's number of rounds, and keep the critic only if it clearly beats the policy without one."""
+        trials.begin("depth", "Choosing the number of rounds on dev rows")
         if critic:
-            kept = {name: policy.settings[name] for name in ("trained", "weights") if policy.settings.get("trained")}
-            critic = best_depth(trials, _calibrated(trials, critic.but(critic.name, **kept)), student.rounds)
+            critic = best_depth(trials, calibrated(trials, _with_reviewers_of(policy, critic)), student.rounds)
         if critic is None:
             return decide(trials, "final", policy, [])
         if can_drop_critic(student):
@@ -122,7 +123,15 @@ class CritiqueOptimizer(Optimizer):
         return decide(trials, "final", critic, [policy])
 
 
-def _calibrated(trials: Trials, candidate: Candidate) -> Candidate:
+def _with_reviewers_of(policy: Candidate, critic: Candidate) -> Candidate:
+    """Return the critic with the policy's trained reviewers. The fit saw no critic, so it gets its prior weight."""
+    if not policy.settings.get("trained"):
+        return critic
+    weights = {**policy.settings["weights"], CRITIC: PRIOR_WEIGHTS[CRITIC]}
+    return critic.but(critic.name, trained=policy.settings["trained"], weights=weights)
+
+
+def calibrated(trials: Trials, candidate: Candidate) -> Candidate:
     """Return the candidate with the settings that its method measures on train inputs, if there are any."""
     method, rows = trials.program(candidate), trials.train[: int(min(CALIBRATION_ROWS, trials.calls_left / 8))]
     settings = method.calibrated([method.spec.inputs_of(row) for row in rows]).settings

@@ -4,6 +4,7 @@ from collections import Counter
 
 from redraft.core.critique import Critique
 from redraft.core.value import Row
+from redraft.optimizers.cases import is_good
 from redraft.optimizers.credit import PATIENCE, Credited, Crediting
 from redraft.optimizers.proposers.critiques import FREE
 from redraft.optimizers.report import Example, Funnel
@@ -46,7 +47,7 @@ class CritiquePool:
         for credited in self._crediting.tried:
             case = credited.case
             label = self._crediting.creditor.labels.as_output(case.row) if credited.origin == "label" else None
-            if credited.critique and (credited.fate == "helped" or label):
+            if credited.critique and (label or self._has_good_rewrite(credited)):
                 feedback = case.draft.with_findings(credited.critique.finding).feedback
                 fields = self._loop.refiner.example(case.inputs, case.draft.text, feedback, label or credited.rewrite)
                 examples.append(_example(credited._replace(after=1.0, control=None) if label else credited, fields))
@@ -74,9 +75,13 @@ class CritiquePool:
             **fates,
         )
 
+    def _has_good_rewrite(self, credited: Credited) -> bool:
+        row, text, score = credited.case.row, str(credited.rewrite), credited.after or 0.0
+        return credited.fate == "helped" and is_good(self._loop.spec, row, text, score)
+
     def _right(self) -> list[tuple[Row, str]]:
         """Return the right drafts or, if no draft was right, the right rewrites."""
-        drafts = [(case.inputs, case.draft.text) for case in self._crediting.cases if case.score.passed]
+        drafts = [(c.inputs, c.draft.text) for c in self._crediting.cases if c.score.passed and not c.draft.failed]
         return drafts or [(c.case.inputs, str(c.rewrite)) for c in self._crediting.helped if c.after == 1]
 
     def _demo(self, inputs: Row, draft: str, critique: Critique) -> Row | None:

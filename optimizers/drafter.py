@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from redraft.core.errors import ModelError
 from redraft.core.files import digest
+from redraft.core.text import counted
 from redraft.core.value import Row
 from redraft.models.connect import Model
 from redraft.optimizers.candidates import Candidate, Prompt
-from redraft.optimizers.cases import Case, find_faults
+from redraft.optimizers.cases import Case, find_faults, is_good
 from redraft.optimizers.compare import race
+from redraft.optimizers.plan import FEWEST_ROWS
 from redraft.optimizers.policies import OTHER_DRAFTERS
 from redraft.optimizers.proposers.critiques import gives_label, revise
 from redraft.optimizers.proposers.instructions import propose_instruction
@@ -25,8 +28,15 @@ from redraft.signatures.reflect import CoachWriter
 MOST_LABELS = 144
 SMALL_SET = 8
 FAULTS_SHOWN = 5
-# An output of the model's own becomes an example only if it passes the checks and has at least this score.
-GOOD_SCORE = 0.8
+
+
+class Output(NamedTuple):
+    """A text for a train row that may become one of the drafter's examples, with where it came from."""
+
+    row: Row
+    text: str
+    origin: str
+    score: float
 
 
 @dataclass
@@ -48,7 +58,7 @@ class DrafterSearch:
         trials.begin("drafters", "Drafting train rows")
         cases = find_faults(trials, trials.program(default), FAULTS_SHOWN, trials.calls_left / 5)
         challengers = [*self._with_fewer_labels(plain, labelled)] if labelled else self._with_own_outputs(plain, cases)
-        challengers[1:1] = self._with_lesson(default, cases)
+        challengers[1:1] = self._with_instructions(default, cases)
         trials.announce("Comparing drafters on dev rows")
         return race(trials, "draft", default, [*challengers, plain] if labelled else challengers)
 
@@ -58,7 +68,7 @@ class DrafterSearch:
         count = MOST_LABELS if trials.typical_call.calls == 1 else min(SMALL_SET, trials.plan.calls["drafters"] // 4)
         rows = trials.train[: count if self.allowance.examples else 0]
         texts = trials.map(self.labels.as_output, rows)
-        return self._examples([(row, text, "label", 1.0) for row, text in zip(rows, texts, strict=True) if text])
+        return self._examples([Output(row, text, "label", 1.0) for row, text in zip(rows, texts, strict=True) if text])
 
     def _with_all_labels(self, plain: Candidate, labelled: list[Example]) -> Candidate:
         """Return the drafter with as many labels as fit. It also carries other sets, for the other drafters."""
@@ -66,31 +76,35 @@ class DrafterSearch:
         prompts = {"draft": Prompt(first)}
         if isinstance(self.student.drafter, Step) and len(labelled) >= 2 * SMALL_SET:
             prompts |= {name: Prompt(examples) for name, examples in zip(OTHER_DRAFTERS, others, strict=True)}
-        return plain.but(f"{len(first)} labels", prompts=prompts)
+        return plain.but(f"drafter with {counted(len(first), 'labelled example')}", prompts=prompts)
 
     def _with_fewer_labels(self, plain: Candidate, labelled: list[Example]) -> Iterator[Candidate]:
         step, nearest = self.student.drafter, self.allowance.room_for(labelled, SMALL_SET)
         if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:
-            name = f"the nearest {nearest} of {len(labelled)} labels"
+            name = f"drafter with the {nearest} most similar of {len(labelled)} labelled examples"
             yield plain.but(name, prompts={"draft": Prompt(labelled, nearest=nearest)})
         if len(self.allowance.first_of(labelled)) >= 2 * SMALL_SET:
             few = complementary(labelled, SMALL_SET, self.allowance.tokens)
-            yield plain.but(f"{len(few)} labels", prompts={"draft": Prompt(few)})
+            yield plain.but(f"drafter with {counted(len(few), 'labelled example')}", prompts={"draft": Prompt(few)})
 
     def _with_own_outputs(self, plain: Candidate, cases: Sequence[Case]) -> list[Candidate]:
         """Return drafters whose examples are good drafts, or good rewrites made with the metric's feedback."""
         trials = self.trials
-        outputs = [(case.row, case.draft.text, "draft", case.score.value) for case in cases]
+        outputs = [Output(case.row, case.draft.text, "draft", case.score.value) for case in cases]
         repairable = [case for case in cases if self.student.refiner and self._has_safe_feedback(case)]
         for batch in trials.in_batches(repairable, 1, trials.calls_left / 5):
             outputs += filter(None, trials.map(lambda case: or_none(lambda: self._refined(case)), batch))
-        good = [output for output in sorted(outputs, key=lambda o: o[3]) if self._is_good(*output[:2], output[3])]
-        pool = self._examples(list({id(output[0]): output for output in good}.values()))
+        good = [output for output in outputs if is_good(self.student.spec, output.row, output.text, output.score)]
+        best_of_each_row = {id(output.row): output for output in sorted(good, key=lambda output: output.score)}
+        pool = self._examples(list(best_of_each_row.values()))
         sizes = {min(size, self.allowance.examples, len(pool)) for size in (SMALL_SET, SMALL_SET // 2)} - {0}
         sets = [complementary(pool, size, self.allowance.tokens) for size in sorted(sizes, reverse=True)]
-        return [plain.but(f"{len(chosen)} of its own outputs", prompts={"draft": Prompt(chosen)}) for chosen in sets]
+        return [
+            plain.but(f"drafter with {len(chosen)} of its own outputs as examples", prompts={"draft": Prompt(chosen)})
+            for chosen in sets
+        ]
 
-    def _with_lesson(self, drafter: Candidate, cases: Sequence[Case]) -> list[Candidate]:
+    def _with_instructions(self, drafter: Candidate, cases: Sequence[Case]) -> list[Candidate]:
         """Return the drafter with an instruction that was written from its faults, if one could be written."""
         wrong = sorted((case for case in cases if not case.score.passed), key=lambda case: case.score.value)
         faults = [case.described(self.student, self.labels.difference(case)) for case in wrong[:FAULTS_SHOWN]]
@@ -100,26 +114,22 @@ class DrafterSearch:
             return []
         writers = {"draft": Prompt(), **drafter.prompts}
         prompts = {name: prompt._replace(instructions=text) for name, prompt in writers.items()}
-        return [drafter.but(f"{drafter.name}, with a lesson", prompts=prompts)]
-
-    def _is_good(self, row: Row, text: str, score: float) -> bool:
-        spec = self.student.spec
-        return score >= GOOD_SCORE and not spec.parse(text)[1] and (not spec.checks or spec.check(row, text).passed)
+        return [drafter.but(f"{drafter.name}, with new instructions", prompts=prompts)]
 
     def _has_safe_feedback(self, case: Case) -> bool:
         feedback = "" if case.score.passed else case.score.feedback.strip()
         seen = f"{self.student.spec.describe(case.inputs)}\n{case.draft.text}"
         return bool(feedback) and not gives_label(feedback, self.labels.of(case.row).values(), seen)
 
-    def _refined(self, case: Case) -> tuple[Row, str, str, float]:
+    def _refined(self, case: Case) -> Output:
         critique = revise(case.score.feedback)
         text = self.student.refiner(
             case.inputs, [case.draft.with_findings(critique.finding) if critique else case.draft], 0
         )
-        return case.row, text, "refined", self.trials.grade(case.row, text).value
+        return Output(case.row, text, "refined", self.trials.grade(case.row, text).value)
 
-    def _examples(self, outputs: Sequence[tuple[Row, str, str, float]]) -> list[Example]:
-        """Turn (row, text, origin, score) into examples, shortening those with long inputs."""
+    def _examples(self, outputs: Sequence[Output]) -> list[Example]:
+        """Turn outputs into examples, shortening those with long inputs."""
         drafter, brief, examples = self.student.drafter, self.student.spec.brief, []
         for row, text, origin, score in outputs:
             example = Example(fields=drafter.example(row, text), origin=origin, after=score)
@@ -134,9 +144,8 @@ def draft_dev_rows(trials: Trials, drafter: Candidate) -> None:
     trials.begin("drafts", "Drafting dev rows")
     trials.reserved = 0
     program = trials.program(drafter)
-    results = trials.run(
-        program, trials.dev[: max(2, min(SMALL_SET, int(trials.calls_left // (2 * program.most_calls))))]
-    )
+    rows = min(SMALL_SET, trials.plan.dev_rows, int(trials.calls_left // (2 * program.most_calls)))
+    results = trials.run(program, trials.dev[: max(FEWEST_ROWS, rows)])
     if not any(result.trajectory for result in results):
         # A provider or a judge may be the cause, and not the drafter.
         what = "no draft could be scored" if results[0].lost else "the model wrote no usable draft"

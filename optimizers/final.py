@@ -44,12 +44,12 @@ def against_start(trials: Trials, found: Candidate) -> Candidate:
 
 def leftovers_of(trials: Trials, chosen: Candidate) -> tuple[Leftovers, float]:
     """Return the cheaper programs that are worth keeping, and the chosen one's tokens as a number of drafts."""
-    cheaper = {other.name: other.build(trials.programs[other.base]) for other in _cheaper(trials, chosen)}
+    cheaper: dict[str, Runnable] = {other.name: trials.program(other) for other in _cheaper(trials, chosen)}
     has_looped = any(results for candidate, results in trials.table.items() if candidate.settings.get("rounds") != 0)
     cost = mean(trials.table[chosen]) if trials.table[chosen] else Outcome(0, 1, 0)
     drafts = [mean(results) for c, results in trials.table.items() if results and _is_drafter_of(c, chosen)]
     drafts_worth = cost.tokens / max(1, drafts[0].tokens) if drafts else cost.calls
-    return Leftovers(dict(cheaper), cut_short=not has_looped), drafts_worth
+    return Leftovers(cheaper, cut_short=not has_looped), drafts_worth
 
 
 def _is_drafter_of(drafter: Candidate, loop: Candidate) -> bool:

@@ -24,6 +24,7 @@ from redraft.optimizers.final import START, Leftovers, against_start, leftovers_
 from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, Plan, make_plan, typical_call
 from redraft.optimizers.proposers.sets import Allowance
+from redraft.optimizers.repairs import without_fitted_settings
 from redraft.optimizers.report import Search, tuned_examples
 from redraft.optimizers.trials import Trials
 from redraft.programs.pipeline import put, refiners_in
@@ -130,7 +131,8 @@ class Optimizer(Teleprompter):
 
     def _start_for(self, student: Runnable) -> Any:
         """Return the program that the result must not be worse than. An earlier compile's tuning makes it one."""
-        return self.start or (student if any(map(tuned_examples, student.steps.values())) else None)
+        is_tuned = any(map(tuned_examples, student.steps.values())) or getattr(student.settings, "weights", None)
+        return self.start or (student if is_tuned else None)
 
     def _tune(
         self, student: Program, train: list[Row], dev: list[Row], metric: Scorer, meter: Meter, share: float = 1
@@ -139,19 +141,22 @@ class Optimizer(Teleprompter):
         for step in student.prompts.values():
             step.adapter = step.active_adapter  # Prompts hold only in the format that they were tuned in.
         start, typical = self._start_for(student), self.typical_call(student, train, metric.model_calls)
+        student = without_fitted_settings(student)
         self.tune, self._programs = self.steps_to_tune(student), {STUDENT: student, START: start}
         self.best, self.pool, self.leftovers = student.with_settings(), None, Leftovers(cut_short=True)
         calls = meter.calls_left(typical)
         calls = self.default_calls if calls == float("inf") else int(share * calls)
         plan, rng = self.plan(student, calls, len(train), len(dev)), random.Random(self.seed)
         train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
+        # Under a cap on tokens or money, calls are usually cheaper than planned, and the stages may use the savings.
+        most = calls if share < 1 else max(calls, self.default_calls)
         # Every candidate asks for token probabilities, so that equal prompts are equal requests.
         with (
-            metering(Budget(max_calls=calls * typical.calls)) as own,
+            metering(Budget(max_calls=most * typical.calls)) as own,
             judging(lambda: student.lm),
             using(logprobs=True),
         ):
-            announce = self._reporter(meter, own)
+            announce = self._reporter(meter, own, calls * typical.calls)
             trials = Trials(self._programs, train, dev, Grader(metric), plan, own, typical, self.threads, rng, announce)
             stop_reason, drafts_worth = "interrupted", 1.0
             try:
@@ -194,14 +199,14 @@ class Optimizer(Teleprompter):
         finally:
             put(inner.whole.module, inner.path, self.best or inner.refiner)
 
-    def _reporter(self, meter: Meter, own: Meter) -> Callable[[str], None]:
-        stage, total = "", meter.spent.calls + (own.budget.max_calls or 0)
+    def _reporter(self, meter: Meter, own: Meter, planned: int) -> Callable[[str], None]:
+        stage, total = "", meter.spent.calls + planned
 
         def report(text: object = None) -> None:
             nonlocal stage
             stage = text if isinstance(text, str) else stage
             if self.on_progress:
-                self.on_progress(Progress(stage=stage, done=meter.spent.calls, total=total))
+                self.on_progress(Progress(stage=stage, done=meter.spent.calls, total=max(total, meter.spent.calls)))
 
         own.on_spend = report
         return report

@@ -47,12 +47,12 @@ class Peer(Optimizer):
         return ["optimizer", "depth"]
 
     def search_for(self, student: Program, trials: Trials) -> Candidate:
-        drafts = Candidate("the plain draft", {"rounds": 0})
+        drafts = self.keep(Candidate("the untuned draft", {"rounds": 0}))
         draft_dev_rows(trials, drafts)
         trials.programs[self.name] = with_prompts(student, self._run_peer(student, trials))
         tuned = self.keep(Candidate(self.name, base=self.name))
-        trials.begin("depth", "Running the loop at each depth on dev rows")
-        alone = tuned.but("its drafter", rounds=0) if "draft" in self.tune else drafts
+        trials.begin("depth", "Choosing the number of rounds on dev rows")
+        alone = tuned.but("the tuned drafter alone", rounds=0) if "draft" in self.tune else drafts
         trials.evaluate(alone)
         loop = best_depth(trials, tuned, student.rounds)
         return decide(trials, "final", alone, [loop] if loop else [])

@@ -1,6 +1,7 @@
 """The search's plan: how many dev rows it compares on, and how many model calls each stage gets."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from redraft.core.errors import InputError
 from redraft.core.text import estimate_tokens
@@ -18,22 +19,30 @@ FEWEST_CALLS = 40
 SMALL_SAMPLE = 8
 GUESSED_REPLY_TOKENS = 100
 
-# The stages in order, each with the calls that it usually needs for each dev row.
+
+class Stage(NamedTuple):
+    """A part of the search: how `--dry-run` describes it, and the calls that it usually needs for each dev row."""
+
+    description: str
+    calls_per_row: float
+
+
+# The stages, in the order that they run.
 STAGES = {
-    "drafts": 1.0,  # Draft the dev rows with the default drafter.
-    "drafters": 2.0,  # Propose other drafters, and compare them.
-    "repairs": 3.0,  # Record each repair once.
-    "critiques": 1.5,  # Draft train rows, and credit critiques of their faults.
-    "critics": 2.0,  # Compare critics in one round.
-    "optimizer": 8.0,  # Run one of DSPy's optimizers.
-    "depth": 1.5,  # Run the best critic, or the user's method, at each depth.
-    "methods": 18.0,  # Compare the other methods.
-    "start": 2.0,  # Score the variant that the search started from.
+    "drafts": Stage("drafting the dev rows", 1.0),
+    "drafters": Stage("tuning the drafter", 2.0),
+    "repairs": Stage("comparing ways to repair a draft", 3.0),
+    "critiques": Stage("finding critiques that help", 1.5),
+    "critics": Stage("comparing critics", 2.0),
+    "optimizer": Stage("running DSPy's optimizer", 8.0),
+    "depth": Stage("choosing the number of rounds", 1.5),
+    "methods": Stage("comparing the other methods", 18.0),
+    "start": Stage("scoring the starting variant", 2.0),
 }
 
 
 class Plan(Value):
-    """`calls` has the calls of each stage that will run. A stage may also use what the earlier ones have left."""
+    """The number of dev rows, and the calls of each stage. A stage may also use what earlier stages have left."""
 
     dev_rows: int
     calls: dict[str, int]
@@ -56,14 +65,16 @@ def make_plan(calls: float, stages: Collection[str], train_rows: int, dev_rows: 
             f"the budget leaves {max(0, int(calls))} calls for the search, too few to learn anything: "
             f"comparing one candidate takes {FEWEST_CALLS}. Raise the cap."
         )
-    needs = {stage: need for stage, need in STAGES.items() if stage in stages and stage != "drafts"}
-    rows = int(min(dev_rows, max(calls // (STAGES["drafts"] + sum(needs.values())), min(SMALL_SAMPLE, calls // 8))))
-    shares = {stage: int((calls - rows) * need / sum(needs.values())) for stage, need in needs.items()}
+    needs = {name: stage.calls_per_row for name, stage in STAGES.items() if name in stages and name != "drafts"}
+    total = sum(needs.values())
+    rows = int(min(dev_rows, max(calls // (1 + total), min(SMALL_SAMPLE, calls // 8))))
+    shares = {name: int((calls - rows) * need / total) for name, need in needs.items()}
+    shares[next(reversed(shares))] += int(calls) - rows - sum(shares.values())  # What rounding has left over.
     return Plan(dev_rows=rows, calls={"drafts": rows, **shares})
 
 
 def typical_call(program: Runnable, rows: Sequence[Row], examples: Allowance, judge_calls: int) -> Amount:
-    """Return a high guess at one call, which turns a cap on tokens or money into a number of calls to plan with.
+    """Return a high estimate of one call, which turns a cap on tokens or money into a number of calls to plan with.
 
     Any call may write a text that a judge must then score, so a call is planned together with the judge's calls.
     """

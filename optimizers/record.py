@@ -53,12 +53,14 @@ def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line])
 
     drafted = Tree(loop.spec, loop.spec.inputs_of(row), loop.reviewers)
     recording = {"draft": [take(drafted, "draft")]}
-    for repair, line in lines.items():
+    # After an unusable draft, the loop samples until it has a text, and the other repairs start from that text.
+    for repair, line in sorted(lines.items(), key=lambda item: item[0] != "resample"):
         tree, takes = drafted.up_to(drafted.last), recording.setdefault(repair, [])
         has_fault = is_faulted(tree)
         while (tree.attempts or repair == "resample") and len(takes) < max(line.always, line.while_faulted * has_fault):
             takes.append(take(tree, repair))
             has_fault = has_fault and is_faulted(tree)
+            drafted = drafted if drafted.attempts else tree.up_to(tree.last)
     return recording
 
 

@@ -1,15 +1,17 @@
 """Choosing what follows the draft when no critic is asked: record each repair once, and replay every policy."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 
-from redraft.core.value import Row
+from redraft.core.errors import BadReplyError, BudgetSpentError, ModelError
+from redraft.models.meter import metering
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.compare import decide
 from redraft.optimizers.plan import FEWEST_ROWS
 from redraft.optimizers.policies import FEWEST_ROWS_TO_FIT, OTHER_DRAFTERS, Replayer, Situation
 from redraft.optimizers.record import Recording, record, with_reviewers
-from redraft.optimizers.trials import Trials, or_none
+from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.self_refine import SelfRefine
@@ -34,22 +36,36 @@ def has_open_policy(program: Program) -> bool:
     return own.repair == usual.repair and own.pick != "pairwise" and not own.start_over
 
 
+def without_fitted_settings(program: Program) -> Program:
+    """Return the program without the policy that an earlier search fitted, which holds only for its drafter."""
+    if not (isinstance(program, SelfRefine) and program.settings.weights):
+        return program
+    repair = program.settings.repair
+    repair = LoopSettings().repair if set(repair) <= {"resample", *OTHER_DRAFTERS} else repair
+    return program.with_settings(weights={}, trained=(), stop_probability=None, repair=repair)
+
+
 def choose_repairs(
     trials: Trials, drafter: Candidate, rounds: int, trained: Sequence[TrainedReviewer], *, may_draft_again: bool
 ) -> Candidate:
     """Return the best policy on this drafter. Every policy's results go into the table."""
     trials.begin("repairs", "Recording each repair on dev rows")
+    drafted = sorted(trials.evaluate(drafter))
     base = drafter.but("", rounds=rounds, ask_critic=False, review_passing=False, weights={}, trained=())
-    loop = trials.program(base)
-    can_fit = trials.plan.dev_rows >= FEWEST_ROWS_TO_FIT
-    situation = Situation(rounds, finds_faults(loop), bool(trained) and can_fit)
+    can_fit = len(drafted) >= FEWEST_ROWS_TO_FIT
+    situation = Situation(rounds, finds_faults(trials.program(base)), bool(trained) and can_fit)
     if can_fit and may_draft_again:
-        situation = situation._replace(second_opinions=_second_opinions(trials, base, rounds))
+        situation = situation._replace(second_opinions=_second_opinions(trials, base, drafted, rounds))
+    if len(situation.options()) == 1:
+        return drafter
     loop = trials.program(base.but("", repair=tuple(situation.lines())))
     assert isinstance(loop, SelfRefine)
-    rows, plain = _record_dev_rows(trials, loop, situation)
+    recordings = _record_dev_rows(trials, loop, drafted, situation)
+    rows, plain = list(recordings), list(recordings.values())
     if len(rows) < FEWEST_ROWS_TO_FIT:
         situation = Situation(rounds, situation.finds_faults)
+    if len(rows) < FEWEST_ROWS:
+        trials.notes.append("The budget left no room to compare ways to repair a draft, so the default is kept.")
     reviewed = [
         with_reviewers(recording, loop, trained, trials.dev[row], trials.grade)
         for row, recording in zip(rows, plain, strict=True)
@@ -63,16 +79,17 @@ def choose_repairs(
         candidate = base.but(option.name, prompts=None, **settings) if option.repairs else drafter.but(option.name)
         candidates.append(trials.needing(candidate, option.evidence))
         results = replayer.results(option, every) if len(rows) >= FEWEST_ROWS else {}
-        trials.table[candidates[-1]] = {rows[place]: outcome for place, outcome in results.items()}
+        replayed = {rows[place]: outcome for place, outcome in results.items()}
+        trials.table[candidates[-1]] = replayed if option.repairs else trials.table[drafter]
     return decide(trials, "repair", candidates[0], candidates[1:])
 
 
-def _second_opinions(trials: Trials, base: Candidate, rounds: int) -> tuple[str, ...]:
+def _second_opinions(trials: Trials, base: Candidate, rows: Sequence[int], rounds: int) -> tuple[str, ...]:
     """Return the repairs to record on every row, as far as the calls allow.
 
     These are the other drafters or, with no labels for those, samples. Long texts never agree, so they get none.
     """
-    results = trials.run(trials.program(base.but("", rounds=0)), trials.dev[: trials.plan.dev_rows])
+    results = trials.run(trials.program(base.but("", rounds=0)), [trials.dev[row] for row in rows])
     drafts = [result.trajectory.attempts[0] for result in results if result.trajectory]
     if not drafts or median(len(draft.text.split()) for draft in drafts) > MOST_WORDS_TO_AGREE:
         return ()
@@ -82,17 +99,32 @@ def _second_opinions(trials: Trials, base: Candidate, rounds: int) -> tuple[str,
     return others[: max(0, min(rounds, int(calls_per_row)))]
 
 
-def _record_dev_rows(trials: Trials, loop: SelfRefine, situation: Situation) -> tuple[list[int], list[Recording]]:
-    """Record as many dev rows as the calls allow. Return their positions and their recordings."""
+def _record_dev_rows(
+    trials: Trials, loop: SelfRefine, rows: Sequence[int], situation: Situation
+) -> dict[int, Recording]:
+    """Record as many of these drafted dev rows as the calls allow. Return the recordings by the rows' positions."""
     lines = situation.lines()
     repairs = sum(max(line.always, line.while_faulted * situation.finds_faults) for line in lines.values())
     each_attempt = loop.with_settings(rounds=1, repair="resample").most_calls // 2
+    errors: dict[int, ModelError] = {}
 
-    def record_row(row: Row) -> Recording | None:
-        return or_none(lambda: record(loop, row, trials.grade, lines))
+    def record_row(position: int) -> Recording | None:
+        try:
+            return record(loop, trials.dev[position], trials.grade, lines)
+        except ModelError as error:
+            errors[position] = error
+        except BadReplyError:  # A judge's reply was unreadable, so the row has no score.
+            pass
+        return None
 
-    recordings: dict[int, Recording] = {}
-    for batch in trials.in_batches(trials.planned_rows, max(1, repairs * each_attempt)):
-        found = trials.map(record_row, [trials.dev[position] for position in batch])
-        recordings |= {position: recording for position, recording in zip(batch, found, strict=True) if recording}
-    return list(recordings), list(recordings.values())
+    found: list[Recording | None] = []
+    for batch in trials.in_batches(rows, max(1, repairs * each_attempt)):
+        found += trials.map(record_row, batch)
+    # A row whose draft has no fault may need no new call.
+    with metering() as meter, suppress(BudgetSpentError):
+        meter.closed = True
+        found.extend(map(record_row, rows[len(found) :]))
+    recordings = {position: recording for position, recording in zip(rows, found, strict=False) if recording}
+    if 2 * len(errors) > len(recordings):
+        raise errors[min(errors)]
+    return recordings

@@ -14,7 +14,8 @@ from redraft.tasks.schema import StepName
 Verdict = Literal[
     "chosen", "dropped early", "out of calls", "scored lower", "no better", "not clearly better", "not allowed"
 ]
-Stage = Literal[StepName, "repair", "policy", "peer", "method", "final"]
+# What a comparison of candidates decides.
+Decision = Literal[StepName, "repair", "policy", "peer", "method", "final"]
 
 
 class Example(Value):
@@ -71,7 +72,7 @@ class Tried(Value):
     """How a candidate did on `rows` dev rows. `gain` is over the default of its stage, on the same rows."""
 
     name: str
-    stage: Stage
+    stage: Decision
     outcome: Verdict
     rows: int
     score: float

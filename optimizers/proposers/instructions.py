@@ -12,6 +12,7 @@ from redraft.signatures.derive import Signature
 CASE_CHARACTERS = 600
 # This many words in a row, shared with a train row, are a quotation.
 QUOTED_WORDS = 5
+_HEADING = re.compile(r"(?i)\A\W*(?:\w+ )?instructions?\W*:\W*")
 
 
 class Coach(Step):
@@ -29,7 +30,9 @@ def propose_instruction(
     )
     coach = Coach(step.spec, asking, teacher or step.lm)
     reply = or_none(lambda: coach.ask(1 + trials.rng.randrange(1000), task=step.spec.brief, cases=shown))
-    if not (lesson := re.sub(r"(?i)\A\W*instructions?\W*:\W*", "", reply.instruction).strip() if reply else ""):
+    if not (
+        lesson := re.sub(r"(?i)\A\W*(?:\w+ )?instructions?\W*:\W*", "", reply.instruction).strip() if reply else ""
+    ):
         return None
     texts = [f"{case.get('Input')} {case.get('Draft')}" for case in cases]
     if quotes(lesson, texts, allowed=step.spec.brief):

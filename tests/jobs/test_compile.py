@@ -8,7 +8,7 @@ import pytest
 from dspy import lm15
 from support.engine import Scripted
 from support.files import REDRAFT, write_task
-from support.writer import concepts_task, rows, sentence, step_of, writer
+from support.writer import concepts_task, revise, rows, sentence, step_of, writer
 
 import redraft
 from redraft import Budget, InputError
@@ -56,7 +56,9 @@ def test_what_a_tuned_drafter_gains_is_not_credited_to_refining():
 
 
 def test_where_the_variant_only_drafts_the_untuned_loop_is_diagnosed(cli, serve):
-    server = serve(lambda messages: {"critique": "Redo.", "refine": "No."}.get(step_of(messages)) or writer(messages))
+    server = serve(
+        lambda messages: {"critique": revise("Redo."), "refine": "No."}.get(step_of(messages)) or writer(messages)
+    )
     said = cli("compile", write_task(), "--feedback", "self", "--no-track", "--no-baselines", *server.flags).out
     assert "lines below are of the untuned loop.\nThe critic's precision" in said
     assert " 0 better (0 fixed)" in said
@@ -115,7 +117,24 @@ def test_one_cap_covers_search_and_report_and_the_report_keeps_its_share(budget)
     assert len(model.requests) <= (budget.max_calls or 10**6)
     assert result.usage.paid.tokens <= (budget.max_tokens or 10**6)
     assert result.held_out.tuned.n >= 2
-    assert (result.search.stop_reason, result.held_out.gain.mean > 0) == ("finished", True)
+    assert result.search.stop_reason == "finished"
+    # 70 calls pay for five dev rows, which are too few to show that a critic is worth its calls.
+    assert result.held_out.gain.mean > 0 or (budget.max_calls, result.variant.settings.rounds) == (70, 0)
+
+
+@pytest.mark.parametrize("feedback", ["self", "checks"])
+@pytest.mark.parametrize("calls", [70, 130, 260])
+def test_a_capped_compile_reports_sampling_or_does_not_say_that_refining_pays(calls, feedback):
+    task = concepts_task(test=50, feedback=feedback)
+    held_out = compile_with(Scripted(), task, budget=Budget(max_calls=calls)).held_out
+    sampled = [report.n for report in held_out.baselines if report.name.startswith(("vote of", "best of"))]
+    assert sampled == [held_out.tuned.n] or (calls < 260 and "Refining pays" not in held_out.verdict)
+
+
+def test_a_gain_is_not_credited_to_refining_when_sampling_could_not_be_tested():
+    held_out = compile_with(Scripted(), concepts_task(test=20)).held_out
+    verdict = held_out.but(baselines=(), lacks_sampling=True).verdict
+    assert ("Refining pays" in held_out.verdict, "Refining pays" in verdict) == (True, False)
 
 
 def test_the_cap_that_a_refusal_names_is_enough():
@@ -130,6 +149,13 @@ def test_a_dry_run_makes_no_call_and_its_bound_holds(cli, server):
     assert (server.requests, Path("variant.json").exists()) == ([], False)
     cli("compile", task, *server.flags, "--no-track")
     assert plan["expected_calls"] / 3 < len(server.requests) <= plan["most_calls"]
+
+
+def test_a_dry_run_prints_each_stage_and_their_calls_add_up_to_the_search(cli, server):
+    command = ["compile", write_task(), *server.flags, "--dry-run", "--search-calls", 333]
+    plan, said = cli(*command, "--json").json["plan"], " ".join(cli(*command).out.split())
+    assert (sum(plan.values()), len(plan)) == (333, 6)
+    assert all(f"{stage} {calls}" in said for stage, calls in plan.items())
 
 
 def test_a_dry_run_needs_no_weights(cli, home):

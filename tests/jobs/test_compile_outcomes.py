@@ -8,7 +8,7 @@ from dspy import lm15
 from support.engine import Scripted
 from support.files import write_task
 from support.server import Fault
-from support.writer import concepts_task, rows, step_of, writer
+from support.writer import APPROVE, concepts_task, rows, step_of, writer
 
 import redraft
 from redraft import InputError
@@ -45,7 +45,7 @@ def test_an_outage_of_the_drafts_alone_is_no_gain():
             tries[messages[-1]["content"]] = count = tries.get(messages[-1]["content"], 0) + 1
             if count <= 2 * TRIES:
                 return lm15.ServerError("down")
-        return "No changes needed" if step_of(messages) == "critique" else writer(messages)
+        return APPROVE if step_of(messages) == "critique" else writer(messages)
 
     held_out = redraft.compile(task, Scripted(fails_for_a_while).lm, **QUICK).held_out
     assert {report.n for report in held_out.reports} == {63}

@@ -10,7 +10,8 @@ import redraft
 @pytest.mark.parametrize("limits", [{"budget": redraft.Budget(max_calls=130)}, {"search_calls": 100, "limit": 20}])
 def test_the_calls_left_are_within_30_percent_from_a_fifth_of_the_way_in(limits):
     seen = []
-    redraft.compile("constrained", Scripted(writer).lm, rounds=1, track=False, on_progress=seen.append, **limits)
+    options = {"rounds": 1, "demos": 2, "track": False, **limits}
+    redraft.compile("constrained", Scripted(writer).lm, on_progress=seen.append, **options)
     end = seen[-1].done
     ratios = [(state.total - state.done) / (end - state.done) for state in seen if 0.2 * end <= state.done <= 0.7 * end]
     assert 0.7 <= min(ratios) <= max(ratios) <= 1.3

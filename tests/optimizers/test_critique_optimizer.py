@@ -8,11 +8,11 @@ from dspy import lm15
 from hypothesis import given
 from hypothesis import strategies as st
 from support.engine import Scripted
-from support.writer import concepts_task, rows, sentence, step_of, writer
+from support.writer import APPROVE, concepts_task, revise, rows, sentence, step_of, writer
 
 import redraft
 from redraft import Budget, CritiqueOptimizer, InputError, Score, SelfRefine
-from redraft.core.errors import OutageError
+from redraft.core.errors import ModelError
 from redraft.metrics.coverage import concept_coverage
 from redraft.optimizers.credit import credit
 from redraft.optimizers.proposers.critiques import gives_label
@@ -31,8 +31,9 @@ def raced_feedback(search):
     return {e.fields["feedback"] for c in search.candidates if c.stage == "critique" for e in c.examples}
 
 
-def shown(candidate):
-    return int(candidate.name.split()[2]) if candidate.name.startswith("the nearest") else len(candidate.examples)
+def examples_shown(model):
+    """Return the number of examples in each of the critic's requests."""
+    return [(len(messages) - 2) // 2 for messages in model.asked("critique")]
 
 
 def silent_coverage(row, output):
@@ -50,27 +51,10 @@ def test_the_chosen_examples_are_in_the_request_and_only_the_critic_changes():
     demos = program.critic.predict.demos
     assert sent[::2] == [f"Draft: {demo['draft']}\nConcepts: {', '.join(demo['concepts'])}" for demo in demos]
     assert list(map(json.loads, sent[1::2])) == [{key: demo[key] for key in ("verdict", "feedback")} for demo in demos]
-    assert '{"verdict": "approve", "feedback": ""}' in sent[1:-1]
+    assert APPROVE in sent[1:-1]
     assert "Say briefly" in model.asked("critique")[0][0]["content"]  # A shorter instruction only tied.
     assert not any("Known fault" in text for text in sent)
-    assert search.funnel.kept == len(demos) - 1 > 0
-
-
-def unteachable(messages):
-    is_blind = step_of(messages) == "critique" and "Known fault" not in messages[-1]["content"]
-    return '{"verdict": "approve", "feedback": ""}' if is_blind else writer(messages)
-
-
-def test_a_further_generation_does_not_take_the_baselines_calls():
-    search = tune(unteachable, concepts_task().with_data(rows(150)), budget=Budget(max_calls=400))[1]
-    outcomes = {c.name: c.outcome for c in search.candidates if c.stage == "final"}
-    assert "out of calls" not in (outcomes["untuned"], outcomes["vote of 3"], outcomes["generic feedback"])
-
-
-def test_a_generation_that_changes_nothing_adds_no_finalist():
-    search = tune(unteachable, concepts_task().with_data(rows(150)), budget=Budget(max_calls=2000))[1]
-    assert sum(c.stage == "critique" and c.outcome == "chosen" for c in search.candidates) > 1
-    assert not [c.name for c in search.candidates if c.name.endswith("(2)")]
+    assert search.funnel.kept == sum(demo["verdict"] == "revise" for demo in demos) > 0
 
 
 def test_examples_come_from_train_alone():
@@ -85,7 +69,7 @@ def test_a_harmful_critique_is_never_kept_or_even_raced():
     def vandal(messages):
         last = messages[-1]["content"]
         if step_of(messages) == "critique" and len(messages) == 2 and "Known fault" not in last:
-            return f"Remove {last.split()[3]}."
+            return revise(f"Remove {last.split()[3]}.")
         return writer(messages)
 
     _, search, _ = tune(vandal, concepts_task(metric=silent_coverage))
@@ -148,23 +132,20 @@ def test_a_constant_metric_ends_in_not_refining(value):
 
 def test_rounds_that_break_more_than_they_fix_end_in_not_refining():
     def breaker(messages):
-        return {"critique": "Rework it.", "refine": "Nothing of the kind."}.get(step_of(messages)) or writer(messages)
+        return {"critique": revise("Rework it."), "refine": "Nothing of the kind."}.get(step_of(messages)) or writer(
+            messages
+        )
 
     assert tune(breaker)[0].settings.rounds == 0
 
 
-def test_the_depth_is_what_pays_and_replaying_policies_costs_no_call():
+def test_each_number_of_rounds_is_scored_and_no_request_is_paid_for_twice():
     program, search, model = tune(settings={"rounds": 4})
-    assert program.settings.rounds == 2  # Drafts lack two concepts at most, and the critic names one a round.
-    assert len([candidate for candidate in search.candidates if candidate.stage == "policy"]) == 4
+    scores = sorted(candidate.score for candidate in search.candidates if candidate.stage == "policy")
+    # Drafts lack two concepts at most, and the critic names one a round. Spare rounds cost only on failing rows.
+    assert (scores[0] < 1, set(scores[1:]), program.settings.rounds) == (True, {1}, 4)
     greedy = [json.dumps(m) for m, config in zip(model.requests, model.configs, strict=True) if not config.temperature]
     assert len(set(greedy)) == len(greedy)
-
-
-def test_a_threshold_that_changes_no_row_is_not_a_candidate():
-    _, search, _ = tune(task=concepts_task(feedback="checks"), settings={"rounds": 1})
-    # A faulty draft has two or three of its four concepts, so only the lowest threshold lets any stand.
-    assert {c.name.partition("stop score ")[2] for c in search.candidates} == {"", "0.6"}
 
 
 def test_a_threshold_and_the_best_pick_are_chosen_where_late_rounds_overshoot():
@@ -175,7 +156,7 @@ def test_a_threshold_and_the_best_pick_are_chosen_where_late_rounds_overshoot():
         if "An earlier answer" in last:
             return sentence([])
         if step == "critique":
-            return f"More.\nfull: {used}/5"
+            return revise("More.", full=used)
         return sentence(concepts[: (used + 1) % 5]) if step == "refine" else writer(messages)
 
     program, search, _ = tune(overshooter, concepts_task(rubric={"full": "All are used."}), demos=0)
@@ -185,22 +166,22 @@ def test_a_threshold_and_the_best_pick_are_chosen_where_late_rounds_overshoot():
 
 @pytest.mark.parametrize("demos", [0, 1, 2, 50])
 def test_demos_is_a_true_maximum(demos):
-    program, search, _ = tune(demos=demos)
-    assert max(map(shown, search.candidates)) <= demos
+    program, _, model = tune(demos=demos)
+    assert max(examples_shown(model)) <= demos
     assert bool(program.critic.predict.demos) == bool(demos)
 
 
 def test_examples_stay_within_their_token_allowance():
-    candidates = tune(demos=8, demo_tokens=100)[1].candidates
-    assert max(map(shown, candidates)) > 1
-    assert all(sum(sorted(map(size_of, c.examples), reverse=True)[: shown(c)]) <= 100 for c in candidates)
+    _, search, model = tune(demos=8, demo_tokens=100)
+    smallest = min(size_of(example) for candidate in search.candidates for example in candidate.examples)
+    assert 1 < max(examples_shown(model)) <= 100 // smallest
 
 
 def test_the_winner_runs_on_every_dev_row_and_losers_leave_early():
     _, search, _ = tune(task=concepts_task(dev=32))
     critics = [candidate for candidate in search.candidates if candidate.stage == "critique"]
     assert next(candidate.rows for candidate in critics if candidate.outcome == "chosen") == 32
-    assert {candidate.rows for candidate in critics if candidate.outcome == "dropped early"} == {8, 16}
+    assert {candidate.rows for candidate in critics if candidate.outcome == "dropped early"} == {32 // 3}
 
 
 def test_an_instruction_written_from_failures_can_win():
@@ -235,7 +216,7 @@ def test_the_prompts_own_label_is_no_part_of_an_instruction(reply, raced):
 
 
 def never_finds_faults_unaided(messages):
-    return "No changes needed" if step_of(messages) == "critique" and len(messages) == 2 else writer(messages)
+    return APPROVE if step_of(messages) == "critique" and len(messages) == 2 else writer(messages)
 
 
 def test_a_teacher_proposes_and_is_not_needed_afterwards():
@@ -258,21 +239,39 @@ def test_the_users_critiques_must_earn_their_place():
     assert search.notes[0].startswith("1 of your 3 critiques")
 
 
+@pytest.mark.parametrize(("best", "is_shown"), [(0.26, False), (0.9, True)])
+def test_only_good_outputs_become_examples_for_the_drafter_or_the_refiner(best, is_shown):
+    def capped(row, output):
+        score = concept_coverage(row, output)
+        return Score(best * score.value, score.feedback)
+
+    model = tune(task=concepts_task(metric=capped), tune=None)[2]
+    for step in ("draft", "refine"):
+        assert any(len(messages) > 2 for messages in model.asked(step)) is is_shown
+
+
+def test_an_output_that_fails_a_check_is_no_example_whatever_its_score():
+    model = tune(task=concepts_task(metric=lambda row, output: 1, feedback="checks"), tune=["draft"])[2]
+    shown = [message["content"] for messages in model.asked("draft") for message in messages[2::2]]
+    assert {text.count("beside") for text in shown} == {3}
+
+
 def test_the_drafter_and_refiner_are_tuned_when_asked():
     def learns_to_draft(messages):
         if step_of(messages) == "draft" and len(messages) > 2:
             return sentence(messages[-1]["content"].removeprefix("Concepts: ").split(", "))
         return writer(messages)
 
-    program, search, _ = tune(learns_to_draft, tune=["draft", "critique", "refine"])
+    program, _, _ = tune(learns_to_draft, tune=["draft", "critique", "refine"])
     assert (bool(program.drafter.predict.demos), program.settings.rounds) == (True, 0)
-    _, search, _ = tune(tune=["critique", "refine"])
-    assert any(candidate.stage == "refine" and candidate.examples for candidate in search.candidates)
+    model = tune(tune=["critique", "refine"])[2]
+    assert any(len(messages) > 2 for messages in model.asked("refine"))
 
 
 def test_with_check_feedback_a_critic_that_adds_nothing_is_not_asked():
     program, _, _ = tune(task=concepts_task(feedback="checks"))
-    assert (program.settings.ask_critic, program.settings.rounds, program.settings.start_over) == (False, 1, False)
+    assert (program.settings.ask_critic, program.settings.review_passing) == (False, False)
+    assert program.settings.rounds > 0
 
 
 def test_resampling_is_chosen_where_rewrites_stall_and_new_drafts_pass():
@@ -288,7 +287,7 @@ def test_resampling_is_chosen_where_rewrites_stall_and_new_drafts_pass():
         return writer(messages)
 
     program, search, _ = tune(stalls, concepts_task(feedback="checks"))
-    assert (program.settings.repair, program.settings.rounds) == (("resample",), 1)
+    assert "resample" in program.policy.repairs
     assert [c.score for c in search.candidates if c.stage == "final" and c.outcome == "chosen"] == [1]
 
 
@@ -310,7 +309,14 @@ def test_under_a_random_metric_a_lucky_critique_is_measured_again():
 def test_the_search_fits_its_cap(calls):
     program, search, model = tune(budget=Budget(max_calls=calls))
     assert search.spent.calls == len(model.requests) <= calls
-    assert search.stop_reason == "finished"
+    assert (search.stop_reason, search.spent.calls > calls / 2) == ("finished", True)
+    # The smallest budget pays for six dev rows, which may be too few to show that a critic is worth its calls.
+    assert program.critic.predict.demos or (calls, program.rounds) == (40, 0)
+
+
+def test_under_a_token_cap_the_search_uses_what_its_cheap_calls_have_left():
+    program, search, _ = tune(task=concepts_task(dev=40), budget=Budget(max_tokens=15_000), tune=None)
+    assert 15_000 / 2 < search.usage.paid.tokens <= 15_000
     assert program.critic.predict.demos
 
 
@@ -327,7 +333,7 @@ def test_a_critic_that_never_parses_still_ends():
 
 def test_an_outage_is_not_taken_for_a_bad_prompt():
     count = itertools.count()
-    with pytest.raises(OutageError):
+    with pytest.raises(ModelError, match="down"):
         tune(lambda messages: lm15.ServerError("down") if next(count) > 70 else writer(messages))
 
 

@@ -41,7 +41,7 @@ def test_a_dspy_optimizer_tunes_the_critic_under_our_meter_and_gives_a_variant(n
 def test_a_candidate_that_the_cap_cut_short_is_not_reported_as_a_bad_one():
     options = {"optimizer": "random-search", "search_calls": 120, "baselines": False, "limit": 1, "track": False}
     candidates = redraft.compile(concepts_task(), Scripted(improvable).lm, **options).search.candidates
-    draft = next(candidate.score for candidate in candidates if candidate.name == "draft")
+    draft = next(c.score for c in candidates if c.stage == "final" and c.calls_per_row == 1)
     tried = [candidate.score for candidate in candidates if candidate.stage == "peer"]
     assert len(tried) > 3
     assert min(tried) >= draft - 0.001  # This refiner breaks nothing.

@@ -1,19 +1,21 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft.optimizers.plan import challengers_for, dev_rows_for, halving_calls, rungs
+from redraft.optimizers.plan import FEWEST_CALLS, FEWEST_ROWS, STAGES, make_plan
+
+CALLS, ROWS = st.integers(FEWEST_CALLS, 10**5), st.integers(FEWEST_ROWS, 10**4)
+SOME_STAGES = st.sets(st.sampled_from(list(STAGES)[1:]), min_size=1)
 
 
-@given(st.integers(40, 10**5), st.integers(2, 10**4), st.integers(2, 10**4))
-def test_a_plan_leaves_room_to_draft_and_race_one_challenger(calls, train, dev):
-    rows = dev_rows_for(calls, train, dev)
-    assert 2 <= rows <= dev
-    assert 2 * rows + halving_calls(1, rows, 2) <= calls
+@given(CALLS, SOME_STAGES, ROWS, ROWS)
+def test_a_plan_gives_out_exactly_the_budget_to_the_stages_that_run(calls, stages, train, dev):
+    plan = make_plan(calls, stages, train, dev)
+    assert (sum(plan.calls.values()), set(plan.calls)) == (calls, {"drafts", *stages})
+    assert min(plan.calls.values()) > 0
+    assert FEWEST_ROWS <= plan.dev_rows == plan.calls["drafts"] <= dev
+    assert (plan.reserved_after("drafts"), plan.reserved_after("start")) == (calls - plan.dev_rows, 0)
 
 
-@given(st.integers(2, 500), st.integers(0, 5000))
-def test_rungs_double_up_to_all_rows_and_the_field_fits_the_calls(rows, calls):
-    sizes = rungs(rows)
-    assert (sizes[-1], sizes[0] < 12) == (rows, True)
-    count = challengers_for(calls, rows, 2)
-    assert count == 1 or halving_calls(count, rows, 2) <= calls
+@given(CALLS, CALLS, SOME_STAGES, ROWS)
+def test_a_larger_budget_never_compares_on_fewer_rows(calls, more, stages, dev):
+    assert make_plan(calls + more, stages, 50, dev).dev_rows >= make_plan(calls, stages, 50, dev).dev_rows

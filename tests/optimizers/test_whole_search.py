@@ -1,6 +1,5 @@
 """One search over the whole refiner: labels, rare faults, long inputs, pipelines and variants to start from."""
 
-import json
 import re
 import sqlite3
 from contextlib import closing, suppress
@@ -10,18 +9,18 @@ import dspy
 import pytest
 from support.engine import Scripted
 from support.files import COVERAGE, write_task
-from support.writer import concepts_task
+from support.writer import APPROVE, concepts_task, revise
 
 import redraft
 from redraft import Budget, CritiqueOptimizer, Score, SelfRefine, Task
 from redraft.core.errors import BudgetSpentError
 from redraft.models import context
+from redraft.optimizers.final import START
 from redraft.optimizers.proposers.labels import difference
 from redraft.programs.pipeline import put, refiners_in
 from redraft.variants.state import capture
 from redraft.variants.variant import Variant
 
-APPROVE = '{"verdict": "approve", "feedback": ""}'
 QUICK = {"track": False, "baselines": False}
 
 
@@ -40,7 +39,7 @@ def coder(messages):
         return f"code T-{n} of it" if taught else f"number {n}"
     if step == "critique":
         faulty = "-big" in taught and n % 2 and "-big" not in last
-        return json.dumps({"verdict": "revise", "feedback": "It ends in -big."}) if faulty else APPROVE
+        return revise("It ends in -big.") if faulty else APPROVE
     return f"code T-{n}-big of it" if "-big" in last.partition("Feedback:")[2] else f"code T-{n} of it"
 
 
@@ -128,7 +127,7 @@ def test_rare_faults_are_looked_for_and_fixed(seed):
             return "sloppy" if int(re.search(r"\d+", last)[0]) % 20 == 7 else "fine"
         knows = any("Tidy" in m["content"] for m in messages[1:-1]) and "sloppy" in last
         if step == "critique":
-            return json.dumps({"verdict": "revise", "feedback": "Tidy it."}) if knows else APPROVE
+            return revise("Tidy it.") if knows else APPROVE
         return "fine" if "Tidy" in last else "sloppy"
 
     rows, metric = [{"item": f"item {n}"} for n in range(400)], lambda e, p: Score(p.output == "fine", "Tidy it.")
@@ -201,13 +200,15 @@ def test_a_drafter_that_lost_its_race_is_kept_if_it_is_the_best_at_its_cost():
     data = {"train": rows[:16], "dev": rows[16:24], "test": rows[24:]}
     result = redraft.compile("item -> number", Scripted(learner).lm, data=data, metric="exact_match", rounds=0, **QUICK)
     assert result.variant.steps["draft"].examples
-    assert {name: other.steps["draft"].examples for name, other in result.others.items()} == {"draft": ()}
+    sizes = [len(variant.steps["draft"].examples) for variant in (result.variant, *result.others.values())]
+    assert (sizes, sizes[-1]) == (sorted(set(sizes), reverse=True), 0)
 
 
 @pytest.mark.parametrize(("name", "retrieves"), [("hosted", True), ("local:small", False)])
 def test_the_nearest_examples_are_tried_unless_the_model_is_local(name, retrieves):
-    result = redraft.compile(coding_task(), Scripted(coder, name=name).lm, rounds=0, limit=1, search_calls=150, **QUICK)
-    assert any(candidate.name.startswith("the nearest") for candidate in result.search.candidates) == retrieves
+    model = Scripted(coder, name=name)
+    redraft.compile(coding_task(), model.lm, rounds=0, limit=1, search_calls=150, **QUICK)
+    assert (len({str(messages[1:-1]) for messages in model.requests}) > 8) == retrieves
 
 
 def test_examples_that_cannot_fit_are_not_blamed(cli, server):
@@ -307,7 +308,7 @@ def test_a_compile_from_a_variant_is_never_worse_on_dev(cli, server):
     second = cli("compile", "variant.json", "--out", "next.json", "--search-calls", 45, "--demos", 0, *flags).json
     final = {c["name"]: c for c in second["search"]["candidates"] if c["stage"] == "final"}
     chosen = next(c for c in final.values() if c["outcome"] == "chosen")
-    assert chosen["score"] >= final["the variant that it started from"]["score"] == 1
+    assert chosen["score"] >= final[START]["score"] == 1
     assert first["test"]["reports"][2]["score"] == 1
 
 
@@ -317,7 +318,7 @@ def test_a_variant_goes_on_under_the_metric_of_another_task_file(cli, server):
     strict = write_task(f'{COVERAGE}\n[metric]\nuse = "max_words"\nlimit = 1\n', folder="strict")
     second = cli("compile", "variant.json", "--task", strict, "--out", "next.json", *flags).json
     assert [use.use for use in Variant.load("next.json").task.metrics] == ["max_words"]
-    assert "the variant that it started from" in [c["name"] for c in second["search"]["candidates"]]
+    assert START in [c["name"] for c in second["search"]["candidates"]]
 
 
 def test_a_variant_that_only_drafts_is_compared_once():
@@ -336,13 +337,13 @@ def test_a_search_that_runs_out_keeps_its_start_and_no_recording_settings(server
     model, task = redraft.connect("scripted", api_base=server.url), write_task()
     options = {"feedback": "self", "search_calls": 60, "limit": 1, **QUICK}
     start = redraft.compile(task, model, demos=0, **options).variant if from_variant else None
-    monkeypatch.setattr("redraft.optimizers.optimizer.choose_final", run_out)
+    monkeypatch.setattr("redraft.optimizers.optimizer.leftovers_of", run_out)
     result = redraft.compile(start or task, model, **options)
     assert (result.variant.settings.stop_confidence, result.variant.settings.stop_approval) == (None, None)
     assert result.variant.id == start.id if start else result.variant.steps["critique"].examples
 
 
-def test_a_baseline_that_wins_on_dev_is_the_variant():
+def test_a_rewrite_with_no_feedback_is_the_variant_where_it_wins_on_dev():
     def lucky(messages):
         concepts = re.search("Concepts: (.*)", messages[-1]["content"])
         is_rewrite = context.current().step == "refine" and "Improve it." in messages[-1]["content"]
@@ -379,7 +380,7 @@ def test_a_tuned_refiner_that_is_tuned_again_is_a_finalist():
     optimizer.budget, program = Budget(max_calls=60), SelfRefine(task, Scripted(coder).lm, rounds=0)
     for student, is_finalist in [(optimizer.compile(program, **rows), True), (program, False)]:
         optimizer.compile(student, **rows)
-        assert ("the variant that it started from" in [c.name for c in optimizer.search.candidates]) is is_finalist
+        assert (START in [c.name for c in optimizer.search.candidates]) is is_finalist
 
 
 def test_a_budget_that_is_too_small_for_each_refiner_says_whose_share_it_is():

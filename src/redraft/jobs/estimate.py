@@ -1,4 +1,4 @@
-"""Sharing a compile's budget between search and report, and saying beforehand what it will take."""
+"""Dividing a compile's budget between the search and the test, and estimating its calls, cost and time."""
 
 import math
 from contextlib import suppress
@@ -11,27 +11,27 @@ from redraft.core.value import Value
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.baselines import MOST_SAMPLES
 from redraft.optimizers.optimizer import Optimizer
-from redraft.optimizers.plan import FEWEST_CALLS
+from redraft.optimizers.plan import FEWEST_CALLS, STAGES
 from redraft.programs.runnable import Runnable
 from redraft.tasks.splits import Splits
 
 # Under a cap, the report gets this share, unless it needs less.
 REPORT_SHARE = 0.4
-# Only for `expected_seconds` until `timed_here`. They are too rough to show.
+# Used for `expected_seconds` until the model has been timed on the task. These are too rough to show to a user.
 LOCAL_SECONDS_PER_CALL = 2.5
 REMOTE_SECONDS_PER_CALL = 3.0
 FEWEST_TIMED_CALLS = 30
 
 
 class Estimate(Value):
-    """`most_calls` is a bound. Tokens, cost and time are guesses, for a run with an empty cache."""
+    """The size of a compile. `most_calls` is an upper bound, and the rest are estimates for an empty cache."""
 
     train_rows: int
     dev_rows: int
     test_rows: int
     search_budget: Budget
     search_calls: int
-    # The calls of each stage of the search.
+    # The calls of each stage of the search, by its description.
     plan: dict[str, int]
     most_calls: int
     expected_calls: int
@@ -80,12 +80,14 @@ def estimate(
     plan = optimizer.plan(program, calls, len(splits.train), len(splits.dev))
     train_rows, dev_rows = len(splits.train), plan.dev_rows
     share = budget.share(1 - reserved / cap) if math.isfinite(cap) else budget
-    baseline_calls = rows * (program.settings.rounds + MOST_SAMPLES + 1) + calls * second_search if baselines else 0
-    most = min(budget.max_calls or math.inf, each * (calls + main_calls + baseline_calls))
-    # Approvals end rows early, the arms share their drafts, and few rows can't use up a large budget.
+    # The plan assumes expensive calls. Under a cap on tokens or money, cheaper ones leave room for more.
+    allowed = max(calls, int(min(wanted, (share.max_calls or math.inf) / each)))
+    baseline_calls = rows * (program.settings.rounds + MOST_SAMPLES + 1) + allowed * second_search if baselines else 0
+    most = min(budget.max_calls or math.inf, each * (allowed + main_calls + baseline_calls))
+    # Approvals end rows early, the tested programs share their drafts, and few rows can't use up a large budget.
     search = min(0.85 * calls, 2 * min(train_rows, 50) + max(14, 4 * (calls_per_input or 0)) * dev_rows + 60)
     fair = 3 * rows + second_search * min(calls, 5 * dev_rows + 50) if baselines else 0
-    # Two drafts and two loops a row, of which checks end most at once.
+    # Each row takes two drafts and two loops. With checks, most loops stop after their draft.
     test = int(rows * (2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1)) + fair)
     expected = int(min(cap, search + test))
     model = program.models[0]
@@ -95,9 +97,9 @@ def estimate(
         train_rows=train_rows,
         dev_rows=dev_rows,
         test_rows=rows,
-        search_budget=share.but(max_calls=each * calls),
-        search_calls=each * calls,
-        plan={stage: each * planned for stage, planned in plan.calls.items()},
+        search_budget=share.but(max_calls=each * allowed),
+        search_calls=each * allowed,
+        plan={STAGES[stage].description: each * planned for stage, planned in plan.calls.items()},
         most_calls=int(most),
         expected_calls=each * expected,
         expected_test_calls=each * test,
@@ -109,11 +111,12 @@ def estimate(
 
 
 def remember_speed(model: MeteredLM, threads: int, seconds: float, paid_calls: int, brief: str = "") -> None:
+    """Store the seconds that a call took, for the next estimate on this model and task."""
     if paid_calls >= FEWEST_TIMED_CALLS:
-        with suppress(OSError, InputError):  # A better guess next time is not worth a compile.
+        with suppress(OSError, InputError):  # Failing to store it must not fail the compile.
             write_text(_speed_note(model, threads, brief), str(seconds / paid_calls))
 
 
 def _speed_note(model: MeteredLM, threads: int, brief: str) -> Path:
-    """The file that holds the measured speed. Each task has its own, as calls differ greatly in length."""
+    """Return the file that holds the measured speed. Each task has its own, as calls differ greatly in length."""
     return home("speeds") / digest([model.name, threads, brief])[:16]
