@@ -1,4 +1,4 @@
-"""`--method auto`: tune Self-Refine, lend its prompts to the other methods, and compare them all on dev."""
+"""`--method auto`: tune Self-Refine, copy its prompts to the other methods, and compare them all on dev rows."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ CALLS_PER_INPUT = 16
 
 
 class MethodRace(CritiqueOptimizer):
-    """`rivals` are the other methods, each already limited to the allowed calls for an input."""
+    """Chooses the best method. `rivals` are the other methods, each limited to the allowed calls for one input."""
 
     default_calls = 3 * DEFAULT_CALLS
 
@@ -31,7 +31,7 @@ class MethodRace(CritiqueOptimizer):
         racing = {"draft", student.name, *(rival.name for rival in self.rivals)}
         if too_expensive := [name for name in METHODS if name not in racing]:
             trials.notes.append(
-                f"These need more calls an input than allowed, and did not race: {', '.join(too_expensive)}."
+                f"These methods need more calls per input than allowed, and were skipped: {', '.join(too_expensive)}."
             )
         loop = self.keep(super().search_for(student, trials))
         trials.begin("methods", "Comparing the methods on dev rows")

@@ -1,4 +1,4 @@
-"""The programs that a tuned loop must beat on the test rows to be worth its calls. All have its drafter."""
+"""The baselines that a tuned loop must beat on the test rows. All of them use its drafter."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Crediting each critique by what it did to the answer."""
+"""Measuring what each critique does to the score of the answer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,21 +19,21 @@ from redraft.programs.self_refine import SelfRefine
 from redraft.programs.tree import Tree
 
 Fate = Literal["unreadable", "missed_the_fault", "gave_the_label", "harmful", "useless", "helped"]
-# A source of critiques that has helped none of this many drafts is not asked again.
+# A proposer is not asked again once this many of its critiques have failed to help.
 PATIENCE = 4
 # Scores are sums of floats, and a rounding error is not a gain.
 TOLERANCE = 1e-9
 
 
 def credit(before: float, control: float, after: float) -> Fate:
-    """A critique helped only if the repair that followed it beat both the draft and a repair without it."""
+    """Return a critique's effect. It helped only if its repair beat both the draft and a repair without it."""
     if after < before - TOLERANCE:
         return "harmful"
     return "helped" if after > max(before, control) + TOLERANCE else "useless"
 
 
 class Credited(NamedTuple):
-    """A critique of a case, the rewrite that it led to, and the scores of that and of a repair without it."""
+    """A critique, the rewrite that it led to, and the scores of that rewrite and of a repair without it."""
 
     case: Case
     origin: str
@@ -106,7 +106,7 @@ class Crediting:
 
     @property
     def faulty(self) -> list[Case]:
-        """The wrong drafts that can reach the critic. Those that no check catches come first, as only it can."""
+        """The wrong drafts that the critic reads. Those that pass the checks come first, as only it can find them."""
         wrong = sorted((case for case in self.cases if not case.score.passed), key=lambda case: case.draft.failed)
         return [case for case in wrong if self.creditor.loop.policy.critic_reviews or case.draft.failed]
 
@@ -141,20 +141,20 @@ class Crediting:
             batch, comments = comments[:PATIENCE], comments[PATIENCE:]
             self._try_each(measure, batch, calls=self.trials.calls_left - floor)
 
-    def gather(self, sources: dict[str, Proposer], enough: int) -> None:
+    def gather(self, proposers: dict[str, Proposer], enough: int) -> None:
         """Critique a few faulty drafts at a time, until `enough` have a helpful critique or the calls are spent.
 
         The model is asked for a critique only if none that is free has helped.
         """
 
         def measure(pair: tuple[Case, str]) -> Credited | None:
-            return self.creditor.measure(*pair, sources[pair[1]])
+            return self.creditor.measure(*pair, proposers[pair[1]])
 
         waiting = self.faulty
         while waiting and len(self._helped_cases()) < enough:
             batch, waiting = waiting[:PATIENCE], waiting[PATIENCE:]
             for is_free in (True, False):
-                names = [name for name in sources if (name in FREE) == is_free and self._worth_asking(name)]
+                names = [name for name in proposers if (name in FREE) == is_free and self._worth_asking(name)]
                 pairs = [(case, name) for case in batch if id(case) not in self._helped_cases() for name in names]
                 self._try_each(measure, pairs, calls_to_propose=0 if is_free else self.creditor.loop.critic.calls)
 

@@ -1,4 +1,4 @@
-"""How a search ends: the comparison with the variant that it started from, and what it keeps besides the winner."""
+"""The end of a search: comparing with the variant that it started from, and collecting the cheaper programs."""
 
 import math
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Leftovers:
     """What a search found besides the program that it returns.
 
     Attributes:
-        cheaper: Programs that scored less on dev, and that nothing beats at their cost.
+        cheaper: Programs that cost less than the result, each the best on dev at its cost.
         baselines: The programs that the report compares the result with.
         cut_short: Whether the budget ran out before any loop could be compared with drafting alone.
     """
@@ -34,7 +34,7 @@ def against_start(trials: Trials, found: Candidate) -> Candidate:
     start = Candidate(START, base=START)
     results = trials.evaluate(start)
     if len(paired(trials.table[found], results)[0]) < FEWEST_ROWS:
-        trials.notes.append("Nothing could be compared with the variant that it started from, which stands.")
+        trials.notes.append("Nothing could be compared with the variant that it started from, so that is kept.")
         return start
     trials.tried = [tried for tried in trials.tried if tried.stage != "final"]
     # A lower cost does not make up for a lower score here.
@@ -43,7 +43,7 @@ def against_start(trials: Trials, found: Candidate) -> Candidate:
 
 
 def leftovers_of(trials: Trials, chosen: Candidate) -> tuple[Leftovers, float]:
-    """Return the cheaper programs that are worth keeping, and the chosen one's tokens as a number of drafts."""
+    """Return the cheaper programs that are worth keeping, and how many drafts cost as much as the chosen one."""
     cheaper: dict[str, Runnable] = {other.name: trials.program(other) for other in _cheaper(trials, chosen)}
     has_looped = any(results for candidate, results in trials.table.items() if candidate.settings.get("rounds") != 0)
     cost = mean(trials.table[chosen]) if trials.table[chosen] else Outcome(0, 1, 0)

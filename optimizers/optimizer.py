@@ -1,4 +1,4 @@
-"""What every optimizer shares: its arguments, its meter, its plan, and its record."""
+"""The base class of all optimizers: their arguments, their budget, and the record of what they tried."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -38,16 +38,17 @@ from redraft.tasks.splits import require_disjoint, split
 
 Examples = Sequence[Mapping[str, Any] | dspy.Example]
 Student = TypeVar("Student", bound=dspy.Module)
-# A drafter's examples are the cheapest gain that there is, so it gets more of them.
+# Examples help the drafter most for their cost, so it may have more of them.
 ALLOWANCES = {"draft": Allowance(48, 2400), "critique": Allowance(12, 1200), "refine": Allowance(4, 1200)}
 
 
 class Optimizer(Teleprompter):
-    """`metric` is a task's `.metric`, or a DSPy metric of (example, prediction).
+    """Tunes a program. `metric` is a task's `.metric`, or a DSPy metric of (example, prediction).
 
-    `demos` and `demo_tokens` are each step's most. `tune` names the steps that may change: by default, all that can.
-    `label` is the column of the right answer; by default, every column that is not an input. After `compile`, or
-    after Ctrl-C within it, `best` is the best program so far and `search` says what was tried.
+    `demos` and `demo_tokens` limit the number and the size of each step's examples. `tune` names the steps that may
+    change, which by default is all that can. `label` is the column with the right answer, which by default is every
+    column that is not an input. After `compile`, even if Ctrl-C stopped it, `best` is the best program so far and
+    `search` says what was tried.
     """
 
     name: str
@@ -85,7 +86,7 @@ class Optimizer(Teleprompter):
         return Allowance(usual.examples if self.demos is None else self.demos, self.demo_tokens or usual.tokens)
 
     def compile(self, student: Student, *, trainset: Examples, valset: Examples | None = None) -> Student:
-        """A tuned copy of `student`. With no `valset`, a part of `trainset` serves as one."""
+        """Return a tuned copy of `student`. With no `valset`, a part of `trainset` is used for validation."""
         self.search = Search(optimizer=self.name)
         with metering(self.budget, self.threads) as meter:
             try:
@@ -113,7 +114,7 @@ class Optimizer(Teleprompter):
         return make_plan(max(calls / len(refiners), min(calls, FEWEST_CALLS)), stages, train_rows, dev_rows)
 
     def typical_call(self, student: Runnable, train: Sequence[Row], judge_calls: int) -> Amount:
-        """Return a high guess at one call. If the drafter is tuned, most calls carry its examples."""
+        """Return a high estimate of one call. If the drafter is tuned, most calls include its examples."""
         step = "draft" if "draft" in self.steps_to_tune(student) else "refine"
         return typical_call(student, train, self.allowance(step), judge_calls)
 
@@ -130,7 +131,7 @@ class Optimizer(Teleprompter):
         return self.wanted
 
     def _start_for(self, student: Runnable) -> Any:
-        """Return the program that the result must not be worse than. An earlier compile's tuning makes it one."""
+        """Return the program that the result must not be worse than, if the search starts from a tuned one."""
         is_tuned = any(map(tuned_examples, student.steps.values())) or getattr(student.settings, "weights", None)
         return self.start or (student if is_tuned else None)
 
@@ -139,7 +140,7 @@ class Optimizer(Teleprompter):
     ) -> None:
         student = student.with_settings()
         for step in student.prompts.values():
-            step.adapter = step.active_adapter  # Prompts hold only in the format that they were tuned in.
+            step.adapter = step.active_adapter  # A prompt works best in the format that it was tuned in.
         start, typical = self._start_for(student), self.typical_call(student, train, metric.model_calls)
         student = without_fitted_settings(student)
         self.tune, self._programs = self.steps_to_tune(student), {STUDENT: student, START: start}
@@ -148,7 +149,7 @@ class Optimizer(Teleprompter):
         calls = self.default_calls if calls == float("inf") else int(share * calls)
         plan, rng = self.plan(student, calls, len(train), len(dev)), random.Random(self.seed)
         train, dev = rng.sample(train, len(train)), rng.sample(dev, len(dev))
-        # Under a cap on tokens or money, calls are usually cheaper than planned, and the stages may use the savings.
+        # Under a cap on tokens or money, the stages may go past the plan. See `Trials.calls_left`.
         most = calls if share < 1 else max(calls, self.default_calls)
         # Every candidate asks for token probabilities, so that equal prompts are equal requests.
         with (
@@ -171,7 +172,7 @@ class Optimizer(Teleprompter):
         self.leftovers.baselines = baselines_of(student, self.best, drafts_worth)
 
     def _tune_pipeline(self, student: dspy.Module, trainset: Examples, valset: Examples | None, meter: Meter) -> None:
-        """Each refiner in turn, as a task of its own whose metric is the pipeline's."""
+        """Tune each refiner in turn, as a task of its own that is scored by the pipeline's final output."""
         whole = PipelineCopy.of(student, self.metric, next(iter(trainset), {}))
         splits, paths = _rows(dict, whole.inputs, trainset, valset, self.seed), list(refiners_in(whole.module))
         leftovers: dict[str, Leftovers] = {}
@@ -193,7 +194,7 @@ class Optimizer(Teleprompter):
             if meter.capped and calls < (needed := FEWEST_CALLS * (1 + metric.model_calls)):
                 raise InputError(
                     f"the refiner `{inner.path}` gets {int(calls)} calls as its share of the search, and needs over "
-                    f"{needed}, with those of the pipeline that score its outputs. Raise the cap."
+                    f"{needed}, counting the pipeline's calls that score its outputs. Raise the cap."
                 )
             self._tune(inner.refiner, train, dev, metric, meter, share)
         finally:

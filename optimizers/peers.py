@@ -1,7 +1,7 @@
-"""DSPy's own optimizers on our programs, under the same meter, with settings fitted to the budget.
+"""DSPy's own optimizers, run on redraft's programs under the same budget.
 
-They get what ours gets: frozen drafts, a search at one round, repeated requests for free, and the same
-tuning of depth afterwards. Only the choice of the prompt differs.
+They get the same help as the critique optimizer: fixed drafts, a search in one round, repeated requests at no cost,
+and the same choice of rounds afterwards. Only the way that they find a prompt differs.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ from redraft.optimizers.report import Example, Tried
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 
-# A dev row costs a critique, and a refinement about half the time: the rest approve or repeat a request.
+# Each dev row takes a critique, and about half of the rows also take a new rewrite.
 CALLS_PER_ROW = 1.5
 CALLS_PER_TRAIN_ROW = 25
 DEMOS = 4
@@ -91,7 +91,7 @@ class Peer(Optimizer):
         return self._adopt(unfrozen, found)
 
     def _wanted(self, student: Program) -> Sequence[str] | None:
-        """The critic, unless told otherwise: a budget that is spread over three prompts leaves them too little."""
+        """Tune only the critic by default, because a budget that is spread over three prompts is too small for each."""
         loops = student.critic is not None and student.settings.rounds > 0
         return self.wanted or (["critique"] if loops else None)
 
@@ -108,7 +108,7 @@ class Peer(Optimizer):
         try:
             score = self._trials.grade(example.toDict(), result.output)
         except InputError as error:
-            # DSPy would score it 0 and go on. Keep it, and refuse all further calls.
+            # DSPy would score the row 0 and go on. Keep the error to raise later, and refuse all further calls.
             self._fault, self._trials.meter.closed = error, True
             raise
         return dspy.Prediction(score=score.value, feedback=score.feedback or f"The answer scored {score.value:.2f}.")
@@ -117,7 +117,7 @@ class Peer(Optimizer):
         return float(self._judge(example, result).score)
 
     def _adopt(self, program: Program, found: Program) -> Program:
-        """Only the prompts are taken over: the peers leave their own state on what they return."""
+        """Copy only the prompts, because DSPy's optimizers leave their own state on the program that they return."""
         for name in self.tune:
             ours, theirs = program.steps[name].predict, found.steps[name].predict
             ours.signature = ours.signature.with_instructions(theirs.signature.instructions)
@@ -129,13 +129,13 @@ class Peer(Optimizer):
         return program
 
     def _record_tried(self, tried: list[tuple[Program, float]]) -> None:
-        """A loser that the cap cut short is left out, since its score says nothing about its prompt."""
+        """Record the candidates. One that the cap cut short is left out, as its score says nothing about its prompt."""
         best = max(range(len(tried)), key=lambda index: tried[index][1], default=None)
         kept = [index for index, (program, _) in enumerate(tried) if index == best or self._ran_all_of_dev(program)]
         if len(kept) < 2:
             self._trials.notes.append(
                 f"{self.name} found no candidate to run on dev beside the untuned prompt. Either its budget was "
-                "too small, or its proposals were unreadable or no better, which a stronger --teacher may mend."
+                "too small, or its proposals were unreadable or no better, which a stronger --teacher may fix."
             )
         for index in kept:
             name, rows, score = f"{self.name} {index + 1}", len(self._dev), tried[index][1]
@@ -171,7 +171,7 @@ class RandomSearch(Peer):
             metric_threshold=self._threshold,
             max_bootstrapped_demos=max(1, self.most_demos),
             max_labeled_demos=0,
-            # More than can be paid for, so that it uses its whole budget; the cap ends it.
+            # Ask for more candidates than the budget allows, so that all of it is used.
             num_candidate_programs=max(1, calls // len(dev)),
             num_threads=self.threads,
             max_errors=NO_ERROR_LIMIT,
@@ -207,7 +207,7 @@ class Mipro(Peer):
             num_trials=max(2, int(trials)),
             minibatch_size=batch,
             minibatch_full_eval_steps=4,
-            # It would show the model redraft's source code, which says nothing about the task.
+            # This option would show the model redraft's source code, which says nothing about the task.
             program_aware_proposer=False,
         )
         self._record_tried([(tried["program"], tried["score"] / 100) for tried in found.candidate_programs])
@@ -218,9 +218,9 @@ class Simba(Peer):
     name = "simba"
 
     def _compile(self, program: Program, train: list[Any], dev: list[Any], calls: int) -> Any:
-        # It has no dev split of its own, and its examples may come from train alone.
+        # SIMBA takes no validation set, and its examples must come from train rows only.
         batch, candidates = min(len(train), 8), 3
-        # It samples whole runs, drafts included, then tries each candidate on the batch and on all of train.
+        # SIMBA samples whole runs, drafts included, then tries each candidate on the batch and on all of train.
         step_calls = 3 * batch * candidates + CALLS_PER_ROW * (batch * (candidates + 1) + len(train))
         return dspy.SIMBA(
             metric=self._judge,
@@ -240,7 +240,7 @@ class Gepa(Peer):
         end = self._trials.calls_left - calls
         found = dspy.GEPA(
             self._judge,
-            # Its own budget counts rows, many of them free here; it stops when no further candidate can be paid for.
+            # GEPA's budget counts rows, and many need no new call. So a callback stops it when the calls run out.
             max_metric_calls=3 * calls,
             gepa_kwargs={"stop_callbacks": lambda state: self._trials.calls_left - end < len(dev)},
             reflection_lm=self._writer if self._writer.is_reasoning_model else self._writer.copy(temperature=1.0),
@@ -256,7 +256,7 @@ class Gepa(Peer):
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The peers print, draw bars, and log a traceback for each call that the cap refuses."""
+    """Silence DSPy's optimizers, which print, draw bars, and log a traceback for each call that the cap refuses."""
     loggers = [logging.getLogger(name) for name in ("dspy", "optuna")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -1,4 +1,4 @@
-"""What a search tried and found. Data only."""
+"""The record of what a search tried and found."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -19,7 +19,11 @@ Decision = Literal[StepName, "repair", "policy", "peer", "method", "final"]
 
 
 class Example(Value):
-    """A step's few-shot example, where it came from, and the metric before it, after it, and after a bare rewrite."""
+    """A step's few-shot example, and where it came from.
+
+    `before` is the score of the draft, `after` that of the repaired text, and `control` that of a repair with no
+    critique.
+    """
 
     fields: dict[str, Any]
     origin: str
@@ -32,7 +36,7 @@ class Example(Value):
         return (self.after or 0.0) - max(self.before or 0.0, self.control or 0.0)
 
     def as_demo(self) -> dict[str, Any]:
-        """Its provenance rides along unprompted, so it survives DSPy's own copying and saving."""
+        """Return the example as a DSPy demo. Its provenance is never prompted, but DSPy copies and saves it."""
         return {**self.fields, "provenance": self.model_dump(exclude={"fields"})}
 
 
@@ -43,7 +47,7 @@ def example_of(demo: Mapping[str, Any]) -> Example:
 
 
 def tuned_examples(step: Any) -> list[Example]:
-    """The step's examples that an earlier compile chose."""
+    """Return the step's examples that an earlier compile chose."""
     return [example_of(demo) for demo in getattr(getattr(step, "predict", None), "demos", ()) if _is_tuned(demo)]
 
 
@@ -52,7 +56,7 @@ def _is_tuned(demo: Mapping[str, Any]) -> bool:
 
 
 class Funnel(Value):
-    """What became of the proposed critiques. `helped` beat both the draft and a rewrite with no feedback."""
+    """Counts of what happened to the proposed critiques. One `helped` if it beat the draft and a repair without it."""
 
     drafts: int = 0
     faulty_drafts: int = 0
@@ -84,9 +88,10 @@ class Tried(Value):
 
 
 class Search(Viewable, Value):
-    """`spent` counts each distinct request once; it is what the caps apply to.
+    """The record of one search.
 
-    `pool` has every critique that was tried, as an example for the critic, whatever its effect.
+    `spent` counts each distinct request once, and is what the caps apply to. `pool` has every critique that was tried,
+    as an example for the critic, whatever its effect.
     """
 
     optimizer: str

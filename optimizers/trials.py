@@ -21,6 +21,9 @@ from redraft.programs.program import Program
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# Under a cap on tokens or money, cheap calls leave room for more than were planned. Those extra calls are assumed
+# to cost this many typical calls each, so that a batch of long prompts does not run into the cap.
+SAFETY_FACTOR = 3
 
 
 @dataclass
@@ -60,7 +63,9 @@ class Trials:
     @property
     def calls_left(self) -> float:
         """The calls that the current stage may still make."""
-        return max(0, self.meter.calls_left(self.typical_call) - self.reserved)
+        left = self.meter.calls_left(self.typical_call)
+        planned = sum(self.plan.calls.values()) - self.meter.spent.calls / self.typical_call.calls
+        return max(0, max(min(left, planned), left / SAFETY_FACTOR) - self.reserved)
 
     @property
     def planned_rows(self) -> range:

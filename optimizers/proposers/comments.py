@@ -1,4 +1,4 @@
-"""People's comments on rated outputs, as candidate critiques. The task's aligned judge holds them."""
+"""People's comments on rated outputs, as critiques to try. They are stored with the task's aligned judge."""
 
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ class Comment(NamedTuple):
 
 
 def comments_on(task: Task) -> list[Comment]:
-    """The comments that a compile may learn from: never one on the input of a dev or test row.
+    """Return the comments that a compile may learn from. Comments on the inputs of dev and test rows are left out.
 
-    An input that is in none of the task's rows, as from production, serves too, unless another metric needs its row.
+    A comment on an input outside the task's rows, such as one from production, is used if the judge is the only metric.
     """
     judge, inputs = judge_of(task.definition), task.definition.inputs
     if judge is None:

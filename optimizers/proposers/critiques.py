@@ -1,6 +1,6 @@
-"""Where critiques of a faulty train draft come from.
+"""The ways to propose a critique of a faulty train draft.
 
-An untuned small critic approves nearly everything, so its own samples alone would give an empty pool.
+An untuned small critic approves nearly everything, so its own critiques alone would leave nothing to learn from.
 """
 
 import re
@@ -19,7 +19,7 @@ from redraft.optimizers.proposers.labels import Labels
 from redraft.programs.program import Program
 
 Proposer = Callable[[Case], Critique | None]
-# These cost no call to propose.
+# The proposers that need no model call.
 FREE = ("label", "metric")
 
 
@@ -29,7 +29,7 @@ def proposers(labels: Labels, program: Program, teacher: Model | None, seed: int
         shown = f"The right answer is {label}. Say where the draft goes wrong, and do not give that answer."
         return case.score.feedback or (shown if label else "The draft is not good enough.")
 
-    sources: dict[str, Proposer] = {
+    by_name: dict[str, Proposer] = {
         "label": lambda case: revise(labels.difference(case)),
         "metric": lambda case: revise(case.score.feedback),
         "hinted": lambda case: program.critic(case.inputs, case.draft.text, hint=hint(case)),
@@ -39,8 +39,8 @@ def proposers(labels: Labels, program: Program, teacher: Model | None, seed: int
     if teacher:
         taught = program.critic.deepcopy()
         taught.model, taught.predict.lm = as_metered(teacher), None
-        sources["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
-    return {name: source for name, source in sources.items() if program.critic.writes_feedback or name not in FREE}
+        by_name["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
+    return {name: one for name, one in by_name.items() if program.critic.writes_feedback or name not in FREE}
 
 
 def revise(feedback: str) -> Critique | None:
@@ -50,7 +50,7 @@ def revise(feedback: str) -> Critique | None:
 def users_critiques(
     program: Program, rows: Sequence[Row], written: Sequence[Mapping[str, Any]]
 ) -> list[tuple[Row, str, Critique]]:
-    """(train row, draft, critique) for each of the user's critiques whose input is a train row."""
+    """Return (train row, draft, critique) for each of the user's critiques whose input is a train row."""
     spec = program.spec
     by_input = {spec.describe(row): row for row in rows} if written else {}
     return [
@@ -61,9 +61,9 @@ def users_critiques(
 
 
 def gives_label(feedback: str, labels: Iterable[Any], seen: str) -> bool:
-    """Whether the feedback names an answer that is nowhere in what the critic has `seen`, or states it as one.
+    """Whether the feedback reveals a label: it names one that the critic has not `seen`, or states it as the answer.
 
-    Each item of a list may be an answer.
+    If a label is a list, each of its items counts as a label too.
     """
     said, seen = normal_text(feedback), normal_text(seen)
     answers = [part for label in labels for part in ([label, *label] if isinstance(label, list | tuple) else [label])]

@@ -10,7 +10,7 @@ from redraft.programs.steps.step import Step
 from redraft.signatures.derive import Signature
 
 CASE_CHARACTERS = 600
-# This many words in a row, shared with a train row, are a quotation.
+# An instruction that shares this many consecutive words with a train row is quoting it.
 QUOTED_WORDS = 5
 _HEADING = re.compile(r"(?i)\A\W*(?:\w+ )?instructions?\W*:\W*")
 
@@ -22,7 +22,7 @@ class Coach(Step):
 def propose_instruction(
     trials: Trials, step: Step, asking: Signature, cases: Sequence[Row], teacher: Model | None
 ) -> str | None:
-    """The step's instructions with a lesson added. Each case is a few named texts."""
+    """Return the step's instructions with advice added that a model wrote from `cases`, or `None` if there is none."""
     if not cases or trials.calls_left < 1:
         return None
     shown = "".join(
@@ -30,9 +30,7 @@ def propose_instruction(
     )
     coach = Coach(step.spec, asking, teacher or step.lm)
     reply = or_none(lambda: coach.ask(1 + trials.rng.randrange(1000), task=step.spec.brief, cases=shown))
-    if not (
-        lesson := re.sub(r"(?i)\A\W*(?:\w+ )?instructions?\W*:\W*", "", reply.instruction).strip() if reply else ""
-    ):
+    if not (lesson := _HEADING.sub("", reply.instruction).strip() if reply else ""):
         return None
     texts = [f"{case.get('Input')} {case.get('Draft')}" for case in cases]
     if quotes(lesson, texts, allowed=step.spec.brief):

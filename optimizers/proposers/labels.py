@@ -1,4 +1,4 @@
-"""What a train row's label teaches: an output for the drafter, and a critique of a draft that differs from it."""
+"""Turning a train row's label into an example for the drafter, or into a critique of a draft that differs from it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -49,7 +49,7 @@ class Labels:
         return [(self.spec.inputs_of(row), text) for row, text in zip(rows, texts, strict=True) if text]
 
     def difference(self, case: Case) -> str:
-        """Say what is wrong with a draft, from its label. Only a free metric is asked which edits matter."""
+        """Say what is wrong with a draft, from its label. Needless edits are left out if the metric takes no call."""
         if not (label := self.as_output(case.row)):
             return ""
         with metering() as meter, suppress(BudgetSpentError):

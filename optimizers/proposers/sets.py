@@ -1,4 +1,4 @@
-"""Sets of examples worth comparing."""
+"""Building the sets of examples that a search compares."""
 
 import itertools
 import random
@@ -11,7 +11,7 @@ from redraft.optimizers.report import Example
 from redraft.programs.steps.step import Step
 from redraft.programs.steps.votes import overlap
 
-# How much likeness to a chosen example counts against a candidate, whose gain is scaled to 0..1.
+# The penalty for being similar to an example that is already chosen. Gains are scaled from 0 to 1.
 LIKENESS_PENALTY = 0.5
 DRAWS = 40
 # An example is shortened only if fewer than this many of its size would fit.
@@ -27,12 +27,12 @@ class Allowance(NamedTuple):
     def fitted(
         self, pool: Sequence[Example], inputs: Collection[str], brief: str, step: str, notes: list[str]
     ) -> list[Example]:
-        """The pool with long examples shortened. `notes` is told of that, and of any that still can't fit."""
+        """Return the pool with long examples shortened, and without any that are still too long. Both add to `notes`."""
         short = [shortened(e, inputs, brief, self.tokens // max(1, min(self.examples, FEWEST_IN_A_SET))) for e in pool]
         if any(new is not old for new, old in zip(short, pool, strict=True)):
             notes.append(
                 f"Long inputs in the {step} step's examples were shortened to the passages that share the most words "
-                "with the rest of the example and the brief. If that may miss what decides, raise --demo-tokens."
+                "with the rest of the example and the brief. If the answer may depend on other passages, raise --demo-tokens."
             )
         if any(size_of(example) > self.tokens for example in short):
             notes.append(
@@ -42,7 +42,7 @@ class Allowance(NamedTuple):
         return [example for example in short if size_of(example) <= self.tokens]
 
     def room_for(self, pool: Sequence[Example], count: int) -> int:
-        """How many of the pool a request may show, whichever they are."""
+        """Return how many examples fit in a request, up to `count`, even if they are the pool's longest."""
         largest = itertools.accumulate(sorted(map(size_of, pool), reverse=True)[: min(count, self.examples)])
         return sum(size <= self.tokens for size in largest)
 
@@ -56,7 +56,7 @@ class Allowance(NamedTuple):
 
 
 def can_retrieve(step: Step) -> bool:
-    """Whether to try examples that differ for each input. On a CPU, reading them makes a call ten times as slow."""
+    """Whether to try examples that differ for each input. They defeat prompt caching, which a local model needs."""
     return not step.lm.name.startswith("local:")
 
 
@@ -74,7 +74,7 @@ def example_sets(
 ) -> Iterator[list[Example]]:
     """Yield distinct sets of examples, the most promising first.
 
-    A small model copies its examples' style, so most sets keep to one origin: that which gained most in all.
+    A small model copies its examples' style, so most sets come from the one proposer whose critiques gained most.
     """
     if not pool or allowance.examples == 0:
         return
@@ -90,8 +90,8 @@ def example_sets(
         *((origins[o], most, most // 2) for o in ranked[1:2]),
     ]
     for draw in range(1, DRAWS):
-        source = lead if draw % 3 else list(pool)
-        drawn = rng.sample(source, min(len(source), max(1, most - 1)))
+        among = lead if draw % 3 else list(pool)
+        drawn = rng.sample(among, min(len(among), max(1, most - 1)))
         recipes.append((drawn, most, max(1, most // 2) if draw % 2 == 0 else 1))
     seen: list[list[Example]] = []
     for examples, size, approving in recipes:
@@ -115,7 +115,7 @@ def _compose(pool: Sequence[Example], approvals: Sequence[Example], size: int, t
 
 
 def complementary(pool: Sequence[Example], size: int, tokens: int, start: Sequence[Example] = ()) -> list[Example]:
-    """Greedily the example that gains most and is least like those before it, one for each draft."""
+    """Pick examples one at a time, each with the largest gain and least like the others. No draft is used twice."""
     chosen, scale = list(start), max((example.gain for example in pool), default=0.0) or 1.0
     texts = {id(e): " ".join(map(as_text, e.fields.values()))[-2000:] for e in itertools.chain(pool, start)}
 

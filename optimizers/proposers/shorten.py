@@ -1,4 +1,4 @@
-"""Cutting a long example down to the passages that bear on what it teaches."""
+"""Shortening a long example to the passages that are relevant to its output."""
 
 import re
 from collections import Counter
@@ -27,9 +27,9 @@ def size_of(example: Example) -> int:
 
 
 def shortened(example: Example, inputs: Collection[str], brief: str, tokens: int) -> Example:
-    """Its long `inputs` keep the sentences, lines or list items that share the rarest words with its other fields.
+    """Cut long `inputs` down to the sentences, lines or list items that share the rarest words with the other fields.
 
-    The brief's words count half. Where the output is a class, such as "high", they are the only clue.
+    Words of the brief count half. If the output is a class, such as "high", they are the only clue.
     """
     sizes = {name: tokens_of(value) for name, value in example.fields.items()}
     long = [
@@ -48,7 +48,7 @@ def shortened(example: Example, inputs: Collection[str], brief: str, tokens: int
 
 
 def _cut(value: Any, weight: Callable[[str], float], room: float) -> Any:
-    """A list keeps its length, so that a passage keeps the number that it is cited by."""
+    """Return the value's best parts that fit. A list keeps its length, so a passage keeps its number."""
     is_list = isinstance(value, list)
     parts = [as_text(part) for part in value] if is_list else re.split(r"(?<=[.!?] )|(?<=[\n\u3002])", as_text(value))
     words = [_words(part) for part in parts]

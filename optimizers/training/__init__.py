@@ -1,1 +1,1 @@
-"""Training weights. `star`, `dpo` and `prm` say what to learn from; only `lora` imports torch."""
+"""Fine-tuning a model's weights. `star`, `dpo` and `prm` choose the training rows, and only `lora` imports torch."""

@@ -1,4 +1,4 @@
-"""A train row's attempts, the cheapest first. They are made only as they are asked for."""
+"""Generating attempts at a train row lazily, the cheapest first."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ from redraft.programs.steps.writers import Refiner
 
 HINTED_TRIES = 2
 CUT_OFF = "cut off"
-# "The answer is 18" gives no reasons, and after a hint it is no achievement.
+# A reply such as "The answer is 18" only repeats the hint, and has no reasoning to learn from.
 FEWEST_WORDS_OF_A_RATIONALE = 7
 _TALK_OF_HELP = re.compile(
     r"\b(?:hint|feedback|critique|draft|result will be|(?:given|provided|expected|known) (?:answer|result)"
@@ -28,14 +28,14 @@ _TALK_OF_HELP = re.compile(
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
-class Written(NamedTuple):
+class ScoredText(NamedTuple):
     text: str
     score: Score
     origin: str
 
 
-def best(attempts: Iterable[Written]) -> Written | None:
-    """Asks for no more once one has a full score."""
+def best(attempts: Iterable[ScoredText]) -> ScoredText | None:
+    """Return the attempt with the highest score. Stop generating as soon as one has full marks."""
     found = None
     for attempt in attempts:
         if found is None or attempt.score.value > found.score.value:
@@ -46,7 +46,7 @@ def best(attempts: Iterable[Written]) -> Written | None:
 
 
 class Writer(NamedTuple):
-    """`label` is the column of the right answer, which only `hinted` reads."""
+    """Generates scored attempts. `label` is the column with the right answer, and only `hinted` reads it."""
 
     program: Program
     grade: Metric
@@ -54,16 +54,16 @@ class Writer(NamedTuple):
     drafts: int
     seed: int
 
-    def attempts(self, row: Row) -> Iterator[Written]:
-        """The program's own attempts, then more drafts, then tries with a hint."""
+    def attempts(self, row: Row) -> Iterator[ScoredText]:
+        """Yield the program's own attempts, then sampled drafts, then attempts that were given a hint."""
         seen = []
-        for source in (self.run(row), self.sampled(row)):
-            for attempt in source:
+        for texts in (self.run(row), self.sampled(row)):
+            for attempt in texts:
                 seen.append(attempt)
                 yield attempt
         yield from self.hinted(row, best(attempt for attempt in seen if attempt.origin != CUT_OFF))
 
-    def run(self, row: Row) -> Iterator[Written]:
+    def run(self, row: Row) -> Iterator[ScoredText]:
         with suppress(BadReplyError):
             trajectory = self.program(**self.program.spec.inputs_of(row))
             if trajectory.stop_reason == "budget":
@@ -72,18 +72,18 @@ class Writer(NamedTuple):
                 if attempt.parent is None or not self._speaks_of_help(row, attempt.text):
                     yield from self._scored(row, attempt.text, "draft" if attempt.parent is None else "refined")
 
-    def sampled(self, row: Row, *, greedy_too: bool = False) -> Iterator[Written]:
-        """A draft that was cut off scores 0, as it would in use. Small models loop, and DPO must see that."""
+    def sampled(self, row: Row, *, greedy_too: bool = False) -> Iterator[ScoredText]:
+        """Yield sampled drafts. One that was cut off scores 0, so that DPO teaches a small model not to ramble."""
         inputs = self.program.spec.inputs_of(row)
         for n in range(not greedy_too, self.drafts):
             try:
                 yield from self._scored(row, self.program.drafter(inputs, n and n + self.seed * self.drafts), "draft")
             except BadReplyError as error:
                 if text := error.cut_off_text.strip():
-                    yield Written(text, Score(0.0), CUT_OFF)
+                    yield ScoredText(text, Score(0.0), CUT_OFF)
 
-    def hinted(self, row: Row, failure: Written | None) -> Iterator[Written]:
-        """The hint is the answer where the task has one, and else what the metric said of the best attempt."""
+    def hinted(self, row: Row, failure: ScoredText | None) -> Iterator[ScoredText]:
+        """Yield attempts with a hint: the right answer if there is one, or else the metric's feedback on `failure`."""
         spec = self.program.spec
         inputs = spec.inputs_of(row)
         refiner = self.program.refiner or Refiner(spec, self.program.lm)
@@ -109,17 +109,17 @@ class Writer(NamedTuple):
                     yield attempt
 
     def _speaks_of_help(self, row: Row, text: str) -> bool:
-        """The trained model will get no hint and no feedback, and must not learn to answer them."""
+        """Whether the text mentions a hint or feedback. The trained model gets neither, so it must not learn that."""
         asked = f"{self.program.spec.brief} {self.program.spec.describe(row)}".lower()
         return any(talk.lower() not in asked for talk in _TALK_OF_HELP.findall(text))
 
-    def _scored(self, row: Row, text: str, origin: str) -> Iterator[Written]:
-        """Nothing for a text that is not of the task's output type."""
+    def _scored(self, row: Row, text: str, origin: str) -> Iterator[ScoredText]:
+        """Yield the text with its score, unless it does not parse as the task's output type."""
         if not self.program.spec.parse(text)[1]:
-            yield Written(text, self.grade(row, text), origin)
+            yield ScoredText(text, self.grade(row, text), origin)
 
 
 def _opens_with(answer: str, text: str, question: str) -> bool:
-    """A solution whose first number is its result took that from the hint, in whatever words."""
+    """Whether a solution's first number is its answer, which means that it was copied from the hint."""
     steps = split_steps(text)
     return len(steps) > 1 and _NUMBER.findall(steps[0])[:1] == [answer] and answer not in _NUMBER.findall(question)

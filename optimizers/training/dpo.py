@@ -1,6 +1,6 @@
-"""DPO on refinements (Ranaldi and Freitas 2024, arXiv 2405.00402): pairs with one prompt and a gap in the metric.
+"""DPO on refinements (Ranaldi and Freitas 2024, arXiv 2405.00402): pairs of replies whose scores differ.
 
-The rejected side is always the student's own. After a warm-up, the warmed model writes it and is the reference.
+The student always writes the rejected reply. After a warm-up, the warmed model writes it and is DPO's reference.
 """
 
 import logging
@@ -108,7 +108,7 @@ class Dpo(Star):
         return self.collect("pairs", warmed or self.base, self.rows, make)
 
     def _draft_pairs(self, row: Row, warmed: MeteredLM | None) -> list[TrainingRow]:
-        """Ranked by the metric, since a later attempt need not be a better one."""
+        """Pair the best attempt with each worse draft. The metric ranks them, as a later attempt may be worse."""
         own = list(self.writer(self.using(warmed or self.base)).sampled(row, greedy_too=True))
         chosen = best(chain(own, self.improver(warmed).attempts(row)))
         if chosen is None:
@@ -117,26 +117,26 @@ class Dpo(Star):
         return self._paired(self.draft_prompt(row), chosen.text, chosen.origin, chosen.score.value, worse)
 
     def _critique_pairs(self, row: Row, critic: MeteredLM) -> list[TrainingRow]:
-        """A critique's score is that of the rewrite that follows it. An approval's is the draft's."""
+        """Pair the best critique with worse ones. A critique has its rewrite's score, and an approval the draft's."""
         loop = loop_of(self.using(critic))
         creditor = Creditor(loop, Labels(loop.spec, self.task.definition.label, self.grade), self.grade)
         case = creditor.case(row, loop.drafter(loop.spec.inputs_of(row)))
-        sources = proposers(creditor.labels, loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
+        by_name = proposers(creditor.labels, loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
 
         def tried(*origins: str) -> list[Credited]:
-            trials = (creditor.measure(case, name, sources[name]) for name in origins if name in sources)
-            return [trial for trial in trials if trial and trial.critique and trial.fate != "gave_the_label"]
+            credited = (creditor.measure(case, name, by_name[name]) for name in origins if name in by_name)
+            return [one for one in credited if one and one.critique and one.fate != "gave_the_label"]
 
-        def after(trial: Credited) -> float:
-            return case.score.value if trial.after is None else trial.after
+        def after(one: Credited) -> float:
+            return case.score.value if one.after is None else one.after
 
         own = tried("critic", "sampled")
-        worse = {loop.critic.reply_for(trial.critique): after(trial) for trial in own if trial.fate != "helped"}
+        worse = {loop.critic.reply_for(one.critique): after(one) for one in own if one.fate != "helped"}
         prompt = loop.critic.messages(row, draft=case.draft.text, **loop.critic.context(row, case.draft.text))
         if case.score.passed:
             approval = Critique(verdict="approve", scores=dict.fromkeys(loop.spec.rubric, 1.0))
             return self._paired(prompt, loop.critic.reply_for(approval), "approval", case.score.value, worse)
-        helped = [trial for trial in (*own, *tried("teacher", "hinted", "metric", "label")) if trial.fate == "helped"]
+        helped = [one for one in (*own, *tried("teacher", "hinted", "metric", "label")) if one.fate == "helped"]
         if not helped:
             return []
         chosen = max(helped, key=after)

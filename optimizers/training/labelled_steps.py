@@ -1,4 +1,4 @@
-"""Solutions whose first wrong step is known: from a file, or from Monte Carlo completions."""
+"""Solutions whose first wrong step is known, either from a file or from Monte Carlo completions."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +19,7 @@ NONE_WRONG = -1
 
 
 class Solution(NamedTuple):
-    """`first_wrong` counts from 0."""
+    """A solution's steps, and the index of the first wrong one, counted from 0."""
 
     inputs: Row
     steps: list[str]
@@ -30,7 +30,7 @@ def read_solutions(path: Path, task: TaskFile, columns: Mapping[str, str]) -> li
     solutions = []
     for number, row in enumerate(read_rows(path, Shape([*task.inputs, "steps", "label"], task.lists, columns)), 1):
         place, cell, label = f"{path}, row {number}", row["steps"], as_text(row["label"]).strip().removesuffix(".0")
-        # Never at commas, as other lists are: a step has its own.
+        # Steps are split at line breaks only, because a step may contain commas.
         is_text = isinstance(cell, str) and not cell.lstrip().startswith("[")
         given = cell.splitlines() if is_text else listed(f"{place}: 'steps'", cell)
         steps = [text for step in given if (text := as_text(step).strip()) or not is_text]
@@ -46,9 +46,9 @@ def read_solutions(path: Path, task: TaskFile, columns: Mapping[str, str]) -> li
 
 
 def label_by_completions(program: Program, row: Row, text: str, grade: Metric, completions: int) -> Solution:
-    """Math-Shepherd's hard label: a step is good if any completion from it ends right.
+    """Label the steps as Math-Shepherd does: a step is good if any completion from it reaches the right answer.
 
-    A right solution is such a completion for each of its own steps. The last step takes the outcome's label.
+    Every step of a right solution is good. The last step of a wrong solution is wrong.
     """
     inputs, steps = program.spec.inputs_of(row), split_steps(text)
     if grade(row, text).passed:

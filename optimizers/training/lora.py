@@ -1,4 +1,4 @@
-"""LoRA on TRL and PEFT: supervised, or DPO where the rows are pairs."""
+"""LoRA training with TRL and PEFT: supervised, or DPO if the rows are preference pairs."""
 
 import math
 import os
@@ -27,7 +27,7 @@ STEPS_PER_CHECKPOINT = 5
 BETA = 0.1
 CHECKPOINTS = "checkpoints"
 
-# TRL reports each training to the hub, whose client may have been imported before redraft could say no.
+# TRL sends telemetry through the hub's client, which may have been imported before redraft turned that off.
 if os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1":
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
 
@@ -45,7 +45,7 @@ class _Watcher(transformers.TrainerCallback):
 def fit(
     base: Path, earlier: Sequence[Path], rows: list[Row], lora: Lora, work: Path, on_step: Callable[[int, int], None]
 ) -> list[float]:
-    """Writes `work/adapter`, and returns each step's loss. DPO's reference is the base with the `earlier` adapters."""
+    """Train `work/adapter`, and return each step's loss. DPO's reference is the base with the `earlier` adapters."""
     pairs, gpu = "rejected" in rows[0], torch.cuda.is_available() or torch.backends.mps.is_available()
     bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported()
     # On a CPU, padding costs as much as text.
@@ -89,7 +89,7 @@ def fit(
 
 
 def merge(base: Path, adapters: Sequence[Path], out: Path) -> None:
-    """In float16, since bfloat16 would round much of an adapter away."""
+    """Merge the adapters into the base, and save it in float16. bfloat16 would round away much of an adapter."""
     with _quietly():
         _load(base, adapters, torch.float32).half().save_pretrained(out)
     for name in SMALL_FILES:
@@ -105,14 +105,14 @@ def _load(base: Path, adapters: Sequence[Path], dtype: Any) -> Any:
 
 
 def _latest_checkpoint(folder: Path) -> str | None:
-    """The trainer's state is written last, so one that has it is whole."""
+    """Return the latest complete checkpoint. The trainer's state is written last, so it marks a complete one."""
     whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json") if state.stat().st_size]
     return str(max(whole, key=lambda path: int(path.name.rpartition("-")[2]))) if whole else None
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without the libraries' own bars, and with their failures as ours."""
+    """Hide the libraries' progress bars, and raise their failures as a `RedraftError`."""
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()

@@ -1,6 +1,6 @@
-"""A step scorer, or process reward model (Math-Shepherd, arXiv 2312.08935).
+"""Training a step scorer, or process reward model (Math-Shepherd, arXiv 2312.08935).
 
-It learns the prompted scorer's yes-or-no reply, so it needs no head of its own and runs on the embedded engine.
+The model learns to give the prompted scorer's yes-or-no reply, so it needs no extra head and runs on the local engine.
 """
 
 import json
@@ -68,14 +68,14 @@ class Prm(Training):
         return self.stages[-1]
 
     def using(self, model: MeteredLM) -> Program:
-        """Reranking by this scorer. Its name also serves as any other method's `scorer`."""
+        """Return best-of-N with this model as its scorer. Any other method can name the model as its `scorer` too."""
         program = BestOfN(self.task, self._solver.lm, drafter=self._solver.drafter.deepcopy(), feedback="self")
         program.settings = program.settings.but(scorer=model.name)
         program.scorer = StepScorer(program.spec, model)
         return program
 
     def test(self, trained: MeteredLM, limit: int | None, calls: float) -> list[Report]:
-        """How often each names the first wrong step of a held-out solution, or rightly names none."""
+        """Score each model by how often it finds a held-out solution's first wrong step, or rightly finds none."""
         if self.options.steps:
             solutions = self._test[:limit]
             solutions = solutions[: int(min(len(solutions), calls / 2))]
@@ -96,7 +96,7 @@ class Prm(Training):
         return [label_by_completions(self._solver, row, text, self.grade, self.options.completions) for text in texts]
 
     def _split_file(self) -> tuple[list[Solution], list[Solution]]:
-        """A third of the problems is held out, and so is any that is a dev or test row of the task."""
+        """Split the file's solutions. A third of the problems is held out, as are the task's dev and test rows."""
         definition = self.task.definition
         solutions = read_solutions(self.options.steps, definition, self.options.columns)
         random.Random(definition.split_seed).shuffle(solutions)

@@ -1,4 +1,4 @@
-"""Training rows: how they are kept, and how TRL and OpenAI want them."""
+"""Training rows: their stored format, and their export to TRL's and OpenAI's formats."""
 
 import json
 from collections.abc import Callable
@@ -16,7 +16,7 @@ ROLES = ("system", "user", "assistant")
 
 
 class TrainingRow(Value):
-    """With `rejected`, it is a preference pair. The scores are the metric's."""
+    """A prompt and the reply to learn, with the metric's score. With `rejected`, it is a preference pair."""
 
     prompt: list[dict[str, str]]
     chosen: str
@@ -26,7 +26,7 @@ class TrainingRow(Value):
     rejected_score: float | None = None
 
     def fault(self, first: "TrainingRow") -> str | None:
-        """What an edit can break, and a trainer would take without a word."""
+        """Return what is wrong with a row that a user has edited. A trainer would accept these faults silently."""
         if any(message.keys() != {"role", "content"} or message["role"] not in ROLES for message in self.prompt):
             return f"each message needs a `role` ({', '.join(ROLES)}) and a `content`"
         if not self.prompt or self.prompt[-1]["role"] != "user":
@@ -53,7 +53,11 @@ FORMATS: dict[str, Callable[[TrainingRow], Row]] = {"trl": TrainingRow.for_trl, 
 
 
 class Collected(Value):
-    """`recipe` is a hash of all that decided the rows. `unfinished` of the `tried` met a cap or an outage."""
+    """The training rows of one stage.
+
+    `recipe` is a hash of everything that determined them. Of the `tried` train rows, `unfinished` hit a cap or an
+    outage.
+    """
 
     format: Literal[1] = 1
     stage: str
@@ -64,7 +68,7 @@ class Collected(Value):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """`path` is a rows file, or a folder that holds only one."""
+        """Read a rows file, or the only rows file in a folder."""
         if path.is_dir():
             files = sorted(path.glob(f"*{SUFFIX}"))
             if len(files) != 1:
@@ -80,7 +84,7 @@ class Collected(Value):
             raise InputError(f"{path} has no rows left. Remove the file to collect them again.")
         for number, row in enumerate(collected.rows, 1):
             if broken := row.fault(collected.rows[0]):
-                raise InputError(f"{path}, row {number}: {broken}. Mend the row, or remove it.")
+                raise InputError(f"{path}, row {number}: {broken}. Fix the row, or remove it.")
         return collected
 
     def as_jsonl(self, format: str) -> str:

@@ -1,7 +1,7 @@
-"""STaR (Zelikman et al. 2022, arXiv 2203.14465): train on the right attempts, from the base, until dev stops rising.
+"""STaR (Zelikman et al. 2022, arXiv 2203.14465): train the base model on right attempts, until dev stops improving.
 
-Here a refinement that ends right counts as an attempt, which moves the loop's gain into one call. A teacher writes
-the first round, and in later ones the rows that the student still fails.
+Unlike in the paper, a refinement that ends right counts as an attempt, so the model learns to get the loop's gain in
+one call. A teacher, if given, writes the first round's attempts, and later those for the rows that the student fails.
 """
 
 from itertools import chain
@@ -56,7 +56,7 @@ class Star(Training):
         return self.collect(stage, trained or self.base, self.rows, make)
 
     def improver(self, trained: MeteredLM | None) -> Writer:
-        """The teacher, or else the target with the latest model as its drafter."""
+        """Return the writer of better attempts: the teacher, or else the target with the latest model as its drafter."""
         program = (self.teacher or self.program).with_settings()
         if trained and not self.teacher:
             program.drafter.model = trained
@@ -66,7 +66,7 @@ class Star(Training):
         return Writer(program, self.grade, self.task.definition.label, self.options.drafts, self.options.seed)
 
     def draft_prompt(self, row: Row) -> list[dict[str, str]]:
-        """It holds no hint and no feedback, however the attempt came about."""
+        """Return the prompt to train on. It has no hint or feedback, even if the attempt was made with them."""
         return self.program.drafter.messages(row)
 
     def why_none(self, stage: str) -> str:

@@ -1,4 +1,4 @@
-"""The model in training: its checkpoint, its adapters, and their way to the embedded engine."""
+"""The model that is being trained: its checkpoint, its adapters, and their conversion for the local engine."""
 
 import importlib.util
 import json
@@ -19,7 +19,7 @@ from redraft.models.metered import MeteredLM
 from redraft.optimizers.training.rows import TrainingRow
 
 EXTRA = ("torch", "trl", "peft")
-# Against the checkpoint's size: a merged copy, and a converted one for each of up to three stages.
+# In multiples of the checkpoint's size: a merged copy, and a converted copy for each of up to three stages.
 DISK_NEEDED = 3
 ELSEWHERE = "Or pass --collect-only, and `redraft export` the rows to train elsewhere."
 
@@ -31,7 +31,7 @@ class Lora(NamedTuple):
 
 
 class Learned(NamedTuple):
-    """The base with `adapters` merged into it, in order, is the file `weights`."""
+    """A trained model. The file `weights` is the base model with the `adapters` merged into it, in order."""
 
     model: MeteredLM
     weights: Path
@@ -40,7 +40,7 @@ class Learned(NamedTuple):
 
 
 class Student:
-    """Everything is checked when this is made, so nothing is collected for a training that can't run."""
+    """The model to train. Its requirements are checked first, so no rows are collected for a training that can't run."""
 
     def __init__(self, base: MeteredLM, kind: str, folder: Path) -> None:
         if not all(map(importlib.util.find_spec, EXTRA)):
@@ -67,7 +67,7 @@ class Student:
     def learn(
         self, rows: Sequence[TrainingRow], lora: Lora, start: Learned | None, on_step: Callable[[int, int], None]
     ) -> Learned:
-        """The work is kept under a hash of all that decides it: the same training resumes, and no other does."""
+        """Train on the rows. Work is stored under a hash of the inputs, so only an identical training resumes it."""
         examples, earlier = [row.for_trl() for row in rows], start.adapters if start else ()
         work = home("training", digest([weights.version(str(self._checkpoint)), earlier, examples, lora])[:16])
         adapters, losses, note = (*earlier, work / "adapter"), work / "losses.json", work / "sha256"

@@ -1,4 +1,4 @@
-"""What every kind of training shares: collecting a stage's rows once, learning them, and scoring the result."""
+"""The base class of all kinds of training: collect a stage's rows once, train on them, and score the result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class NoRowsError(RedraftError):
-    """Collecting ran to its end, and found nothing worth learning."""
+    """Collecting finished, and found no rows worth training on."""
 
 
 class Options(Value):
@@ -46,6 +46,8 @@ class Options(Value):
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of a training: its rows, the model that was trained on them, and that model's dev report."""
+
     collected: Collected
     learned: Learned
     dev: Report | None
@@ -53,9 +55,9 @@ class Stage:
 
 @dataclass
 class Training:
-    """`program` is the target on the model to be trained, and `teacher` the target on a stronger one.
+    """One training. `program` is the target with the model to train, and `teacher` is the target with a stronger one.
 
-    `recipe` names those two and the metric. `budget` caps the collecting of each stage.
+    `recipe` identifies those two and the metric. `budget` caps the calls for collecting each stage's rows.
     """
 
     name: ClassVar[str]
@@ -75,7 +77,7 @@ class Training:
         self.check()
 
     def check(self) -> None:
-        """Refuse now what can't work."""
+        """Raise an error before any call if this training can't work."""
         if not can_tune_drafter(self.program) or not isinstance(self.program.drafter, Step):
             raise InputError("this task's drafts come from its input or from a module of your own, so none is trained.")
         self.prepare_rows()
@@ -97,21 +99,21 @@ class Training:
         return lm
 
     def collect_first(self) -> Collected:
-        """The rows that need no trained model."""
+        """Collect the first stage's rows, which need no trained model."""
         raise NotImplementedError
 
     def train(self, student: Student) -> Stage:
-        """Adds each stage to `stages`, and returns the one to keep."""
+        """Train, add each stage to `stages`, and return the one to keep."""
         raise NotImplementedError
 
     def using(self, model: MeteredLM) -> Program:
-        """What is measured and saved, with `model` in the trained place."""
+        """Return the program to score and save, with `model` in the step that is trained."""
         program = Draft(self.task, drafter=self.program.drafter.deepcopy())
         program.drafter.model = model
         return program
 
     def test(self, trained: MeteredLM, limit: int | None, calls: float) -> list[Report]:
-        """The base, the trained model and any other baseline, on as many test rows as `calls` allow."""
+        """Score the base model, the trained one and any other baseline, on as many test rows as `calls` allow."""
         each = 2 * self.using(trained).most_calls * (1 + self.task.metric.model_calls)
         rows = self.task.splits.test[:limit]
         rows = rows[: int(min(len(rows), calls / each))]
@@ -130,7 +132,7 @@ class Training:
     def collect(
         self, stage: str, writer: MeteredLM, items: Sequence[Item], make: Callable[[Item], list[TrainingRow]]
     ) -> Collected:
-        """The stage's file, if it was made in the same way and to the end. Else the rows that `make` gives."""
+        """Return the stage's stored rows if they are complete and have the same recipe, or else collect them anew."""
         options = self.options.model_dump(exclude={"epochs", "learning_rate", "iterations"})
         recipe, path = digest([self.recipe, stage, writer.name, options, items]), self.file_of(stage)
         known = Collected.load(path) if path.exists() else None
@@ -152,7 +154,7 @@ class Training:
         raise NotImplementedError
 
     def each(self, doing: str, items: Sequence[Item], work: Callable[[Item], list[Found]]) -> list[list[Found] | None]:
-        """`None` for an item that met a cap or an outage."""
+        """Run `work` on each item. The result is `None` for an item that hit a cap or an outage."""
         outages: list[ModelError] = []
 
         def guarded(item: Item) -> list[Found] | None:

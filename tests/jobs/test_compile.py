@@ -60,7 +60,7 @@ def test_where_the_variant_only_drafts_the_untuned_loop_is_diagnosed(cli, serve)
         lambda messages: {"critique": revise("Redo."), "refine": "No."}.get(step_of(messages)) or writer(messages)
     )
     said = cli("compile", write_task(), "--feedback", "self", "--no-track", "--no-baselines", *server.flags).out
-    assert "lines below are of the untuned loop.\nThe critic's precision" in said
+    assert "lines below describe the untuned loop.\nThe critic's precision" in said
     assert " 0 better (0 fixed)" in said
 
 

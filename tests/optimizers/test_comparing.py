@@ -23,13 +23,13 @@ def number(messages):
     return int(messages[-1]["content"].split()[-1])
 
 
-def compare(rows=4, budget=None, **scripts):
+def compare(rows=4, calls=1000, **scripts):
     """Race a model that is always wrong against these. Return each one's score, outcome and number of rows."""
     task, scripts = Task("quiz", "Answer.", ["question"]), {"wrong": lambda _: "no", **scripts}
     programs = {name: SelfRefine(task, Scripted(script).lm, rounds=0) for name, script in scripts.items()}
-    dev, plan = [{"question": f"Question {n}"} for n in range(rows)], Plan(dev_rows=rows, calls={})
+    dev, plan = [{"question": f"Question {n}"} for n in range(rows)], Plan(dev_rows=rows, calls={"drafts": calls})
     grade = Grader(lambda row, output: Score(output.startswith("right")))
-    with metering(budget) as meter:
+    with metering(Budget(max_calls=calls)) as meter:
         trials = Trials(programs, [], dev, grade, plan, meter, Amount(1), 1, random.Random(0), print)
         default, *others = (Candidate(name, base=name) for name in programs)
         race(trials, "draft", default, others)
@@ -68,5 +68,5 @@ def test_the_two_best_on_the_first_rows_go_on_to_all_rows():
 
 
 def test_a_candidate_that_the_budget_stopped_is_not_said_to_have_fallen_behind():
-    found = compare(budget=Budget(max_calls=8), right=lambda _: "right", unpaid=lambda _: "right")
+    found = compare(calls=8, right=lambda _: "right", unpaid=lambda _: "right")
     assert found == {"wrong": (0, "scored lower", 4), "right": (1, "chosen", 4)}

@@ -11,7 +11,6 @@ from support.engine import Scripted
 from redraft import Score, SelfRefine, Task
 from redraft.core.finding import AGREEMENT, BIAS, LIKELIHOOD
 from redraft.evaluation.runner import Grader, run_row
-from redraft.models import context
 from redraft.models.meter import metering
 from redraft.optimizers.policies import OTHER_DRAFTERS, Situation
 from redraft.optimizers.record import record
@@ -25,34 +24,22 @@ def is_not_bad(inputs, output):
     return Score(not output.startswith("bad"), "It is bad." * output.startswith("bad"))
 
 
-def model_of(seed, replies):
-    """Return a model whose reply is a random function of the request, so that a live run gets the recorded one."""
-
-    def script(messages):
-        config = model.configs[-1]
-        return random.Random(f"{seed} {context.current().step} {messages} {config}").choice(replies)
-
-    model = Scripted(script)
-    return model
-
-
-@settings(max_examples=40)
+@settings(max_examples=100)
 @given(st.integers(), st.integers(1, 3), st.booleans(), st.sampled_from([OTHER_DRAFTERS, ("resample",) * 2]))
 def test_replaying_any_policy_gives_the_score_and_the_calls_of_a_live_run(seed, rounds, has_checks, second_opinions):
     checks = {"checks": [is_not_bad], "feedback": "checks"} if has_checks else {}
     task, grade = Task("quiz", "Answer.", ["question"], **checks), Grader(lambda row, output: Score(SCORES[output]))
     situation = Situation(rounds, has_checks, second_opinions=second_opinions[:rounds])
-    model = model_of(seed, [*SCORES, "bad one", "bad two", ""])  # An empty reply is unusable.
+    rng, replies = random.Random(seed), [*SCORES, "bad one", "bad two", ""]  # An empty reply is unusable.
+    model = Scripted(lambda messages: rng.choice(replies))
     loop = SelfRefine(task, model.lm, rounds=rounds, ask_critic=False, repair=tuple(situation.lines()))
-    with metering():
+    with metering():  # Within one meter, a repeated request gets the same reply.
         recording = record(loop, ROW, grade, situation.lines())
-    for option in situation.options():
-        weights = {**PRIOR_WEIGHTS, BIAS: 0.5} if option.stop_probability else {}
-        live = loop.with_settings(**option.settings(weights))
-        with metering():
-            result = run_row(live, ROW, grade)
-        replayed = replay(live.policy, recording)
-        assert (replayed.score, replayed.calls) == (result.score, result.usage.calls), option.name
+        for option in situation.options():
+            weights = {**PRIOR_WEIGHTS, BIAS: 0.5} if option.stop_probability else {}
+            live = loop.with_settings(**option.settings(weights))
+            result, replayed = run_row(live, ROW, grade), replay(live.policy, recording)
+            assert (replayed.score, replayed.calls) == (result.score, result.usage.calls), option.name
 
 
 def test_a_fit_recovers_the_weights_that_made_the_data():

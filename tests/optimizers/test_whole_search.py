@@ -206,9 +206,11 @@ def test_a_drafter_that_lost_its_race_is_kept_if_it_is_the_best_at_its_cost():
 
 @pytest.mark.parametrize(("name", "retrieves"), [("hosted", True), ("local:small", False)])
 def test_the_nearest_examples_are_tried_unless_the_model_is_local(name, retrieves):
-    model = Scripted(coder, name=name)
-    redraft.compile(coding_task(), model.lm, rounds=0, limit=1, search_calls=150, **QUICK)
-    assert (len({str(messages[1:-1]) for messages in model.requests}) > 8) == retrieves
+    result = redraft.compile(coding_task(), Scripted(coder, name=name).lm, rounds=0, limit=1, search_calls=150, **QUICK)
+    showing_all, *others = result.search.candidates
+    # Such a drafter stores every example, and sends few of them.
+    storing_all = [other for other in others if other.examples == showing_all.examples]
+    assert any(other.tokens_per_row < showing_all.tokens_per_row / 2 for other in storing_all) == retrieves
 
 
 def test_examples_that_cannot_fit_are_not_blamed(cli, server):
@@ -335,7 +337,7 @@ def test_a_search_that_runs_out_keeps_its_start_and_no_recording_settings(server
         raise BudgetSpentError("the budget ran out")
 
     model, task = redraft.connect("scripted", api_base=server.url), write_task()
-    options = {"feedback": "self", "search_calls": 60, "limit": 1, **QUICK}
+    options = {"feedback": "self", "search_calls": 120, "limit": 1, **QUICK}
     start = redraft.compile(task, model, demos=0, **options).variant if from_variant else None
     monkeypatch.setattr("redraft.optimizers.optimizer.leftovers_of", run_out)
     result = redraft.compile(start or task, model, **options)

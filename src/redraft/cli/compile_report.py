@@ -1,4 +1,4 @@
-"""A compile's report as terminal text: what was tried on dev, what was chosen, and the ladder on test."""
+"""A compile's report as terminal text: what was tried on dev rows, what was chosen, and the scores on test rows."""
 
 import shlex
 from pathlib import Path
@@ -19,6 +19,8 @@ from redraft.variants.prompts import effect
 from redraft.variants.variant import Variant
 
 SHOWN_CHARACTERS = 400
+# The comparisons that are listed, each with what it decides.
+DECISIONS = {"draft": "drafter", "repair": "repair", "peer": "prompt", "method": "method", "final": "variant"}
 REPAIRS = {
     "rewrite": "a rewrite",
     "hint": "a new draft with the feedback as a hint",
@@ -54,7 +56,7 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     if result.name:
         say(f"It is also {result.variant.task.name}/{result.name}.")
     if result.others:
-        say(f"Cheaper, and lower on dev: {'; '.join(f'{v.id} ({name})' for name, v in result.others.items())}.")
+        say(f"Cheaper variants: {'; '.join(f'{v.id} ({name})' for name, v in result.others.items())}.")
     if result.run_id:
         say(f"MLflow run {result.run_id}. Open MLflow with: {command()} ui")
 
@@ -62,15 +64,12 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
 def _search(search: Search, *, has_checks: bool) -> None:
     if search.funnel:
         _funnel(search.funnel, has_checks=has_checks)
-    finalists = [c for c in search.candidates if c.stage in ("draft", "repair", "final", "method", "peer")]
+    finalists = [c for c in search.candidates if c.stage in DECISIONS]
     if finalists:
-        say(
-            f"\nOn dev: {len(search.candidates)} candidates were compared",
-            "bold",
-        )
+        say(f"\nOn dev: {len(search.candidates)} candidates were compared", "bold")
         table(
-            ["Stage", "Candidate", ">Rows", ">Score", "Outcome"],
-            [(c.stage, c.name, c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
+            ["Choosing the", "Candidate", ">Rows", ">Score", "Outcome"],
+            [(DECISIONS[c.stage], c.name, c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
         )
     if search.stop_reason == "budget":
         say("The search reached its cap, and ended with the best variant so far.")
@@ -81,7 +80,7 @@ def _search(search: Search, *, has_checks: bool) -> None:
 def _funnel(funnel: Funnel, *, has_checks: bool) -> None:
     say(
         f"\nCritiques: {funnel.asked} asked for, {funnel.proposed} proposed, {funnel.helped} helped, "
-        f"{funnel.kept} kept (beside approvals)",
+        f"{funnel.kept} kept as examples",
         "bold",
     )
     say(f"  {funnel.faulty_drafts} of {funnel.drafts} train drafts had a fault for the critic to find.")
@@ -112,7 +111,7 @@ def _chosen(variant: Variant, search: Search) -> None:
             shown = f"the nearest {step.nearest} of " if step.nearest else ""
             say(f"  The {name} step is shown {shown}{counted(len(step.examples), 'example')}.")
         if any(c.instructions == step.instructions for c in search.candidates if c.instructions):
-            say(f"  Its lesson for the {name} step: {step.instructions.splitlines()[-1]}")
+            say(f"  Added to the {name} step's instructions: {step.instructions.splitlines()[-1]}")
     if not settings["rounds"] or "critique" not in variant.steps:
         return
     if (repairs := settings.get("repair", ("rewrite",))) != ("rewrite",):
@@ -141,7 +140,7 @@ def _chosen(variant: Variant, search: Search) -> None:
         say("  No critic is asked: none was clearly worth its calls on dev.")
     elif not critic.examples:
         tried = any(c.examples for c in search.candidates if c.stage == "critique")
-        say(f"  The critic has no examples{': no set of them beat the critic without' if tried else ''}.")
+        say(f"  The critic has no examples{': no set of them improved it' if tried else ''}.")
     for number, example in enumerate(critic.examples[: critic.nearest or None], 1):
         _critique(number, example, variant)
 
@@ -169,9 +168,9 @@ def _ladder(held_out: HeldOut) -> None:
     rows += [line(f"or: {report.name}", report, held_out.tuned) for report in others]
     table(["", ">Score", ">Step", ">Fixed/ broken", ">Calls /row", ">Tokens /row"], rows)
     say(
-        'A step is from the line above, and for each "or" from the variant.'
+        'Each step is the gain over the line above. For an "or" line, it is the gain over the variant.'
         if others
-        else "A step is from the line above.",
+        else "Each step is the gain over the line above.",
         "dim",
     )
 
@@ -190,7 +189,7 @@ def _before_and_after(held_out: HeldOut) -> None:
     better = [(before, after) for before, after in pairs if (after.score or 0) > (before.score or 0)]
     if not better:
         return
-    # One that the loop changed, where there is one; of those, a short one.
+    # Prefer a row that the loop changed, then the highest score, then the shortest input.
     before, after = min(
         better,
         key=lambda p: (not (p[1].trajectory and p[1].trajectory.pick), -(p[1].score or 0), len(str(p[1].inputs))),
@@ -211,7 +210,7 @@ def _short(value: object) -> str:
 def _critic_line(diagnosis: Diagnosis) -> str:
     precision, recall, verdicts = diagnosis.precision, diagnosis.recall, counted(diagnosis.critiques, "verdict")
     if precision is None:
-        return f"The critic approved in all of its {verdicts}{'' if recall is None else ', faulty texts too'}."
+        return f"The critic approved in all of its {verdicts}{'' if recall is None else ', even of faulty texts'}."
     if recall is None:
         return f"The critic's precision is {precision:.2f} over {verdicts}: no text that it read had a fault."
     return f"The critic's precision is {precision:.2f} and its recall {recall:.2f}, over {verdicts}."
@@ -220,7 +219,7 @@ def _critic_line(diagnosis: Diagnosis) -> str:
 def _diagnosis(held_out: HeldOut) -> None:
     diagnosis = held_out.diagnosis
     if held_out.rounds == 0 and (diagnosis := diagnose(held_out.untuned)).critiques:
-        say("The variant only drafts, so the lines below are of the untuned loop.")
+        say("The variant only drafts, so the lines below describe the untuned loop.")
     if diagnosis.critiques:
         say(_critic_line(diagnosis))
     for number, change in enumerate(diagnosis.rounds, 1):
@@ -229,5 +228,7 @@ def _diagnosis(held_out: HeldOut) -> None:
             f"{change.worse} worse ({change.broken} broken)."
         )
     if diagnosis.rounds:
-        say(f"Oracle's ceiling, if the metric picked each row's attempt: {100 * diagnosis.oracle_ceiling:.1f}.")
+        say(
+            f"If the best attempt had been picked on every row, the score would be {100 * diagnosis.oracle_ceiling:.1f}."
+        )
     faults(*held_out.reports)

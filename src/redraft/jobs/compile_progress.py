@@ -29,7 +29,7 @@ class CompileProgress:
             self._on_progress(Progress(stage=self._stage, done=done, total=total, replayed=self._meter.replayed))
 
     def _total(self, done: int) -> int:
-        """The held-out rows are still to come, however long or short the search has been."""
+        """Return the expected number of calls: those of the search, however long it takes, plus those of the test."""
         plan = self._estimate
         if self._search_calls is None:
             total = max(plan.expected_calls, done + plan.expected_test_calls)

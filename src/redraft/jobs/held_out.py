@@ -1,4 +1,4 @@
-"""The held-out evaluation: one look at the test rows, for each rung of the ladder and for the baselines."""
+"""The held-out evaluation: score the draft, the untuned loop, the variant and the baselines on the test rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,16 +22,16 @@ from redraft.tasks.task import Task
 FEWEST_ROWS_WITH_SAMPLING = 2
 DrafterTuner = Callable[[Budget], Runnable]
 SELF_JUDGED = (
-    "The model judged its own work, which a small one may do no better than chance. "
+    "The model judged its own work, which a small model may do no better than chance. "
     "Read the outputs, or give the judge a stronger model."
 )
 
 
 @dataclass
 class HeldOutEvaluation:
-    """`untuned` is the program before any tuning, and `candidates` are the baselines that the search built.
+    """Tests a tuned program. `untuned` is the program before any tuning, and `candidates` are the search's baselines.
 
-    After `run`, `arms` has the program behind each report, by its name.
+    After `run`, `arms` has the program behind each report, by the report's name.
     """
 
     task: Task
@@ -47,7 +47,7 @@ class HeldOutEvaluation:
     arms: dict[str, Runnable] = field(default_factory=dict)
 
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
-        """`tune_drafter` makes that baseline, where the search itself left the drafter alone."""
+        """Score every program on the rows. `tune_drafter` builds that baseline, if the search skipped the drafter."""
         self._grade = Grader(self.task.metric)
         if any(use.use in MODEL_CALLS and not getattr(use, "model", None) for use in self.task.definition.metrics):
             self.notes.append(SELF_JUDGED)
@@ -58,7 +58,7 @@ class HeldOutEvaluation:
         self.arms |= {TUNED_DRAFTER: drafter} if drafter_tuned else {}
         wanted = {name: own for name, own in self.candidates.items() if name != UNTUNED and self.with_baselines}
         with metering() as meter:
-            # Sampling is what refining has to beat, so under a cap it runs on each row together with the ladder.
+            # Sampling is what refining has to beat, so under a cap it runs on each row together with the loops.
             sampling = {name: program for name, program in wanted.items() if name != GENERIC}
             if self._calls_left(meter) >= FEWEST_ROWS_WITH_SAMPLING * self._most_calls(self.arms | sampling):
                 self.arms |= sampling
@@ -89,7 +89,7 @@ class HeldOutEvaluation:
         )
 
     def _ladder(self, rows: Sequence[Row], meter: Meter) -> list[Report]:
-        """Rows are taken in order, as many at a time as fit at their worst, and each by every rung or by none."""
+        """Run every program on the same rows, in batches that fit the budget even if each row takes its most calls."""
         most = self._most_calls(self.arms)
         results: dict[str, list[RowResult]] = {name: [] for name in self.arms}
         while rows and (size := int(min(len(rows), self._calls_left(meter) / most))) > 0:
@@ -104,7 +104,7 @@ class HeldOutEvaluation:
         return on_the_same_rows([Report(name=name, rows=tuple(found)) for name, found in results.items()])
 
     def _within_the_cap(self, name: str, program: Runnable, rows: Sequence[Row], meter: Meter) -> Report:
-        """Most rows stop early, so it starts if two new calls a row fit. Rows that then don't fit are `skipped`."""
+        """Score one baseline if two new calls a row fit, as most rows stop early. Rows that don't fit are `skipped`."""
         most, results = max(1, program.most_calls - 1), list[RowResult]()
         while rows and (left := self._calls_left(meter)) >= max(most, min(2, most) * len(rows)):
             size = int(min(len(rows), left / most))
@@ -137,7 +137,7 @@ class HeldOutEvaluation:
     def _score(self, name: str, program: Runnable, rows: Sequence[Row]) -> Report:
         self.arms[name] = program
         if program is not self.tuned and isinstance(program.drafter, Step) and isinstance(self.tuned.drafter, Step):
-            # Asked alike, the arms share their drafts: that costs less, and pairs them.
+            # Programs that send the same request share a draft, which costs less and makes the comparison paired.
             program = program.deepcopy()
             program.drafter.rates_itself = self.tuned.drafter.rates_itself
         return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=self.task.definition.group)
