@@ -27,12 +27,12 @@ class Allowance(NamedTuple):
     def fitted(
         self, pool: Sequence[Example], inputs: Collection[str], brief: str, step: str, notes: list[str]
     ) -> list[Example]:
-        """Return the pool with long examples shortened, and without any that are still too long. Both add to `notes`."""
+        """Shorten the long examples, and leave out any that are still too long. Both are reported in `notes`."""
         short = [shortened(e, inputs, brief, self.tokens // max(1, min(self.examples, FEWEST_IN_A_SET))) for e in pool]
         if any(new is not old for new, old in zip(short, pool, strict=True)):
             notes.append(
                 f"Long inputs in the {step} step's examples were shortened to the passages that share the most words "
-                "with the rest of the example and the brief. If the answer may depend on other passages, raise --demo-tokens."
+                "with the rest of the example and the brief. If other passages matter, raise --demo-tokens."
             )
         if any(size_of(example) > self.tokens for example in short):
             notes.append(

@@ -56,7 +56,7 @@ class Star(Training):
         return self.collect(stage, trained or self.base, self.rows, make)
 
     def improver(self, trained: MeteredLM | None) -> Writer:
-        """Return the writer of better attempts: the teacher, or else the target with the latest model as its drafter."""
+        """Return who writes better attempts: the teacher, or else the target with the latest model as its drafter."""
         program = (self.teacher or self.program).with_settings()
         if trained and not self.teacher:
             program.drafter.model = trained

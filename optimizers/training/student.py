@@ -40,7 +40,7 @@ class Learned(NamedTuple):
 
 
 class Student:
-    """The model to train. Its requirements are checked first, so no rows are collected for a training that can't run."""
+    """The model to train. Its requirements are checked first, so that no rows are collected in vain."""
 
     def __init__(self, base: MeteredLM, kind: str, folder: Path) -> None:
         if not all(map(importlib.util.find_spec, EXTRA)):

@@ -64,7 +64,7 @@ def test_compile_ends_with_the_funnel_the_critiques_the_table_and_the_verdict(cl
         "Critique: Missing:",
         "Held out: 12 test rows",
         "untuned",
-        "Oracle's ceiling",
+        "Picking the best attempt",
         "Refining pays",
     ):
         assert text in out

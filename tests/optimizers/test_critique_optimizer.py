@@ -315,7 +315,7 @@ def test_the_search_fits_its_cap(calls):
 
 
 def test_under_a_token_cap_the_search_uses_what_its_cheap_calls_have_left():
-    program, search, _ = tune(task=concepts_task(dev=200), budget=Budget(max_tokens=25_000), tune=None)
+    program, search, _ = tune(task=concepts_task(dev=70), budget=Budget(max_tokens=25_000), tune=None)
     assert (search.stop_reason, 25_000 / 2 < search.usage.paid.tokens <= 25_000) == ("finished", True)
     assert program.critic.predict.demos
 

@@ -151,7 +151,7 @@ def test_auto_races_every_method_under_one_cap_and_one_cost_per_input():
     result = redraft.compile(concepts_task(dev=8), model.lm, method="auto", **options)
     raced = {c.name: c for c in result.search.candidates if c.stage == "method"}
     assert raced.keys() == METHODS.keys() - {"magicore", "draft"}  # Its least is two chains of five calls.
-    assert any(note.endswith("did not race: magicore.") for note in result.search.notes)
+    assert any(note.endswith("were skipped: magicore.") for note in result.search.notes)
     assert max(c.score for c in result.search.candidates if c.stage == "final" and c.outcome == "chosen") == 1
     assert result.program.most_calls <= 9 >= max(c.calls_per_row for c in raced.values())
     assert result.held_out.gain.mean > 0

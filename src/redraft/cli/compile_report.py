@@ -228,7 +228,5 @@ def _diagnosis(held_out: HeldOut) -> None:
             f"{change.worse} worse ({change.broken} broken)."
         )
     if diagnosis.rounds:
-        say(
-            f"If the best attempt had been picked on every row, the score would be {100 * diagnosis.oracle_ceiling:.1f}."
-        )
+        say(f"Picking the best attempt on every row would score {100 * diagnosis.oracle_ceiling:.1f}.")
     faults(*held_out.reports)
