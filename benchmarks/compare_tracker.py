@@ -1,11 +1,10 @@
-"""Times `compare TASK_NAME` from an empty home, through a real MLflow server, against fetching the same results.
+"""Times `compare TASK_NAME` from an empty home, through a real MLflow server, against downloading the same results.
 
 The results are a scripted model's, with scores drawn at random. Usage: compare_tracker.py [VARIANTS [ROWS]]
 """
 
 import gc
 import io
-import json
 import os
 import random
 import sys
@@ -33,7 +32,7 @@ REPEATS, THREADS = 3, 8
 
 def fill(variants: int, rows: int) -> None:
     task, model, rng = concepts_task(test=50, feedback="checks"), Scripted().lm, random.Random(0)
-    report, base = redraft.evaluate(task, model), capture(task, redraft.load(task, model))
+    report, base = redraft.evaluate(task, model, track=False), capture(task, redraft.load(task, model))
 
     def row(number: int, skill: float) -> object:
         like = report.rows[number % report.n]
@@ -47,7 +46,7 @@ def fill(variants: int, rows: int) -> None:
             log_model(mlflow, variant, result_of(variant, task, task.splits.test, scored))
 
 
-def fetch(read: Callable[[bytes], object]) -> list[object]:
+def fetch(read: Callable[[bytes], object], name: str = "result.json") -> list[object]:
     """With MLflow's client alone, and as many threads as `compare` uses."""
     from mlflow import MlflowClient
     from mlflow.artifacts import download_artifacts
@@ -57,7 +56,7 @@ def fetch(read: Callable[[bytes], object]) -> list[object]:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(THREADS) as pool:
 
         def one(location: str) -> object:
-            path = download_artifacts(f"{location}/result.json", dst_path=tempfile.mkdtemp(dir=folder))
+            path = download_artifacts(f"{location}/{name}", dst_path=tempfile.mkdtemp(dir=folder))
             return read(Path(path).read_bytes())
 
         return list(pool.map(one, [model.artifact_location for model in models]))
@@ -74,8 +73,8 @@ def compare() -> Sized:
 
 def main(variants: int = 50, rows: int = 1000) -> None:
     jobs: dict[str, Callable[[], Sized]] = {
-        "download": lambda: fetch(len),
-        "download and parse as JSON": lambda: fetch(json.loads),
+        "download the results": lambda: fetch(len),
+        "download only their scores": lambda: fetch(len, "result.scores"),
         "compare": compare,
     }
     os.environ |= {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_HTTP_REQUEST_TIMEOUT": "120"}

@@ -77,7 +77,7 @@ def sql_drafts(model: str, rows: int) -> Json:
         return lm15.Response(id=None, model="local", message=message, finish_reason="stop", usage=lm15.Usage())
 
     local.LocalEngine.complete = recording
-    redraft.evaluate("sql", redraft.connect(model, cache=False), limit=rows, rounds=0, threads=1)
+    redraft.evaluate("sql", redraft.connect(model, cache=False), limit=rows, rounds=0, threads=1, track=False)
     return {"requests": requests}
 
 

@@ -102,7 +102,7 @@ def milliseconds_per_call(calls: int = 2000) -> tuple[float, float]:
 
 def share_of_ideal_throughput(rows: int = 320) -> float:
     started = time.perf_counter()
-    report = redraft.evaluate(task(3 * rows), model(Engine(LATENCY)), threads=THREADS)
+    report = redraft.evaluate(task(3 * rows), model(Engine(LATENCY)), threads=THREADS, track=False)
     return report.usage.calls * LATENCY / THREADS / (time.perf_counter() - started)
 
 

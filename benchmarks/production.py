@@ -47,7 +47,7 @@ def faults() -> None:
     for name, fault in FAULTS.items():
         server, started = ModelServer(flaky(fault)), time.perf_counter()
         report = redraft.evaluate(
-            task, redraft.connect("scripted", api_base=server.url, cache=False), data=rows(100), threads=32
+            task, redraft.connect("scripted", api_base=server.url, cache=False), data=rows(100), threads=32, track=False
         )
         sound = sound or report
         changed = sum(a.status == "ok" and a.score != b.score for a, b in zip(report.rows, sound.rows, strict=True))

@@ -35,6 +35,13 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(autouse=True)
+def untracked_evaluations(request, monkeypatch):
+    """Making an MLflow store takes seconds, so evaluations are only logged in the tests that have one."""
+    if "client" not in request.fixturenames:
+        monkeypatch.setattr("redraft.jobs.evaluate.log_evaluation", lambda *arguments: None)
+
+
 @pytest.fixture
 def serve():
     """Starts chat-completions servers on loopback."""

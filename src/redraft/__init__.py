@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from redraft.jobs.align import align as align
     from redraft.jobs.audit import audit as audit
     from redraft.jobs.compare import compare as compare
+    from redraft.jobs.compare import history as history
     from redraft.jobs.compile import compile as compile
     from redraft.jobs.evaluate import evaluate as evaluate
     from redraft.jobs.feedback import feedback as feedback
@@ -67,6 +68,7 @@ _HOMES = {
     "embedding_similarity": "programs.steps.similarity",
     "evaluate": "jobs.evaluate",
     "feedback": "jobs.feedback",
+    "history": "jobs.compare",
     "load": "jobs.targets",
     "predict_fn": "jobs.targets",
     "promote": "jobs.promote",

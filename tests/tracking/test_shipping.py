@@ -135,6 +135,7 @@ def test_an_alias_loads_in_a_clean_home_and_its_code_only_with_consent(cli, serv
     assert cli("compare", "concepts@production", "--json").json["rankings"][0]["entries"][0]["score"] == 1
     assert sorted(path.name for path in Path("clean/fetched").rglob("*.*")) == [
         "result.json",
+        "result.scores",
         "rules.py",
         "shipped_helper.py",
         "variant.json",

@@ -19,6 +19,12 @@ def evaluate(
     mapped: options.Map = None,
     task: Annotated[Path | None, Option(help="Use this task file's checks, metric and rows for a variant.")] = None,
     out: options.RowsOut = None,
+    against: Annotated[
+        str | None, Option(metavar="TARGET", help="List the rows that differ from it, and exit 1 if clearly worse.")
+    ] = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the score for each value of a column.")] = None,
+    fail_under: Annotated[float | None, Option(min=0, max=100, help="Exit 1 below this score, out of 100.")] = None,
+    track: Annotated[bool, Option(help="Log to MLflow.")] = True,
     model: options.Model = None,
     api_base: options.ApiBase = None,
     method: options.Method = None,
@@ -39,7 +45,7 @@ def evaluate(
     as_json: options.AsJson = False,
 ) -> None:
     """Score a task or a variant on held-out rows."""
-    from redraft.cli import render
+    from redraft.cli import eval_report, render
     from redraft.jobs.evaluate import evaluate
     from redraft.jobs.outputs import partial, sole_writer
     from redraft.jobs.row_files import require_row_file, writing_rows
@@ -50,7 +56,7 @@ def evaluate(
         require_row_file(out)
         opened = open_target(target)
         for path in (out, partial(out)):
-            opened.require_free(path, data, task)
+            opened.require_free(path, data, task, Path(against) if against else None)
     with json_output(as_json) as emit, sole_writer(out):
         with options.spread(ray, workers), progress("rows") as show:
             report = evaluate(
@@ -60,6 +66,10 @@ def evaluate(
                 task=Task.load(task) if task else None,
                 data=data,
                 columns=options.columns(mapped, data),
+                against=against,
+                by=by,
+                fail_under=None if fail_under is None else fail_under / 100,
+                track=track,
                 limit=limit,
                 budget=options.budget(max_calls, max_tokens, max_cost),
                 threads=threads,
@@ -84,7 +94,8 @@ def evaluate(
             emit(report.to_json())
         else:
             render.evaluation(report)
-    raise Exit(1 if report.lost and not report.sound else 0)
+            eval_report.gate(report)
+    raise Exit(1 if (report.lost and not report.sound) or not report.passed else 0)
 
 
 def compare(
@@ -93,16 +104,23 @@ def compare(
         Argument(help="Variants, TASK/NAME, ids, or a task for its results here and in MLflow. Default: all here."),
     ] = None,
     html: Annotated[Path | None, Option(help="Also write one self-contained page to this file.")] = None,
+    dated: Annotated[bool, Option("--history", help="List every stored result by date, and rank nothing.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Rank variants by paired differences, from stored results and with no model call."""
-    from redraft.cli import render
-    from redraft.jobs.compare import compare
+    from redraft.cli import eval_report, render
+    from redraft.jobs.compare import compare, history
     from redraft.page.page import page
 
     with json_output(as_json) as emit:
         if html and html.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--html {html}: name a .html file.")
+        if dated:
+            if html:
+                raise InputError("--history writes no page. Leave out --html.")
+            found = history(*targets or ())
+            emit({"history": found.to_records()}) if as_json else eval_report.history(found)
+            return
         rankings = compare(*targets or ())
         if html and rankings:
             require_writable(html)

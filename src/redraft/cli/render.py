@@ -60,7 +60,7 @@ def rankings(found: list[Ranking]) -> None:
     if not found:
         say("There are no results yet. `redraft compile` and `redraft eval` store them.")
     for ranking in found:
-        say(f"{ranking.task}, on the {counted(ranking.entries[0].report.n, 'row')} that all share", "bold")
+        say(f"{ranking.task}, on the {counted(ranking.entries[0].scores.n, 'row')} that all share", "bold")
         models = len({entry.model for entry in ranking.entries}) > 1
         table(
             [
@@ -75,10 +75,10 @@ def rankings(found: list[Ranking]) -> None:
                 (
                     entry.label + " *" * entry.efficient,
                     *[entry.model] * models,
-                    score(entry.report),
+                    score(entry.scores),
                     points(entry.behind) if entry.behind else "",
-                    *cost_cells(entry.report, ranking.in_dollars),
-                    entry.report.errors,
+                    *cost_cells(entry.scores, ranking.in_dollars),
+                    entry.scores.errors,
                 )
                 for entry in ranking.entries
             ],

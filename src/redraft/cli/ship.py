@@ -17,19 +17,20 @@ def promote(
     require_proof: Annotated[
         bool, Option("--require-proof", help="Move only if the rows rule out that it is worse by over the margin.")
     ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Decide, but register and move nothing.")] = False,
     rollback: Annotated[bool, Option("--rollback", help="Undo the last promotion to TARGET, a name@alias.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Register a variant, and move an alias to it if it is not worse. If it is, the exit status is 1."""
     from redraft.jobs.promote import promote, roll_back
 
-    if rollback and (to or margin or require_proof):
+    if rollback and (to or margin or require_proof or dry_run):
         raise InputError("--rollback takes only the name@alias to roll back.")
     with json_output(as_json) as emit:
         if rollback:
             promotion = roll_back(target)
         else:
-            promotion = promote(target, to, margin=margin / 100, require_proof=require_proof)
+            promotion = promote(target, to, margin=margin / 100, require_proof=require_proof, dry_run=dry_run)
         emit(promotion.model_dump()) if as_json else say(promotion.verdict)
     raise Exit(0 if promotion.promoted else 1)
 

@@ -1,7 +1,8 @@
 """A program's results, a row per example."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from statistics import fmean, quantiles
 from typing import Any, Literal
@@ -43,7 +44,7 @@ class RowResult(Value):
     output: str | None = None
     score: float | None = None
     feedback: str = ""
-    parts: dict[str, float] = {}
+    parts: dict[str, float] = Field(default_factory=dict)
     error: str | None = None
     error_kind: Literal["outage", "rejected", "unjudged", "context", "bad_reply", "invalid"] | None = None
     attempt_scores: tuple[float, ...] = ()
@@ -127,7 +128,7 @@ class Report(Viewable, Value):
 
     @property
     def scored(self) -> list[RowResult]:
-        return [row for row in self.rows if row.status != "skipped" and not row.lost]
+        return [row for row in self.rows if row.status == "ok" or (row.status == "error" and not row.lost)]
 
     @property
     def scores(self) -> list[float]:
@@ -277,6 +278,24 @@ class Report(Viewable, Value):
         after, before = [row.score or 0.0 for row in both], [theirs[row.key].score or 0.0 for row in both]
         return paired(after, before, comparisons, units(grouped))
 
+    def scores_only(self) -> "Report":
+        """Return a copy without inputs, outputs, labels, feedback or attempts, which gives the same statistics."""
+        unit_of = dict(zip((row.key for row in self.rows), units(self.rows), strict=True))
+        sizes = Counter(unit_of.values())
+        texts = {"inputs": {}, "output": None, "label": None, "feedback": "", "trajectory": None, "attempt_scores": ()}
+
+        def slim(row: RowResult) -> RowResult:
+            # With no inputs to compare, a group is what joins the rows of one unit.
+            group = digest(unit_of[row.key])[:16] if sizes[unit_of[row.key]] > 1 else None
+            bad_replies = len(row.trajectory.bad_replies) if row.trajectory else row.bad_replies
+            return row.model_copy(update={**texts, "group": group, "bad_replies": bad_replies})
+
+        return self.model_copy(update={"rows": tuple(map(slim, self.rows))})
+
+    def only(self, keys: Container[str]) -> "Report":
+        """Return a copy with only the scored rows that have these keys."""
+        return self.model_copy(update={"rows": tuple(row for row in self.scored if row.key in keys)})
+
     def against_own_drafts(self) -> Difference:
         """What refining added to the program's first attempts."""
         rows = [row for row in self.scored if row.attempt_scores or not row.trajectory]
@@ -351,8 +370,9 @@ def comparable_costs(reports: Sequence[Report]) -> list[float]:
 
 def units(rows: Sequence[RowResult]) -> list[str]:
     """Each row's unit: rows with equal inputs, or in one group, count as one observation."""
-    # A benchmark's committed scores hold no inputs.
-    keys = [_folded_inputs(to_json(row.inputs, bytes_mode="base64", fallback=as_text)) or row.key for row in rows]
+    # Rows that are stored as scores only have no inputs.
+    inputs = (row.inputs and _folded_inputs(to_json(row.inputs, bytes_mode="base64", fallback=as_text)) for row in rows)
+    keys = [text or row.key for text, row in zip(inputs, rows, strict=True)]
     return linked(keys, [row.group for row in rows])
 
 

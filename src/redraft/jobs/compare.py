@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -15,22 +16,35 @@ from redraft.evaluation import verdicts
 from redraft.evaluation.report import Report, comparable_costs, in_dollars
 from redraft.evaluation.stats import Difference
 from redraft.jobs.targets import Target, results_of
+from redraft.tracking.catalog import with_rows
 from redraft.tracking.lookup import with_names
-from redraft.variants.results import Result, revised_between, stored
+from redraft.variants.results import Result, all_stored, revised_between, stored
 
 SUPERSEDED = "The task's latest results are ranked apart from these, as their rows or their metric differ."
 
 
 class Entry(Value):
-    """`behind` is this entry less the leader. `efficient`: no entry above it costs less."""
+    """One variant in a ranking.
+
+    `behind` is this entry less the leader. `efficient` means that no entry above it costs less. `scores` is
+    its `report` without the rows' texts and attempts, which are only read from the stored `result` when needed.
+    """
 
     variant: str
     label: str
     model: str
-    report: Report
+    scores: Report
     behind: Difference | None
     efficient: bool
-    prompts: dict[str, Any] = Field(default={}, repr=False)
+    result: Result = Field(repr=False)
+
+    @cached_property
+    def report(self) -> Report:
+        return with_rows(self.result).report.only({row.key for row in self.scores.rows})
+
+    @property
+    def prompts(self) -> dict[str, Any]:
+        return self.result.prompts
 
 
 class Ranking(Viewable, Value):
@@ -44,7 +58,7 @@ class Ranking(Viewable, Value):
     @property
     def in_dollars(self) -> bool:
         """Whether the entries' costs are compared in dollars. Otherwise they are compared in tokens."""
-        return in_dollars([entry.report for entry in self.entries])
+        return in_dollars([entry.scores for entry in self.entries])
 
     @property
     def verdict(self) -> str:
@@ -54,18 +68,19 @@ class Ranking(Viewable, Value):
 
     def summary(self) -> dict[str, Any]:
         entries = [
-            {**entry.model_dump(exclude={"report", "prompts"}), **entry.report.summary()} for entry in self.entries
+            {**entry.model_dump(exclude={"scores", "result"}), "date": entry.result.date, **entry.scores.summary()}
+            for entry in self.entries
         ]
         return {"task": self.task, "verdict": self.verdict, "entries": entries, "left_out": self.left_out}
 
     def summary_line(self) -> str:
-        entries = [entry.report.named_score(entry.label) for entry in self.entries]
-        return f"{clipped(self.task)!r} on {counted(self.entries[0].report.n, 'row')}, {_first_few(entries, ', ')}"
+        entries = [entry.scores.named_score(entry.label) for entry in self.entries]
+        return f"{clipped(self.task)!r} on {counted(self.entries[0].scores.n, 'row')}, {_first_few(entries, ', ')}"
 
     def to_records(self) -> list[Row]:
         return [
             {"task": self.task, "name": entry.label, "variant": entry.variant, "model": entry.model}
-            | entry.report.measures("behind", entry.behind)
+            | entry.scores.measures("behind", entry.behind)
             | {"efficient": entry.efficient}
             for entry in self.entries
         ]
@@ -79,6 +94,34 @@ class Rankings(Viewable, list[Ranking]):
 
     def to_records(self) -> list[Row]:
         return [{"ranking": index, **record} for index, ranking in enumerate(self) for record in ranking.to_records()]
+
+
+class History(Viewable, list[Result]):
+    """Stored results, oldest first. Their reports hold the scores, without the rows' texts and attempts."""
+
+    def summary_line(self) -> str:
+        return f"{counted(len(self), 'result')}" + (f", from {self[0].date} to {self[-1].date}" if self else "")
+
+    def to_records(self) -> list[Row]:
+        return [
+            {"date": result.date, "name": result.report.name}
+            | result.model_dump(include={"task", "variant", "model", "exam"})
+            | {
+                key: value
+                for key, value in result.report.measures("gain", None).items()
+                if not key.startswith(("gain", "clear"))
+            }
+            for result in self
+        ]
+
+    def _repr_html_(self) -> str:
+        return str(self.to_pandas().to_html())
+
+
+def history(*targets: Target) -> History:
+    """Return every stored result of these variants or tasks, or of all. `compare` ranks only the latest of each."""
+    wanted = {result.variant for target in targets for result in results_of(target)[1]}
+    return History(with_names([result for result in all_stored() if not targets or result.variant in wanted]))
 
 
 def _first_few(items: list[str], separator: str, most: int = 3) -> str:
@@ -132,11 +175,11 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
     # A short trial run would cut every other result down to its few rows, so it counts only if asked for.
     most = max(result.report.n for _, result in results)
     short = [(label, result) for label, result in results if 2 * result.report.n < most and label not in named]
-    results = [entry for entry in results if entry not in short]
+    results = [(label, result) for label, result in results if 2 * result.report.n >= most or label in named]
     shared = set.intersection(*({row.key for row in result.report.scored} for _, result in results))
     if not shared:
         raise InputError("these results have no scored row in common. Evaluate them again without a cap.")
-    reports = [_only(result.report, shared) for _, result in results]
+    reports = [result.report.only(shared) for _, result in results]
     costs = comparable_costs(reports)
     order = sorted(range(len(results)), key=lambda index: (-reports[index].score, costs[index]))
     pairs = max(1, len(results) * (len(results) - 1) // 2)
@@ -145,8 +188,8 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
             variant=results[index][1].variant,
             label=results[index][0],
             model=results[index][1].model,
-            report=reports[index],
-            prompts=results[index][1].prompts,
+            scores=reports[index],
+            result=results[index][1],
             behind=reports[index].against(reports[order[0]], pairs) if rank else None,
             efficient=all(costs[ahead] >= costs[index] for ahead in order[:rank]),
         )
@@ -158,7 +201,3 @@ def _rank(results: Sequence[tuple[str, Result]], named: Sequence[str]) -> Rankin
         left_out=tuple(label for label, _ in short),
         caution=revised_between([result for _, result in results]),
     )
-
-
-def _only(report: Report, keys: set[str]) -> Report:
-    return report.model_copy(update={"rows": tuple(row for row in report.scored if row.key in keys)})

@@ -8,15 +8,19 @@ from typing import Any
 
 import dspy
 
-from redraft.core.errors import InputError
+from redraft.core.errors import InputError, unknown_name
+from redraft.core.files import digest
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.text import counted
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.time_left import duration
 from redraft.core.usage import Budget
 from redraft.core.value import Row
+from redraft.evaluation.comparison import Comparison
+from redraft.evaluation.gate import Evaluation, slices
 from redraft.evaluation.report import Report
 from redraft.evaluation.runner import Grader, run_rows
+from redraft.jobs.baseline import baseline_for
 from redraft.jobs.outputs import Resumable
 from redraft.jobs.preflight import require_prices, try_scoring
 from redraft.jobs.sources import Source, own_program, source_of
@@ -26,10 +30,12 @@ from redraft.models.meter import Meter, metering
 from redraft.models.metered import MeteredLM
 from redraft.programs.runnable import Runnable
 from redraft.tasks.task import Rows, Scoring, Task
+from redraft.tracking.evaluations import log_evaluation
 from redraft.variants import library, results
 from redraft.variants.looks import count_look
 from redraft.variants.model_options import ModelOptions
 from redraft.variants.tuned_on import held_out_only, left_out_note
+from redraft.variants.variant import Variant
 
 DAY = 24 * 3600
 
@@ -45,18 +51,27 @@ def evaluate(
     metric: Scoring | None = None,
     columns: Mapping[str, str] | None = None,
     task: Task | type[dspy.Signature] | dspy.Module | str | None = None,
+    against: Target | None = None,
+    by: str | None = None,
+    fail_under: float | None = None,
+    track: bool = True,
     limit: int | None = None,
     budget: Budget | None = None,
     threads: int = DEFAULT_THREADS,
     trust_code: bool = False,
     on_progress: OnProgress | None = None,
     **settings: Any,
-) -> Report:
-    """Scores a task, a variant, or a DSPy module as it stands: a refiner, a pipeline or any other.
+) -> Evaluation:
+    """Score a task, a variant, or a DSPy module as it stands: a refiner, a pipeline or any other.
 
     `task` gives other checks, metric and rows, or a variant's own where they were written in Python.
     A module's result is not stored for `compare`, as no variant stands for it.
+
+    `against` is a task or a variant to compare with row by row, and `by` a column to give the score for each value of.
+    The report's `passed` is false if it is clearly worse than `against`, or scores below `fail_under` (from 0 to 1).
     """
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise InputError("fail_under must be from 0 to 1, as scores in Python are.")
     require_limits(budget, threads)
     data = list(data) if isinstance(data, Iterator) else data  # It is read twice.
     if isinstance(target, dspy.Module):
@@ -64,7 +79,8 @@ def evaluate(
         opened = LoadedTarget(source.task, None)
     else:
         source, opened = None, open_target(target, trust_code=trust_code)
-    task = as_task(task, opened.variant) or opened.task
+    given_task = as_task(task, opened.variant)
+    task = given_task or opened.task
     task = task if metric is None else task.with_metric(metric)
     if data is not None and opened.variant is None:
         task = task.with_data(data, columns)
@@ -80,30 +96,62 @@ def evaluate(
         logger.warning("All of these rows were tuned on. Their score is no test, and is not kept for `compare`.")
     elif len(held_out) < len(rows):
         logger.warning("%s", left_out_note(len(rows) - len(held_out)))
+    if not held_out and (against is not None or fail_under is not None):
+        raise InputError("every one of these rows was tuned on, so they can't pass or fail the variant. Give new rows.")
+    if by is not None and not any(by in row for row in chosen):
+        raise InputError(f"--by: {unknown_name('column', by, map(str, chosen[0]))}")
     try_scoring(task, chosen, with_checks=opened.variant is None or bool(program.spec.checks))
-    require_prices(program.models, budget, task)
     variant = None if source else opened.as_run(program)
-    resumable = Resumable(program.models, "eval", variant.id if variant else task.name, chosen)
-    with job(program.models, budget, threads) as meter:
-        fetch_weights(program)
+    baseline = None
+    if against is not None:
+        opened_other = open_target(against, trust_code=trust_code)
+        opened_other = opened_other.with_task(given_task) if opened_other.variant else opened_other
+        baseline = baseline_for(opened_other, against, task, rows, chosen, ModelOptions.of(model))
+        if variant and results.exam_of(variant, task, rows) != results.exam_of(baseline.variant, task, rows):
+            raise InputError("the two would each be judged by their own model. Give the task's judge a `model`.")
+    other = frozen(baseline.program) if baseline and baseline.program else None
+    models = [*program.models, *(other.models if other else ())]
+    require_prices(models, budget, task)
+    resumable = Resumable(models, "eval", variant.id if variant else task.name, chosen)
+    grade = Grader(task.metric)
+
+    def score(name: str, program: Runnable, own_rows: list[Row], stage: str) -> Report:
+        on_row = row_progress(stage, len(own_rows), on_progress)
+        group, labels = task.definition.group, task.definition.label_columns
+        return run_rows(program, own_rows, grade, threads=threads, name=name, group=group, labels=labels, on_row=on_row)
+
+    def keep(variant: Variant | None, report: Report, oldest_reply: float) -> None:
+        if variant and held_out and report.sound and not report.all_failed:
+            results.store(results.result_of(variant, task, rows, report, oldest_reply))
+            library.keep(variant)
+            count_look(variant, rows)
+
+    with job(models, budget, threads) as meter:
+        for each in filter(None, (program, other)):
+            fetch_weights(each)
         resumable.start()
-        report = run_rows(
-            program,
-            chosen,
-            Grader(task.metric),
-            threads=threads,
-            name=_name(target, opened, {"method": method, **settings}),
-            group=task.definition.group,
-            on_row=row_progress("Scoring", len(chosen), on_progress),
-        )
-    report = report.but(judging=meter.usage.beyond(report.usage), tuned_on=len(rows) - len(held_out))
-    if variant and held_out and report.sound and not report.all_failed:
-        results.store(results.result_of(variant, task, rows, report, meter.oldest_reply))
-        library.keep(variant)
-        count_look(variant, rows)
-    if not (report.skipped or any(row.worth_retrying for row in report.rows)):
+        report = score(_name(target, opened, {"method": method, **settings}), program, chosen, "Scoring")
+        report = report.but(judging=meter.usage.beyond(report.usage), tuned_on=len(rows) - len(held_out))
+        keep(variant, report, meter.oldest_reply)
+        theirs = baseline.stored if baseline else None
+        if baseline and other:
+            theirs = score(baseline.name, other, baseline.rows, f"Scoring {baseline.name}")
+            keep(baseline.variant, theirs, meter.oldest_reply)
+    if not any(row.status == "skipped" or row.worth_retrying for each in (report, theirs) if each for row in each.rows):
         resumable.finish()
-    return report
+    evaluation = Evaluation(
+        **vars(report),
+        date=results.iso_date(time.time()),
+        by=by,
+        slices=slices(report, [row.get(by) for row in chosen]) if by is not None else {},
+        comparison=Comparison.of(report, theirs, baseline.date) if baseline and theirs else None,
+        fail_under=fail_under,
+    )
+    if not track or not report.sound or report.all_failed:
+        return evaluation
+    params = {"model": " + ".join(dict.fromkeys(lm.name for lm in program.models)), "test_hash": digest(chosen)[:12]}
+    params |= {"variant": variant.id, "method": variant.method} if variant else {}
+    return evaluation.but(run_id=log_evaluation(task.name, evaluation, params))
 
 
 @contextmanager

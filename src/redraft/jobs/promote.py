@@ -12,6 +12,8 @@ from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
 from redraft.evaluation.verdicts import Gate, gate, gate_difference, points, score
 from redraft.jobs.targets import Target, open_target
+from redraft.tracking.bundle import review_files
+from redraft.tracking.catalog import with_rows
 from redraft.tracking.registry import DEFAULT_ALIAS as DEFAULT_ALIAS
 from redraft.tracking.registry import open_alias
 from redraft.tracking.store import reaching
@@ -21,29 +23,35 @@ from redraft.variants.variant import Variant
 
 
 class Promotion(Value):
-    """`version` is the variant's in the registry. `difference` is over the variant that the alias pointed to."""
+    """`version` is the variant's in the registry. `difference` is over the variant that the alias pointed to.
+
+    After a `dry_run`, `promoted` says whether the alias would point to the variant, and `version` is `None`.
+    """
 
     reference: str
     variant: str
-    version: int
+    version: int | None
     promoted: bool
     verdict: str
     difference: Difference | None = None
+    dry_run: bool = False
 
 
-def promote(target: Target, to: str | None = None, *, margin: float = 0.0, require_proof: bool = False) -> Promotion:
+def promote(
+    target: Target, to: str | None = None, *, margin: float = 0.0, require_proof: bool = False, dry_run: bool = False
+) -> Promotion:
     """`to` is `name@alias`; by default the task's name at "production".
 
     The variant is registered either way. The alias moves unless its mean score on the same rows is lower by more
     than `margin`, which is on the scale of 0 to 1. With `require_proof`, it moves only if the rows rule that out.
-    Stored results decide, and no model is called.
+    Stored results decide, and no model is called. With `dry_run`, nothing is registered or moved.
     """
     variant = open_target(target).variant
     if variant is None:
         raise InputError("only a variant can be promoted. Compile the task first.")
     if not 0 <= margin <= 1:
         raise InputError("margin must be from 0 to 1.")
-    ours = stored(variant.id)
+    ours = [with_rows(result) for result in stored(variant.id)]
     if not ours:
         raise InputError(f"{variant.name} has no stored result here. Score it first with `redraft eval`.")
     with FileLock(home() / "promote.lock"), reaching() as mlflow:
@@ -55,29 +63,44 @@ def promote(target: Target, to: str | None = None, *, margin: float = 0.0, requi
             raise InputError(f"{reference} holds no variant. Name another alias, or delete this one in MLflow.")
         already = theirs is not None and theirs.id == variant.id
         if theirs and not already:
-            mine, other = _pair(ours, stored(theirs.id), reference, (variant, theirs))
+            mine, other = _pair(ours, [with_rows(result) for result in stored(theirs.id)], reference, (variant, theirs))
             held_out = _held_out(other.report, (variant, theirs))
             difference = gate_difference(mine.report, _answered(held_out))
             promoted, caution = gate(difference, margin, proof=require_proof, doubt=revised_between([mine, other]))
             if left_out := len(other.report.rows) - len(held_out.rows) + other.report.tuned_on:
                 caution = f"{left_out_note(left_out)} {caution}"
-        version = alias.register(
-            variant, fullest, f"Scores {score(fullest.report)} on {counted(fullest.report.n, 'row')}."
-        )
-        if promoted and not already:
-            alias.move_to(version)
+        if dry_run:
+            review_files(variant, sending=True)
+            version = None
+        else:
+            description = f"Scores {score(fullest.report)} on {counted(fullest.report.n, 'row')}."
+            version = alias.register(variant, fullest, description)
+            if promoted and not already:
+                alias.move_to(version)
     against = (
         f" It scores {points(difference)} points against version {current.version}, on {counted(difference.n, 'row')}."
         if difference
         else ""
     )
-    outcome = "was already" if already else "is now" if promoted else f"stays at version {current.version}, and is not"
+    if version is None:
+        move = (
+            "is already"
+            if already
+            else "would become"
+            if promoted
+            else f"would stay at version {current.version}, and not become"
+        )
+        outcome = f"Dry run: {reference} {move} {variant.name}."
+    else:
+        move = "was already" if already else "is now" if promoted else f"stays at version {current.version}, and is not"
+        outcome = f"{reference} {move} {variant.name} (version {version.version})."
     return Promotion(
         reference=reference,
         variant=variant.id,
-        version=version.version,
+        version=version and version.version,
         promoted=promoted,
-        verdict=f"{reference} {outcome} {variant.name} (version {version.version}).{against} {caution}".strip(),
+        dry_run=dry_run,
+        verdict=f"{outcome}{against} {caution}".strip(),
         difference=difference,
     )
 

@@ -5,6 +5,7 @@ from difflib import unified_diff
 from typing import Any
 
 from redraft.core.viewable import environment
+from redraft.evaluation.comparison import changes
 from redraft.evaluation.heldout import points, score
 from redraft.evaluation.report import RowResult, comparable_costs
 from redraft.jobs.compare import Entry, Ranking
@@ -13,6 +14,8 @@ from redraft.variants.prompts import as_lines
 
 # For each variant. The changed rows come first in being kept.
 MOST_ROWS = 300
+# For each variant against the leader, in each direction.
+MOST_CHANGES = 100
 KINDS = {"fixed": "Fixed", "broken": "Broken", "better": "Better", "worse": "Worse", "failed": "Failed"}
 
 
@@ -20,7 +23,7 @@ def page(rankings: Sequence[Ranking]) -> str:
     helpers = {helper.__name__: helper for helper in (points, score, shown_rows)}
     sections = [_section(ranking) for ranking in rankings]
     template = environment("redraft.page").get_template("page.html")
-    return template.render(sections=sections, charts=charts, KINDS=KINDS, **helpers)
+    return template.render(sections=sections, charts=charts, KINDS=KINDS, MOST_CHANGES=MOST_CHANGES, **helpers)
 
 
 def shown_rows(entry: Entry) -> list[tuple[int, RowResult]]:
@@ -46,6 +49,7 @@ def _section(ranking: Ranking) -> dict[str, Any]:
         "front": sorted(place for place, entry in zip(places, entries, strict=True) if entry.efficient),
         "round_axes": (depth, heights),
         "round_marks": list(zip(rounds, lines, charts.apart([line[-1] for line in lines]), strict=True)),
+        "changes": [changes(entries[0].report, entry.report) for entry in entries[1:]],
         "differences": [_prompt_changes(entry, entries[0]) for entry in entries[1:]],
     }
 

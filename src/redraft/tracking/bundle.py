@@ -22,7 +22,7 @@ from redraft.tasks.schema import Use
 from redraft.tasks.task import Task, built_in_folder
 from redraft.tracking.store import VARIANT_FILE
 from redraft.variants.provenance import locate
-from redraft.variants.results import Result
+from redraft.variants.results import SCORES, Result
 from redraft.variants.variant import FileRef, Variant
 
 RESULT_FILE = "result.json"
@@ -55,6 +55,7 @@ def write_bundle(
         member.but(files={name: files.get(name, file) for name, file in member.files.items()}).save(variant_file)
         if scored:
             result_file.write_text(scored.model_dump_json(), "utf-8")
+            result_file.with_suffix(SCORES).write_text(scored.scores_json(), "utf-8")
     columns = [{"name": name, "type": "any", "required": True} for name in variant.task.inputs]
     outputs = [{"name": "output", "type": "any"}, {"name": "stop_reason", "type": "string"}]
     description = {

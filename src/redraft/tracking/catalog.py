@@ -9,14 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from redraft.core.files import digest, home
+from redraft.core.errors import InputError
+from redraft.core.files import digest, home, write_text
 from redraft.core.threads import in_order
 from redraft.tracking.bundle import RESULT_FILE, files_of
 from redraft.tracking.experiments import TASK_TAG, experiments_to_search, is_databricks
-from redraft.tracking.logged_model import NAME_TAG, RESULTS_TAG, VARIANT_TAG, result_key
-from redraft.tracking.store import VARIANT_FILE, every_page, found, threads_for
+from redraft.tracking.logged_model import NAME_TAG, RESULTS_TAG, SCORES_TAG, VARIANT_TAG
+from redraft.tracking.store import VARIANT_FILE, every_page, found, reaching, threads_for
 from redraft.variants import results
-from redraft.variants.results import Result
+from redraft.variants.results import IN_MLFLOW, SCORES, Result
 from redraft.variants.variant import Variant
 
 MODELS_PER_PAGE = 50  # The most that Databricks gives.
@@ -24,7 +25,7 @@ MODELS_PER_PAGE = 50  # The most that Databricks gives.
 
 @dataclass(frozen=True)
 class Listing:
-    """A logged model of ours. `results` has the `result_key` of each of its results; early releases listed none."""
+    """A logged model of ours. `results` has the `key` of each of its results; early releases listed none."""
 
     model_id: str
     run_id: str | None
@@ -34,6 +35,7 @@ class Listing:
     name: str | None
     time: float
     results: tuple[str, ...]
+    has_scores: bool
 
     @classmethod
     def of(cls, model: Any, experiment: str = "") -> Self:
@@ -47,6 +49,7 @@ class Listing:
             name=model.tags.get(NAME_TAG),
             time=model.creation_timestamp / 1000,
             results=tuple(model.tags.get(RESULTS_TAG, "").split()),
+            has_scores=SCORES_TAG in model.tags,
         )
 
     @property
@@ -105,34 +108,48 @@ def _open_bundle(mlflow: Any, location: str, variant_file: str, result_file: str
                 bundle.rename(folder)
     variant = Variant.load(folder / variant_file)
     result = results.read(folder / result_file) if (folder / result_file).exists() else None
-    if (
-        result
-        and result.variant == variant.id
-        and result_key(result) not in map(result_key, results.stored(variant.id))
-    ):
+    if result and result.variant == variant.id and result.key not in (own.key for own in results.stored(variant.id)):
         results.store(result)
     return variant, folder
 
 
 def fetch_results(mlflow: Any, listed: Sequence[Listing], known: Collection[Result]) -> list[Result]:
-    """The listed results that are not among the `known` ones. They are stored, so each is fetched once."""
-    have, wanted = set(map(result_key, known)), dict[str, Any]()
+    """Return the scores of the listed results that are not `known`. They are stored, so each is fetched once."""
+    have, wanted = {result.key for result in known}, dict[str, Listing]()
     for listing in reversed(listed):
         wanted |= {key: listing for key in listing.results if key not in have}
     with tempfile.TemporaryDirectory() as scratch:
 
         def fetch(key: str) -> Result | None:
             variant_id, listing = key.partition("-")[0], wanted[key]
-            source = f"{listing.location}/{files_of(variant_id, listing.variant)[1]}"
-            result = results.read(file := _download(mlflow, source, tempfile.mkdtemp(dir=scratch)))
-            if result is None or result.variant != variant_id:
-                return None
-            results.store(result, file.read_text("utf-8"))
-            return result
+            file = _download_result(mlflow, listing, variant_id, scratch, SCORES if listing.has_scores else ".json")
+            if listing.has_scores:
+                return results.store_scores(file, variant_id, listing.model_id)
+            if (result := results.read(file)) and result.variant == variant_id:
+                results.store(result)
+            return next((result for result in results.stored(variant_id) if result.key == key), None)
 
         fetched = list(filter(None, in_order(fetch, wanted, threads_for(mlflow))))
-    unlisted = [result for result in _unlisted_results(mlflow, listed) if result_key(result) not in have]
-    return list({result_key(result): result for result in (*fetched, *unlisted)}.values())
+    unlisted = [result for result in _unlisted_results(mlflow, listed) if result.key not in have]
+    return list({result.key: result for result in (*fetched, *unlisted)}.values())
+
+
+def with_rows(scores: Result) -> Result:
+    """Return the whole result behind stored scores. If only they came from MLflow, the rest is fetched and kept."""
+    if scores.path is None:
+        return scores
+    if not scores.path.exists():
+        with reaching() as mlflow, tempfile.TemporaryDirectory() as scratch:
+            listing = Listing.of(mlflow.get_logged_model(scores.path.with_suffix(IN_MLFLOW).read_text("utf-8")))
+            write_text(scores.path, _download_result(mlflow, listing, scores.variant, scratch).read_text("utf-8"))
+    if (whole := results.read(scores.path)) is None:
+        raise InputError(f"{scores.path} can't be read. Score the variant again: redraft eval {scores.variant}")
+    return whole.model_copy(update={"report": whole.report.model_copy(update={"name": scores.report.name})})
+
+
+def _download_result(mlflow: Any, listing: Listing, variant_id: str, scratch: str, suffix: str = ".json") -> Path:
+    name = files_of(variant_id, listing.variant)[1].removesuffix(".json") + suffix
+    return _download(mlflow, f"{listing.location}/{name}", tempfile.mkdtemp(dir=scratch))
 
 
 def _unlisted_results(mlflow: Any, listed: Sequence[Listing]) -> Iterator[Result]:

@@ -15,11 +15,8 @@ from redraft.variants.variant import Variant
 
 VARIANT_TAG, MODEL_TAG, NAME_TAG, RESULTS_TAG = "redraft.variant", "redraft.model", "redraft.name", "redraft.results"
 NOTE_TAG = "mlflow.note.content"
-
-
-def result_key(result: Result) -> str:
-    """Tells a stored result from any other, so that one which is already here is not fetched."""
-    return f"{result.variant}-{result.exam}-{result.report.n}"
+# Set on a model that has a file of scores beside each result. Earlier releases wrote none.
+SCORES_TAG = "redraft.scores"
 
 
 def log_model(
@@ -35,10 +32,10 @@ def log_model(
 ) -> str:
     """Returns the model's id. `baselines` are the other variants that its compile scored."""
     baselines = list({other.variant.id: other for other in baselines if other.variant.id != variant.id}.values())
-    keys = [result_key(scored) for scored in (result, *(other.result for other in baselines)) if scored]
+    keys = [scored.key for scored in (result, *(other.result for other in baselines)) if scored]
     tags = {**(tags or {}), TASK_TAG: variant.task.name, VARIANT_TAG: variant.id}
     tags |= {NOTE_TAG: held_out.verdict} if held_out else {}
-    tags |= {RESULTS_TAG: " ".join(keys)} if keys else {}
+    tags |= {RESULTS_TAG: " ".join(keys), SCORES_TAG: "true"} if keys else {}
     model = mlflow.create_logged_model(
         mlflow.get_run(run_id).info.experiment_id if run_id else experiment_id(mlflow, variant.task.name),
         name=safe_name(tags.get(NAME_TAG) or variant.name),

@@ -3,10 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import StringConstraints, ValidationError
+from pydantic import Field, StringConstraints, ValidationError
 
 from redraft.core.errors import InputError
 from redraft.core.files import digest, home, write_text
@@ -27,6 +29,8 @@ REVISIONS = {
     **dict.fromkeys(["python_tests", "python_runs", "code_speed", "readability"], 3),
     "aligned_judge": 2,
 }
+# The suffixes of the files beside a result: its scores, and the id of the logged model that has a result not yet here.
+SCORES, IN_MLFLOW = ".scores", ".mlflow"
 logger = logging.getLogger(__name__)
 
 
@@ -34,6 +38,7 @@ class Result(Value):
     """A variant's scored rows. Results pair only within one `exam`: the same rows under the same metric.
 
     `time` is when the rows were scored, and `oldest_reply` when the model gave the oldest reply behind them.
+    `path` is where the whole result is kept, if this one holds only its scores.
     """
 
     format: Literal[1] = 1
@@ -47,6 +52,20 @@ class Result(Value):
     prompts: dict[str, Any] = {}
     revisions: dict[str, int] = {}
     oldest_reply: float | None = None
+    path: Path | None = Field(default=None, exclude=True)
+
+    @property
+    def key(self) -> str:
+        """The same for all results of one variant on the same rows under the same metric."""
+        return f"{self.variant}-{self.exam}-{self.report.n}"
+
+    @property
+    def date(self) -> str:
+        return iso_date(self.time)
+
+    def scores_json(self) -> str:
+        """Return the result as JSON without its rows' texts and attempts, which are most of its size."""
+        return self.model_copy(update={"report": self.report.scores_only()}).model_dump_json(exclude_defaults=True)
 
     @property
     def measured(self) -> float:
@@ -56,23 +75,37 @@ class Result(Value):
 def result_of(
     variant: Variant, scored_by: Task, rows: Sequence[Row], report: Report, oldest_reply: float | None = None
 ) -> Result:
+    return Result(
+        task=scored_by.definition.name,
+        variant=variant.id,
+        model=" + ".join(dict.fromkeys(state.model for state in variant.steps.values())),
+        exam=exam_of(variant, scored_by, rows),
+        time=time.time(),
+        oldest_reply=oldest_reply,
+        report=report,
+        prompts=describe(variant),
+        revisions=revisions_of(scored_by),
+    )
+
+
+def exam_of(variant: Variant, scored_by: Task, rows: Sequence[Row]) -> str:
+    """Return a hash of the rows and the metric, which two results must share to be paired."""
     task, code = scored_by.definition, scored_by.scoring_code
     scoring = [use.without_required() for use in task.metrics]
     # A model that judges its own work gives marks that say nothing about another model's.
     judges = [
         [getattr(use, "model", variant.steps["draft"].model), task.rubric] for use in scoring if use.use in MODEL_CALLS
     ]
-    return Result(
-        task=task.name,
-        variant=variant.id,
-        model=" + ".join(dict.fromkeys(state.model for state in variant.steps.values())),
-        exam=digest([sorted(map(digest, rows)), [use.model_dump() for use in scoring], code, *judges])[:12],
-        time=time.time(),
-        oldest_reply=oldest_reply,
-        report=report,
-        prompts=describe(variant),
-        revisions={use.use: REVISIONS[use.use] for use in scoring if use.use in REVISIONS},
-    )
+    return digest([sorted(map(digest, rows)), [use.model_dump() for use in scoring], code, *judges])[:12]
+
+
+def revisions_of(task: Task) -> dict[str, int]:
+    return {use.use: REVISIONS[use.use] for use in task.definition.metrics if use.use in REVISIONS}
+
+
+def iso_date(seconds: float) -> str:
+    """Return a Unix time in ISO 8601, in the local time zone."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
 def revised_between(results: Sequence[Result]) -> str:
@@ -86,15 +119,40 @@ def revised_between(results: Sequence[Result]) -> str:
     return ""
 
 
-def store(result: Result, text: str | None = None) -> None:
-    """Keep a result for `compare` and `promote`. `text` is its JSON, if that is at hand."""
+def store(result: Result) -> None:
+    """Add a result to those that are kept. Its scores also go in a small file of their own, which `compare` reads."""
     try:
-        path = home("results") / f"{result.variant}-{result.exam}-{result.report.n}.json"
-        earlier = read(path) if path.exists() else None
-        if earlier is None or _supersedes(result, earlier):
-            write_text(path, text or result.model_dump_json())
+        path = home("results") / f"{result.key}-{round(1000 * result.time)}.json"
+        write_text(path, result.model_dump_json())
+        write_text(path.with_suffix(SCORES), result.scores_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
+
+
+def store_scores(file: Path, variant: str, model_id: str) -> Result | None:
+    """Keep a file of scores that came from a logged model, with a note of where its rows are, and return it."""
+    if (scores := _read_scores(file)) is None or scores.variant != variant:
+        return None
+    path = home("results") / f"{scores.key}-{round(1000 * scores.time)}.json"
+    write_text(path.with_suffix(IN_MLFLOW), model_id)
+    write_text(path.with_suffix(SCORES), file.read_text("utf-8"))
+    return scores.model_copy(update={"path": path})
+
+
+def all_stored(variant: str = "*") -> list[Result]:
+    """Return the scores of every result that was kept, oldest first. `catalog.with_rows` adds texts and attempts."""
+    files = [file for suffix in (".json", IN_MLFLOW) for file in home("results").glob(f"{variant}-*{suffix}")]
+    found = filter(None, map(_scores_of, sorted({file.with_suffix(".json") for file in files})))
+    return sorted({(result.key, result.time): result for result in found}.values(), key=lambda result: result.time)
+
+
+def stored(variant: str = "*") -> list[Result]:
+    """Like `all_stored`, but with only the result that counts for each variant, set of rows and metric."""
+    best: dict[str, Result] = {}
+    for result in all_stored(variant):
+        if result.key not in best or _supersedes(result, best[result.key]):
+            best[result.key] = result
+    return sorted(best.values(), key=lambda result: result.time)
 
 
 def _supersedes(result: Result, earlier: Result) -> bool:
@@ -105,14 +163,28 @@ def _supersedes(result: Result, earlier: Result) -> bool:
 
 
 def _failures(result: Result) -> int:
-    """Rows that failed, or that an unusable reply cut short."""
-    rows = result.report.rows
-    return sum(row.status == "error" or bool(row.trajectory and row.trajectory.bad_replies) for row in rows)
+    """Count the rows that failed, or that an unusable reply cut short."""
+    return sum(row.status == "error" or bool(row.bad_replies) for row in result.report.rows)
 
 
-def stored(variant: str = "*") -> list[Result]:
-    """Oldest first."""
-    return sorted(filter(None, map(read, home("results").glob(f"{variant}-*.json"))), key=lambda result: result.time)
+def _scores_of(path: Path) -> Result | None:
+    """Return the scores of the result at `path`. Their file is written again if it is missing, damaged or older."""
+    file = path.with_suffix(SCORES)
+    is_current = file.exists() and not (path.exists() and path.stat().st_mtime > file.stat().st_mtime)
+    scores = _read_scores(file) if is_current else None
+    if scores is None and path.exists() and (whole := read(path)):
+        scores = Result.model_validate_json(text := whole.scores_json())
+        with suppress(OSError, InputError):  # A home that is read-only can still be compared.
+            write_text(file, text)
+    return scores and scores.model_copy(update={"path": path})
+
+
+def _read_scores(file: Path) -> Result | None:
+    try:
+        return Result.model_validate_json(file.read_bytes())
+    except ValidationError:
+        logger.warning("%s is damaged or from a newer redraft, and is left out.", file)
+        return None
 
 
 def read(path: Path) -> Result | None:

@@ -1,0 +1,38 @@
+"""An evaluation as an MLflow run."""
+
+import json
+import logging
+from typing import Any
+
+from redraft.evaluation.gate import Evaluation
+from redraft.tracking.experiments import create_run
+from redraft.tracking.logged_model import NOTE_TAG
+from redraft.tracking.metrics import gains, key_of, scores
+from redraft.tracking.store import cause_of, client, log_rows, log_values, unless_refused
+
+JOB_TAG = "redraft.job"
+logger = logging.getLogger(__name__)
+
+
+def log_evaluation(task: str, evaluation: Evaluation, params: dict[str, Any]) -> str | None:
+    """Log the evaluation, and return the run's id. A failure here never fails the evaluation."""
+    metrics = {**scores(evaluation), "test_rows": evaluation.n, "failed_required": evaluation.failed_required}
+    metrics |= {f"part_{key_of(name)}": value for name, value in evaluation.parts.items()}
+    metrics |= {f"fails_{key_of(name)}": value for name, value in evaluation.check_failures.items()}
+    notes = evaluation.failures
+    if comparison := evaluation.comparison:
+        metrics |= gains(comparison.difference) | {"test_rows": evaluation.n}
+        params, notes = params | {"against": comparison.baseline.name}, [comparison.verdict, *notes]
+    tags = {JOB_TAG: "eval", "passed": str(evaluation.passed).lower(), NOTE_TAG: " ".join(notes)}
+    try:
+        with client() as mlflow:
+            run_id = create_run(mlflow, task, f"eval {evaluation.name}")
+            log_values(mlflow, run_id, params, metrics, tags)
+            with unless_refused("its rows"):
+                mlflow.log_text(run_id, json.dumps(evaluation.summary(), indent=2, default=str), "eval.json")
+                log_rows(mlflow, run_id, [evaluation])
+            mlflow.set_terminated(run_id)
+            return run_id
+    except Exception as error:  # MLflow passes on the errors of whichever store it uses.
+        logger.warning("The evaluation could not be logged to MLflow: %s.", cause_of(error))
+        return None
