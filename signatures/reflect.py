@@ -1,4 +1,4 @@
-"""Cases that went wrong, to a lesson for a step's instructions (after GEPA, arXiv 2507.19457)."""
+"""The signatures that turn failed cases into a lesson for a step's instructions (after GEPA, arXiv 2507.19457)."""
 
 import dspy
 

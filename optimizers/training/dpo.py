@@ -16,9 +16,10 @@ from redraft.optimizers.loop import loop_of
 from redraft.optimizers.proposers.critiques import proposers
 from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.training.attempts import best
+from redraft.optimizers.training.hyperparameters import Lora
 from redraft.optimizers.training.rows import Collected, TrainingRow
 from redraft.optimizers.training.star import Star, SupervisedOptions
-from redraft.optimizers.training.student import Lora, Student
+from redraft.optimizers.training.student import Student
 from redraft.optimizers.training.training import Count, NoRowsError, Options, Share, Stage, rose
 from redraft.programs.program import Program
 from redraft.programs.steps.critics import Critic

@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from redraft.core.errors import InputError, RedraftError
 from redraft.core.value import Row
 from redraft.models.weights import SMALL_FILES
-from redraft.optimizers.training.student import Lora
+from redraft.optimizers.training.hyperparameters import Lora
 
 RANK = 16
 ROWS_PER_STEP = 4

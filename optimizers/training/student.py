@@ -16,18 +16,13 @@ from redraft.models import weights
 from redraft.models.connect import connect
 from redraft.models.convert import convert
 from redraft.models.metered import MeteredLM
+from redraft.optimizers.training.hyperparameters import Lora
 from redraft.optimizers.training.rows import TrainingRow
 
 EXTRA = ("torch", "trl", "peft")
 # In multiples of the checkpoint's size: a merged copy, and a converted copy for each of up to three stages.
 DISK_NEEDED = 3
 ELSEWHERE = "Or pass --collect-only, and `redraft export` the rows to train elsewhere."
-
-
-class Lora(NamedTuple):
-    epochs: int
-    learning_rate: float
-    seed: int
 
 
 class Learned(NamedTuple):

@@ -19,8 +19,9 @@ from redraft.evaluation.runner import Grader, run_rows
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.optimizer import can_tune_drafter
+from redraft.optimizers.training.hyperparameters import Lora
 from redraft.optimizers.training.rows import SUFFIX, Collected, TrainingRow
-from redraft.optimizers.training.student import Learned, Lora, Student
+from redraft.optimizers.training.student import Learned, Student
 from redraft.programs.methods.draft import Draft
 from redraft.programs.program import Program
 from redraft.programs.steps.step import Step

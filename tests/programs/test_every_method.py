@@ -68,7 +68,7 @@ def test_it_runs_on_every_built_in_task(method):
 
 
 @pytest.mark.parametrize("method", ["adaptive", "reflexion", "critic", "mctsr", "magicore"])
-def test_the_optimizer_gives_its_critic_examples_where_they_pay(method):
+def test_a_method_takes_the_critic_that_was_tuned_in_plain_self_refine(method):
     model, task = Scripted(), concepts_task()
     student = redraft.load(task, model.lm, method=method, feedback="self", rounds=1)
     optimizer = redraft.CritiqueOptimizer(task.metric, budget=Budget(max_calls=400))
@@ -78,8 +78,7 @@ def test_the_optimizer_gives_its_critic_examples_where_they_pay(method):
     assert not student.critic.predict.demos
     assert any(CONCEPTS[2] in attempt.text for attempt in tuned(concepts=CONCEPTS).attempts)
     taught = {any('"Missing' in m["content"] for m in asked[2::2]) for asked in model.asked("critique")}
-    # These two hand their critic the step scorer's findings, so it does as well untaught, and is then cheaper.
-    assert taught == {method not in ("reflexion", "magicore")}
+    assert taught == {True}
     assert any(c.examples for c in optimizer.search.candidates if c.stage == "critique" and c.outcome == "chosen")
 
 
@@ -176,7 +175,7 @@ def test_a_program_inside_a_users_module_is_saved_with_its_tuned_prompts_and_dep
             return dspy.Prediction(text=(await self.loop.acall(concepts=concepts)).output)
 
     task = concepts_task()
-    tuned = redraft.compile(task, Scripted().lm, track=False, baselines=False).program
+    tuned = redraft.compile(task, Scripted().lm, rounds=2, track=False, baselines=False).program
     Pipeline(tuned).save("pipeline.json")
     fresh = Pipeline(redraft.SelfRefine(task, Scripted().lm))
     fresh.load("pipeline.json")
