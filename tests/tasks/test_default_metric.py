@@ -95,3 +95,18 @@ def test_a_wrapped_modules_draft_of_the_wrong_type_is_repaired(module, draft):
     result = redraft.SelfRefine(module("text -> count: int"), model.lm, rounds=1)(text="a b c")
     assert result.count == 3
     assert "count: " in result.attempts[0].score.feedback
+
+
+def test_several_metrics_keep_the_score_of_each_field():
+    labels = [{"text": f"Order {n}", "order": {"city": "Oslo", "size": 0}} for n in range(2)]
+    task = Task(
+        "t", "Extract.", ["text"], label="order", metric=[{"use": "field_match"}, {"use": "max_words", "limit": 9}]
+    )
+    lm = Scripted(lambda messages: REPLY if "Order 0" in messages[-1]["content"] else "No idea.").lm
+    assert redraft.evaluate(task, lm, data=labels, rounds=0).parts == {
+        "field_match": 0.25,
+        "field_match: city": 0.5,
+        "field_match: size": 0,
+        "field_match: all fields right": 0,
+        "max_words": 1,
+    }

@@ -41,13 +41,14 @@ class Score(Value):
 
 
 def combine(scores: Sequence[tuple[str, float, Score]]) -> Score:
-    """The weighted mean of (name, weight, score), with every failure's message."""
+    """The weighted mean of (name, weight, score), with every failure's message and each score's own parts."""
     if len(scores) == 1:
         return scores[0][2]
     value = sum(weight * score.value for _, weight, score in scores) / sum(w for _, w, _ in scores)
     parts: dict[str, float] = {}
     for position, (name, _, score) in enumerate(scores, 1):
-        parts[f"{name}_{position}" if name in parts else name] = score.value
+        key = f"{name}_{position}" if name in parts else name
+        parts |= {key: score.value} | {f"{key}: {part}": share for part, share in score.parts.items()}
     messages = [score.feedback for _, _, score in scores if score.feedback and not score.passed]
     if not all(score.passed for _, _, score in scores):
         value = min(value, 1 - 2 * ROUNDING)  # A failure of little weight is still a failure.

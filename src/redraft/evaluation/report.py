@@ -189,10 +189,13 @@ class Report(Viewable, Value):
         """The mean of each part of the score, such as a field, over the rows that have it. A failed row counts 0."""
         rows = self.scored
         names = dict.fromkeys(name for row in rows for name in row.parts)
-        return {
-            name: fmean(row.parts.get(name, 0.0) for row in rows if name in row.parts or not row.parts)
-            for name in names
-        }
+
+        def counts(row_parts: dict[str, float], name: str) -> bool:
+            # Of several metrics, each one's parts start with its name. It gives a failed output none.
+            prefix = "".join(name.rpartition(": ")[:2])
+            return name in row_parts or not any(other.startswith(prefix) for other in row_parts)
+
+        return {name: fmean(row.parts.get(name, 0.0) for row in rows if counts(row.parts, name)) for name in names}
 
     @property
     def usage(self) -> Usage:
