@@ -71,7 +71,7 @@ def choose_repairs(
         for row, recording in zip(rows, plain, strict=True)
         if situation.has_trained_reviewers
     ]
-    has_reviewers = bool(loop.spec.reviewers)
+    has_reviewers = bool(loop.spec.reviewers or loop.spec.output_type)
     replayer = Replayer(loop.settings, plain, reviewed, has_checks=bool(loop.spec.checks), has_reviewers=has_reviewers)
     candidates, every = [], range(len(rows))
     for option in situation.options():

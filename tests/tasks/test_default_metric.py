@@ -110,3 +110,21 @@ def test_several_metrics_keep_the_score_of_each_field():
         "field_match: all fields right": 0,
         "max_words": 1,
     }
+
+
+def test_a_typed_task_with_no_checks_compiles_its_loop():
+    result = redraft.compile(SIGNATURE, Scripted(lambda _: REPLY).lm, data=ROWS, search_calls=60, track=False)
+    assert result.held_out.tuned.parts["city"] == 1
+
+
+def test_with_no_critic_the_first_valid_attempt_ends_the_loop():
+    replies = iter(["No idea.", REPLY])
+    loop = redraft.SelfRefine(SIGNATURE, Scripted(lambda _: next(replies)).lm, repair="resample", ask_critic=False)
+    result = loop(text="Order 1")
+    assert (result.city, len(result.attempts), result.stop_reason) == ("Oslo", 2, "checks_passed")
+
+
+def test_improve_rewrites_a_valid_attempt():
+    model = Scripted(lambda _: REPLY)
+    redraft.SelfRefine(SIGNATURE, model.lm, repair="improve", ask_critic=False, rounds=1)(text="Order 1")
+    assert len(model.requests) == 2
