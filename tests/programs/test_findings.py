@@ -140,9 +140,9 @@ def test_the_earlier_attempt_wins_a_tie_on_failed_checks(texts, options, output)
 @pytest.mark.parametrize(
     ("replies", "options", "stop_reason", "steps"),
     [
-        (['{"city": "Bend"}'], {"ask_critic": False}, "no_feedback", {"draft": 1}),
-        (['{"city": "Bend"}'], {"ask_critic": False, "pick": "best"}, "no_feedback", {"draft": 1}),
-        (["Bend", '{"city": "Bend"}'], {"ask_critic": False}, "no_feedback", {"draft": 1, "refine": 1}),
+        (['{"city": "Bend"}'], {"ask_critic": False}, "checks_passed", {"draft": 1}),
+        (['{"city": "Bend"}'], {"ask_critic": False, "pick": "best"}, "checks_passed", {"draft": 1}),
+        (["Bend", '{"city": "Bend"}'], {"ask_critic": False}, "checks_passed", {"draft": 1, "refine": 1}),
         (['{"city": "Bend"}', APPROVE], {"known_values": {"York": "city"}}, "approved", {"draft": 1, "critique": 1}),
     ],
 )
