@@ -164,7 +164,7 @@ class Optimizer(Teleprompter):
                 found = self.keep(self.search_for(student, trials))
                 chosen = self.keep(against_start(trials, found)) if start else found
                 self.leftovers, drafts_worth = leftovers_of(trials, chosen)
-                stop_reason = "finished"
+                stop_reason = "budget" if trials.is_spent else "finished"
             except BudgetSpentError:
                 stop_reason, self.best = "budget", start or self.best
             finally:

@@ -36,6 +36,7 @@ class Trials:
         tried: What each comparison found, for the report.
         example_rows: The train row of each example for the drafter, by a hash of the example's fields.
         reserved: The calls that belong to later stages.
+        is_spent: Whether a cap has refused a call. The search then decides from the results that it has.
     """
 
     programs: dict[str, Program]
@@ -54,6 +55,7 @@ class Trials:
     notes: list[str] = field(default_factory=list)
     drafted_train_rows: int = 0
     reserved: int = 0
+    is_spent: bool = False
 
     def begin(self, stage: str, message: str) -> None:
         """Start a stage of the plan. It may spend its own calls, and those that earlier stages left."""
@@ -63,7 +65,7 @@ class Trials:
     @property
     def calls_left(self) -> float:
         """The calls that the current stage may still make."""
-        left = self.meter.calls_left(self.typical_call)
+        left = 0 if self.is_spent else self.meter.calls_left(self.typical_call)
         planned = sum(self.plan.calls.values()) - self.meter.spent.calls / self.typical_call.calls
         return max(0, max(min(left, planned), left / SAFETY_FACTOR) - self.reserved)
 
@@ -82,7 +84,13 @@ class Trials:
         failures: list[RowResult] = []
         # A loop's draft was paid for when its drafter was compared.
         for batch in self.in_batches(waiting, max(1, program.most_calls - (program.rounds > 0))):
-            for position, result in zip(batch, self.run(program, [self.dev[n] for n in batch]), strict=True):
+            try:
+                finished = self.run(program, [self.dev[n] for n in batch])
+            except BudgetSpentError:
+                # A cap on tokens or money must have room for a call's worst case, so it can end a search early.
+                self.is_spent = True
+                break
+            for position, result in zip(batch, finished, strict=True):
                 # An outage says nothing about a prompt, so its row is left out. A prompt that is refused scores 0.
                 if result.lost and result.error_kind != "rejected":
                     failures.append(result)

@@ -314,9 +314,9 @@ def test_the_search_fits_its_cap(calls):
     assert program.critic.predict.demos or (calls, program.rounds) == (40, 0)
 
 
-def test_under_a_token_cap_the_search_uses_what_its_cheap_calls_have_left():
-    program, search, _ = tune(task=concepts_task(dev=70), budget=Budget(max_tokens=25_000), tune=None)
-    assert (search.stop_reason, 25_000 / 2 < search.usage.paid.tokens <= 25_000) == ("finished", True)
+def test_a_cap_that_refuses_a_call_midway_does_not_lose_a_critic_that_has_shown_its_gain():
+    program, search, _ = tune(task=concepts_task(dev=70), budget=Budget(max_tokens=28_000), tune=None)
+    assert search.stop_reason == "budget"
     assert program.critic.predict.demos
 
 
