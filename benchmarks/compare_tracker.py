@@ -16,6 +16,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 import redraft
 from redraft.tracking.logged_model import log_model
 from redraft.tracking.store import reaching
@@ -27,7 +29,7 @@ from support.engine import Scripted
 from support.tracker import mlflow_server
 from support.writer import concepts_task
 
-REPEATS, THREADS = 3, 8
+REPEATS, THREADS = 5, 8
 
 
 def fill(variants: int, rows: int) -> None:
@@ -71,6 +73,15 @@ def compare() -> Sized:
     return found[0].entries
 
 
+def server_seconds() -> float:
+    """The CPU time of this process's children, which are the MLflow server's processes."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
+def clocks() -> tuple[float, float, float]:
+    return time.perf_counter(), time.process_time(), server_seconds()
+
+
 def main(variants: int = 50, rows: int = 1000) -> None:
     jobs: dict[str, Callable[[], Sized]] = {
         "download the results": lambda: fetch(len),
@@ -78,7 +89,7 @@ def main(variants: int = 50, rows: int = 1000) -> None:
         "compare": compare,
     }
     os.environ |= {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_HTTP_REQUEST_TIMEOUT": "120"}
-    seconds: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
+    seconds: dict[str, list[list[float]]] = {name: [] for name in jobs}
     with tempfile.TemporaryDirectory() as folder, mlflow_server(Path(folder)) as uri:
         os.environ |= {"MLFLOW_TRACKING_URI": uri, "REDRAFT_HOME": f"{folder}/home"}
         fill(variants, rows)
@@ -86,14 +97,17 @@ def main(variants: int = 50, rows: int = 1000) -> None:
         for _ in range(REPEATS):
             for name, job in jobs.items():
                 gc.collect()
-                wall, cpu = time.perf_counter(), time.process_time()
+                before = clocks()
                 found = job()
-                seconds[name].append((time.perf_counter() - wall, time.process_time() - cpu))
+                seconds[name].append([now - then for now, then in zip(clocks(), before, strict=True)])
                 assert len(found) == variants
                 del found
     for name, times in seconds.items():
-        wall, cpu = zip(*times, strict=True)
-        print(f"{name}: {median(wall):.2f} s ({min(wall):.2f} to {max(wall):.2f}), {median(cpu):.2f} s of CPU")
+        wall, own, server = zip(*times, strict=True)
+        print(
+            f"{name}: {median(own):.2f} s of CPU ({min(own):.2f} to {max(own):.2f}), "
+            f"{median(server):.2f} s of the server's, {median(wall):.2f} s by the clock"
+        )
 
 
 if __name__ == "__main__":

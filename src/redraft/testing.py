@@ -53,7 +53,7 @@ class Contract(TestCase):
     def test_no_request_depends_on_a_label(self) -> None:
         models = {label: _Model(self.reply) for label in ("one", "other")}
         for label, model in models.items():
-            evaluate(_task(label), model.lm, method=self.method, limit=3, **self.settings)
+            evaluate(_task(label), model.lm, method=self.method, limit=3, track=False, **self.settings)
         self.assertTrue(models["one"].sent)
         self.assertCountEqual(models["one"].sent, models["other"].sent)
 
@@ -72,7 +72,9 @@ class Contract(TestCase):
 
     def test_a_cap_holds_and_keeps_what_was_paid_for(self) -> None:
         model = _Model(self.reply)
-        report = evaluate(_task(), model.lm, method=self.method, limit=1, budget=Budget(max_calls=2), **self.settings)
+        report = evaluate(
+            _task(), model.lm, method=self.method, limit=1, budget=Budget(max_calls=2), track=False, **self.settings
+        )
         self.assertLessEqual(len(model.sent), 2)
         self.assertTrue(report.rows[0].output)
 

@@ -3,7 +3,8 @@
 import shlex
 from pathlib import Path
 
-from redraft.cli.render import faults, paid
+from redraft.cli.eval_report import changed_rows
+from redraft.cli.render import check_failures, faults, paid
 from redraft.cli.start import command
 from redraft.cli.terminal import say, table
 from redraft.core.critique import APPROVAL, Critique
@@ -34,6 +35,9 @@ REPAIRS = {
 
 def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     search, held_out = result.search, result.held_out
+    if start := held_out.against_start:
+        say(f"\n{start.verdict}", "bold")
+        changed_rows(start)
     _search(search, has_checks=result.variant.settings.feedback == "checks")
     for variant in result.variant.refiners.values() or [result.variant]:
         _chosen(variant, search)
@@ -41,6 +45,7 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
         _before_and_after(held_out)
         _ladder(held_out)
         _parts(held_out)
+        check_failures({"Draft fails": held_out.draft, "Tuned fails": held_out.tuned})
         _diagnosis(held_out)
     say(f"\n{held_out.verdict}", "bold")
     for note in held_out.notes:

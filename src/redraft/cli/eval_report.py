@@ -18,7 +18,7 @@ def gate(evaluation: Evaluation) -> None:
     if evaluation.slices and evaluation.sound:
         _slices(evaluation)
     if evaluation.comparison and evaluation.sound:
-        _changes(evaluation.comparison)
+        changed_rows(evaluation.comparison)
         say(f"\n{evaluation.comparison.verdict}", "bold")
     if evaluation.run_id:
         say(f"MLflow run {evaluation.run_id}.")
@@ -50,7 +50,7 @@ def _slices(evaluation: Evaluation) -> None:
     )
 
 
-def _changes(comparison: Comparison) -> None:
+def changed_rows(comparison: Comparison) -> None:
     for direction, kinds in {"worse": ("broken", "worse"), "better": ("fixed", "better")}.items():
         found = [change for change in comparison.changes if change.kind in kinds]
         if found:

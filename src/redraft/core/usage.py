@@ -64,7 +64,7 @@ class Usage(Spend):
     """What the work needs with an empty cache, in all and by step, and what this run `paid`."""
 
     paid: Spend = Spend()
-    steps: dict[str, Spend] = {}
+    steps: dict[str, Spend] = Field(default_factory=dict)
 
     def beyond(self, part: "Usage") -> "Usage":
         """What is left without `part`."""

@@ -7,6 +7,7 @@ from redraft.core.usage import Spend, Usage
 from redraft.core.value import Row, Value
 from redraft.core.viewable import Viewable
 from redraft.evaluation import verdicts
+from redraft.evaluation.comparison import Comparison
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
@@ -14,7 +15,7 @@ from redraft.evaluation.verdicts import beats as beats
 from redraft.evaluation.verdicts import points as points
 from redraft.evaluation.verdicts import score as score
 
-TUNED_DRAFTER = "tuned drafter"
+TUNED_DRAFTER, START = "tuned drafter", "the starting variant"
 
 
 class HeldOut(Viewable, Value):
@@ -22,13 +23,14 @@ class HeldOut(Viewable, Value):
 
     With `drafter_tuned`, both loops have the tuned drafter. With `only_samples`, the variant reads no feedback.
     `looks` is how many variants have been tested on those rows, this one included. `loop_untried` says why the
-    search compared no loop with drafting alone, if it did not.
+    search compared no loop with drafting alone, if it did not. `start` is the variant that the compile started from.
     """
 
     draft: Report
     untuned: Report
     tuned: Report
     baselines: tuple[Report, ...] = ()
+    start: Report | None = None
     rounds: int
     drafter_tuned: bool = False
     only_samples: bool = False
@@ -66,6 +68,11 @@ class HeldOut(Viewable, Value):
         return self.tuned.against(self.draft)
 
     @property
+    def against_start(self) -> Comparison | None:
+        """The new variant against the one that the compile started from, if there is one."""
+        return Comparison.of(self.tuned, self.start) if self.start and self.sound else None
+
+    @property
     def gain_from_refining(self) -> Difference:
         """Over the variant's own drafts, which leaves out what a tuned drafter gained."""
         return self.tuned.against_own_drafts() if self.drafts is self.draft else self.tuned.against(self.drafts)
@@ -99,6 +106,7 @@ class HeldOut(Viewable, Value):
             rivals = rivals[1:]
         else:
             finding = self._finding(rivals)
+        finding = f"{start.verdict} {finding}" if (start := self.against_start) else finding
         return finding + (f" But {' and '.join(r.name for r in rivals)} did clearly better." if rivals else "")
 
     def _finding(self, rivals: list[Report]) -> str:
@@ -174,6 +182,7 @@ class HeldOut(Viewable, Value):
     def summary(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
+            "against_start": start.summary() if (start := self.against_start) else None,
             "reports": [
                 {
                     **report.summary(),

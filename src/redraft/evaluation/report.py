@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from redraft.core.files import digest
 from redraft.core.text import as_text, counted
 from redraft.core.trajectory import Trajectory
-from redraft.core.usage import Usage
+from redraft.core.usage import Spend, Usage
 from redraft.core.value import Row, Value
 from redraft.core.viewable import Viewable, clipped
 from redraft.evaluation.stats import Difference, mean_interval, paired
@@ -282,7 +282,10 @@ class Report(Viewable, Value):
         return paired(after, before, comparisons, units(grouped))
 
     def scores_only(self) -> "Report":
-        """Return a copy without inputs, outputs, labels, feedback or attempts, which gives the same statistics."""
+        """Return a copy without inputs, outputs, labels, feedback or attempts, which gives the same statistics.
+
+        What was paid, and what each step took, are kept as totals in `judging` and not for each row.
+        """
         unit_of = dict(zip((row.key for row in self.rows), units(self.rows), strict=True))
         sizes = Counter(unit_of.values())
         texts = {"inputs": {}, "output": None, "label": None, "feedback": "", "trajectory": None, "attempt_scores": ()}
@@ -291,9 +294,11 @@ class Report(Viewable, Value):
             # With no inputs to compare, a group is what joins the rows of one unit.
             group = digest(unit_of[row.key])[:16] if sizes[unit_of[row.key]] > 1 else None
             bad_replies = len(row.trajectory.bad_replies) if row.trajectory else row.bad_replies
-            return row.model_copy(update={**texts, "group": group, "bad_replies": bad_replies})
+            usage = row.usage.but(paid=Spend(), steps={})
+            return row.model_copy(update={**texts, "group": group, "bad_replies": bad_replies, "usage": usage})
 
-        return self.model_copy(update={"rows": tuple(map(slim, self.rows))})
+        totals = self.judging.but(paid=self.usage.paid, steps=self.usage.steps)
+        return self.model_copy(update={"rows": tuple(map(slim, self.rows)), "judging": totals})
 
     def only(self, keys: Container[str]) -> "Report":
         """Return a copy with only the scored rows that have these keys."""

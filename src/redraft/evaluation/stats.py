@@ -201,8 +201,10 @@ def _least(enough: Callable[[float], bool], low: float, high: float) -> float:
 
 def _by_unit(values: Sequence[float], units: Units) -> tuple[Array, Array]:
     """Each unit's mean, and its number of rows."""
+    if units is None or len(set(units)) == len(values):
+        return np.array(values, dtype=float), np.ones(len(values))
     grouped: dict[Hashable, list[float]] = defaultdict(list)
-    for unit, value in zip(range(len(values)) if units is None else units, values, strict=True):
+    for unit, value in zip(units, values, strict=True):
         grouped[unit].append(value)
     return np.array(list(map(fmean, grouped.values()))), np.array(list(map(len, grouped.values())), dtype=float)
 

@@ -42,6 +42,11 @@ class Entry(Value):
     def report(self) -> Report:
         return with_rows(self.result).report.only({row.key for row in self.scores.rows})
 
+    def summary(self) -> dict[str, Any]:
+        # The scores alone don't give the usage of only some rows.
+        report = self.scores if len(self.scores.rows) == len(self.result.report.rows) else self.report
+        return {**self.model_dump(exclude={"scores", "result"}), "date": self.result.date, **report.summary()}
+
     @property
     def prompts(self) -> dict[str, Any]:
         return self.result.prompts
@@ -67,10 +72,7 @@ class Ranking(Viewable, Value):
         return f"{finding} {self.caution}".strip()
 
     def summary(self) -> dict[str, Any]:
-        entries = [
-            {**entry.model_dump(exclude={"scores", "result"}), "date": entry.result.date, **entry.scores.summary()}
-            for entry in self.entries
-        ]
+        entries = [entry.summary() for entry in self.entries]
         return {"task": self.task, "verdict": self.verdict, "entries": entries, "left_out": self.left_out}
 
     def summary_line(self) -> str:

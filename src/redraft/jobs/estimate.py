@@ -58,12 +58,14 @@ def estimate(
     """Divide the budget and estimate the compile's size. One `typical` call includes the judge's calls for it."""
     rows, per_row, each = len(splits.test), calls_per_input or program.most_calls, typical.calls
     cap = budget.calls_left(Amount(), typical)
-    # The tuned loop may add one critique, of its last attempt.
-    main_calls = rows * (2 * per_row + 1)
-    reserved = min(main_calls, max(2 * per_row + 1, REPORT_SHARE * cap))
+    # The tuned loop may add one critique, of its last attempt. A variant that the compile starts from is tested too.
+    start_calls = optimizer.start.most_calls if optimizer.start else 0
+    row_calls = 2 * per_row + 1 + start_calls
+    main_calls = rows * row_calls
+    reserved = min(main_calls, max(row_calls, REPORT_SHARE * cap))
     if cap - reserved < FEWEST_CALLS:
         fewest = math.ceil(
-            min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + 2 * per_row + 1))
+            min(FEWEST_CALLS + main_calls, max(FEWEST_CALLS / (1 - REPORT_SHARE), FEWEST_CALLS + row_calls))
         )
         advice = "300 calls is a useful start."
         if budget.max_calls is None or cap < budget.max_calls // each:
@@ -88,7 +90,7 @@ def estimate(
     search = min(0.85 * calls, 2 * min(train_rows, 50) + max(14, 4 * (calls_per_input or 0)) * dev_rows + 60)
     fair = 3 * rows + second_search * min(calls, 5 * dev_rows + 50) if baselines else 0
     # Each row takes two drafts and two loops. With checks, most loops stop after their draft.
-    test = int(rows * (2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1)) + fair)
+    test = int(rows * (2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1) + (start_calls + 1) // 2) + fair)
     expected = int(min(cap, search + test))
     model = program.models[0]
     timed = _speed_note(model, threads, program.spec.brief)

@@ -7,7 +7,7 @@ from redraft.alignment.cautions import judge_cautions
 from redraft.core.errors import ModelError
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
-from redraft.evaluation.heldout import TUNED_DRAFTER, HeldOut
+from redraft.evaluation.heldout import START, TUNED_DRAFTER, HeldOut
 from redraft.evaluation.report import Report, RowResult, on_the_same_rows
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
@@ -31,6 +31,7 @@ SELF_JUDGED = (
 class HeldOutEvaluation:
     """Tests a tuned program. `untuned` is the program before any tuning, and `candidates` are the search's baselines.
 
+    `start` is the variant that the compile started from, which is scored on every row that the new one is.
     After `run`, `arms` has the program behind each report, by the report's name.
     """
 
@@ -44,6 +45,7 @@ class HeldOutEvaluation:
     candidates: Mapping[str, Runnable] = field(default_factory=dict)
     with_baselines: bool = False
     loop_untried: str = ""
+    start: Runnable | None = None
     arms: dict[str, Runnable] = field(default_factory=dict)
 
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
@@ -56,6 +58,7 @@ class HeldOutEvaluation:
         loop = self.candidates.get(UNTUNED) or with_prompts(self.untuned, self.tuned, ["draft"])
         self.arms = {"tuned": self.tuned, UNTUNED: loop, "draft": plain}
         self.arms |= {TUNED_DRAFTER: drafter} if drafter_tuned else {}
+        self.arms |= {START: self.start} if self.start else {}
         wanted = {name: own for name, own in self.candidates.items() if name != UNTUNED and self.with_baselines}
         with metering() as meter:
             # Sampling is what refining has to beat, so under a cap it runs on each row together with the loops.
@@ -63,6 +66,8 @@ class HeldOutEvaluation:
             if self._calls_left(meter) >= FEWEST_ROWS_WITH_SAMPLING * self._most_calls(self.arms | sampling):
                 self.arms |= sampling
             tuned, untuned, draft, *baselines = self._ladder(rows, meter)
+            start = next((report for report in baselines if report.name == START), None)
+            baselines = [report for report in baselines if report is not start]
             if len(draft.rows) < len(rows):
                 self.notes.append(f"The budget covered {len(draft.rows)} of the {len(rows)} test rows.")
             done = [row for row, result in zip(rows, draft.rows, strict=False) if tuned.sound and not result.lost]
@@ -77,6 +82,7 @@ class HeldOutEvaluation:
             untuned=untuned,
             tuned=tuned,
             baselines=tuple(baselines),
+            start=start,
             rounds=self.tuned.rounds,
             drafter_tuned=drafter_tuned,
             only_samples=only_samples(self.tuned),
@@ -136,11 +142,13 @@ class HeldOutEvaluation:
 
     def _score(self, name: str, program: Runnable, rows: Sequence[Row]) -> Report:
         self.arms[name] = program
-        if program is not self.tuned and isinstance(program.drafter, Step) and isinstance(self.tuned.drafter, Step):
+        is_baseline = program is not self.tuned and program is not self.start
+        if is_baseline and isinstance(program.drafter, Step) and isinstance(self.tuned.drafter, Step):
             # Programs that send the same request share a draft, which costs less and makes the comparison paired.
             program = program.deepcopy()
             program.drafter.rates_itself = self.tuned.drafter.rates_itself
-        return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=self.task.definition.group)
+        group, labels = self.task.definition.group, self.task.definition.label_columns
+        return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=group, labels=labels)
 
     @staticmethod
     def _most_calls(arms: Mapping[str, Runnable]) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from redraft.evaluation.gate import Evaluation
 from redraft.tracking.experiments import create_run
 from redraft.tracking.logged_model import NOTE_TAG
-from redraft.tracking.metrics import gains, key_of, scores
+from redraft.tracking.metrics import check_metrics, gains, key_of, scores
 from redraft.tracking.store import cause_of, client, log_rows, log_values, unless_refused
 
 JOB_TAG = "redraft.job"
@@ -16,9 +16,8 @@ logger = logging.getLogger(__name__)
 
 def log_evaluation(task: str, evaluation: Evaluation, params: dict[str, Any]) -> str | None:
     """Log the evaluation, and return the run's id. A failure here never fails the evaluation."""
-    metrics = {**scores(evaluation), "test_rows": evaluation.n, "failed_required": evaluation.failed_required}
+    metrics = {**scores(evaluation), "test_rows": evaluation.n, **check_metrics(evaluation)}
     metrics |= {f"part_{key_of(name)}": value for name, value in evaluation.parts.items()}
-    metrics |= {f"fails_{key_of(name)}": value for name, value in evaluation.check_failures.items()}
     notes = evaluation.failures
     if comparison := evaluation.comparison:
         metrics |= gains(comparison.difference) | {"test_rows": evaluation.n}

@@ -28,6 +28,10 @@ def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
     for report in held_out.reports:
         metrics |= {f"{key_of(report.name)}_{name}": value for name, value in scores(report).items()}
     metrics |= {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
+    metrics |= check_metrics(held_out.tuned)
+    if start := held_out.against_start:
+        low, high = start.difference.interval
+        metrics |= {"gain_over_start": start.difference.mean, "gain_over_start_low": low, "gain_over_start_high": high}
     return {name: metrics[name] for name in HEADLINE} | metrics
 
 
@@ -45,6 +49,11 @@ def scores(report: Report) -> Metrics:
         **{name: value for name, value in report.costs.items() if value is not None},
         "cost_per_row": report.usage.cost / max(1, report.n),
     }
+
+
+def check_metrics(report: Report) -> Metrics:
+    rates: Metrics = {f"fails_{key_of(name)}": rate for name, rate in report.check_failures.items()}
+    return rates | ({"failed_required": report.failed_required} if rates else {})
 
 
 def _spend(stage: str, spend: Spend) -> Metrics:
