@@ -9,6 +9,7 @@ from redraft.optimizers.credit import PATIENCE, Credited, Crediting
 from redraft.optimizers.proposers.critiques import FREE
 from redraft.optimizers.report import Example, Funnel
 from redraft.optimizers.trials import or_none
+from redraft.programs.steps.critics import with_check_results
 
 
 class CritiquePool:
@@ -27,7 +28,7 @@ class CritiquePool:
             for credited in crediting.tried
             if credited.critique and credited.after is not None
             if credited.fate == "helped" or self._loop.critic.calls == 1
-            if (fields := self._demo(credited.case.inputs, credited.case.draft.text, credited.critique))
+            if (fields := self._demo(credited.case.inputs, with_check_results(credited.case.draft), credited.critique))
         ]
         self.tried = [example for _, example in examples]
         self.helped = [example for fate, example in examples if fate == "helped"]
@@ -48,7 +49,7 @@ class CritiquePool:
             case = credited.case
             label = self._crediting.creditor.labels.as_output(case.row) if credited.origin == "label" else None
             if credited.critique and (label or self._has_good_rewrite(credited)):
-                feedback = case.draft.with_findings(credited.critique.finding).feedback
+                feedback = case.draft.with_findings(credited.critique.finding).feedback_with_tool_results
                 fields = self._loop.refiner.example(case.inputs, case.draft.text, feedback, label or credited.rewrite)
                 examples.append(_example(credited._replace(after=1.0, control=None) if label else credited, fields))
         return examples
@@ -81,7 +82,8 @@ class CritiquePool:
 
     def _right(self) -> list[tuple[Row, str]]:
         """Return the right drafts or, if no draft was right, the right rewrites."""
-        drafts = [(c.inputs, c.draft.text) for c in self._crediting.cases if c.score.passed and not c.draft.failed]
+        right = [case for case in self._crediting.cases if case.score.passed and not case.draft.failed]
+        drafts = [(case.inputs, with_check_results(case.draft)) for case in right]
         return drafts or [(c.case.inputs, str(c.rewrite)) for c in self._crediting.helped if c.after == 1]
 
     def _demo(self, inputs: Row, draft: str, critique: Critique) -> Row | None:

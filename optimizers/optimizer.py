@@ -21,12 +21,14 @@ from redraft.optimizers.baselines import baselines_of
 from redraft.optimizers.candidates import STUDENT, Candidate
 from redraft.optimizers.critique_pool import CritiquePool
 from redraft.optimizers.final import START, Leftovers, against_start, leftovers_of
-from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy
+from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy, UnreachedError
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, Plan, make_plan, typical_call
 from redraft.optimizers.proposers.sets import Allowance
 from redraft.optimizers.repairs import without_fitted_settings
 from redraft.optimizers.report import Search, tuned_examples
 from redraft.optimizers.trials import Trials
+from redraft.programs.agent_tools import announce_tools, replaying_tools
+from redraft.programs.own_modules import find
 from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
@@ -88,7 +90,8 @@ class Optimizer(Teleprompter):
     def compile(self, student: Student, *, trainset: Examples, valset: Examples | None = None) -> Student:
         """Return a tuned copy of `student`. With no `valset`, a part of `trainset` is used for validation."""
         self.search = Search(optimizer=self.name)
-        with metering(self.budget, self.threads) as meter:
+        announce_tools(find(student, dspy.Tool).values())
+        with metering(self.budget, self.threads) as meter, replaying_tools():
             try:
                 if isinstance(student, Program):
                     train, dev = _rows(student.spec.inputs_of, student.spec.inputs, trainset, valset, self.seed)
@@ -178,9 +181,14 @@ class Optimizer(Teleprompter):
         leftovers: dict[str, Leftovers] = {}
         try:
             for position, path in enumerate(paths):
-                with dspy.context(lm=whole.lm):
-                    self._tune_inner(InnerRefiner(whole, path), splits, meter, share=1 / (len(paths) - position))
-                leftovers[path] = self.leftovers
+                try:
+                    with dspy.context(lm=whole.lm):
+                        self._tune_inner(InnerRefiner(whole, path), splits, meter, share=1 / (len(paths) - position))
+                    leftovers[path] = self.leftovers
+                except UnreachedError as error:
+                    if path == paths[-1] and not leftovers:
+                        raise
+                    self.search = self.search.but(notes=[*self.search.notes, f"One refiner is not tuned, as {error}"])
         finally:
             self.best, self.leftovers = whole.tuned, whole.leftovers(leftovers)
 

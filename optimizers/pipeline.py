@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import dspy
+import greenback
 
 from redraft.core.attempt import Attempt
 from redraft.core.errors import BadReplyError, InputError, ModelError
@@ -23,8 +24,10 @@ from redraft.models.context import current, using
 from redraft.models.meter import metering
 from redraft.optimizers.baselines import GENERIC, UNTUNED
 from redraft.optimizers.final import Leftovers
-from redraft.optimizers.plan import SMALL_SAMPLE
+from redraft.optimizers.plan import FEWEST_ROWS, SMALL_SAMPLE
 from redraft.optimizers.proposers.labels import SOURCE
+from redraft.programs.agent_tools import logging_tools
+from redraft.programs.own_modules import call, copy_of, find
 from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
@@ -33,6 +36,10 @@ from redraft.tasks.scorer import Scorer
 
 # A search has a use for about one train row and one dev row for every this many calls.
 CALLS_PER_ROW = 8
+
+
+class UnreachedError(InputError):
+    """The pipeline does not call a refiner on the rows that would tune it."""
 
 
 class _ReachedError(BaseException):
@@ -58,9 +65,13 @@ class _StandIn(dspy.Module):
         visit.inputs = spec.inputs_of(inputs)
         if visit.output is None:
             raise _ReachedError
-        blanks = {name: "" for own in self.refiner.drafter.predictors() for name in own.signature.output_fields}
+        predictors = find(self.refiner.drafter, dspy.Predict).values()
+        blanks = {name: "" for own in predictors for name in own.signature.output_fields}
         attempts, value, outputs = (Attempt(text=visit.output),), spec.parse(visit.output)[0], spec.fields(visit.output)
         return Trajectory(attempts=attempts, pick=0, stop_reason="round_limit", value=value, outputs=blanks | outputs)
+
+    async def aforward(self, /, **inputs: Any) -> Trajectory:
+        return await greenback.with_portal_run_sync(lambda: self.forward(**inputs))
 
 
 class PipelineCopy(NamedTuple):
@@ -80,7 +91,7 @@ class PipelineCopy(NamedTuple):
             return cls(own, drafter.module, own.spec.inputs, lambda row, end: metric(row, drafter.written(end)), own.lm)
         if not (isinstance(student, dspy.Module) and refiners_in(student)):
             raise InputError("there is no refiner to tune. Wrap a step, as in redraft.SelfRefine(dspy.Predict(...)).")
-        module, inputs = student.deepcopy(), _inputs_of(student, example)
+        module, inputs = copy_of(student), _inputs_of(student, example)
         return cls(module, module, inputs, _on_predictions(metric, inputs), dspy.settings.lm)
 
     def leftovers(self, stages: Mapping[str, Leftovers]) -> Leftovers:
@@ -115,17 +126,19 @@ class InnerRefiner:
 
     def __init__(self, whole: PipelineCopy, path: str) -> None:
         self.whole, self.path, self.refiner = whole, path, refiners_in(whole.module)[path]
-        self.pipeline = whole.module.deepcopy()
-        for predictor in self.pipeline.predictors():
+        self.pipeline = copy_of(whole.module)
+        for predictor in find(self.pipeline, dspy.Predict).values():
             predictor.lm = predictor.lm and as_metered(predictor.lm)
         put(self.pipeline, path, _StandIn(refiners_in(self.pipeline)[path]))
 
     def rows(self, rows: Sequence[Row], calls: float, threads: int) -> list[Row]:
-        """The refiner's inputs beside each row's labels, for as many rows as a search of `calls` has a use for."""
+        """Return the refiner's inputs with each row's labels, for as many rows as a search of `calls` can use."""
         rows = rows[: max(SMALL_SAMPLE, int(calls / CALLS_PER_ROW))]
         reached = list(in_order(self._reach, rows, threads))
-        if not (found := [row for row in reached if isinstance(row, dict)]):
-            raise InputError(f"the pipeline never reached the refiner `{self.path}`: {reached[0]}")
+        found = [row for row in reached if isinstance(row, dict)]
+        missed = [why for why in reached if isinstance(why, str)]
+        if missed and len(found) < FEWEST_ROWS:
+            raise UnreachedError(f"too few rows reach the refiner `{self.path}`: {missed[0]}")
         return found
 
     def metric(self, sample: Row) -> Scorer:
@@ -159,12 +172,12 @@ class InnerRefiner:
         except (BadReplyError, ModelError) as error:
             return f"a step before it failed: {error}"
         labels = {name: value for name, value in row.items() if name not in self.whole.inputs}
-        return {**labels, **visit.inputs, SOURCE: row} if visit.inputs else "these rows skip it."
+        return {**labels, **visit.inputs, SOURCE: row} if visit.inputs else "the others skip it."
 
     def _run(self, row: Row, visit: _Visit) -> Any:
         lm = as_metered(dspy.settings.lm or self.refiner.lm)
-        with dspy.context(lm=lm), using(step="pipeline", visit=visit), suppress(_ReachedError):
-            return self.pipeline(**{name: row[name] for name in self.whole.inputs})
+        with dspy.context(lm=lm), using(step="pipeline", visit=visit), logging_tools(), suppress(_ReachedError):
+            return call(self.pipeline, {name: row[name] for name in self.whole.inputs})
 
 
 def _inputs_of(module: dspy.Module, example: Any) -> list[str]:

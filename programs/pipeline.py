@@ -1,8 +1,7 @@
 """A user's DSPy module that has refiners inside it, run as a whole so that it can be scored and stored."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import dspy
 from pydantic_core import to_jsonable_python
@@ -12,11 +11,13 @@ from redraft.core.errors import InputError
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
 from redraft.models.connect import Model, as_metered
+from redraft.models.metered import MeteredLM
+from redraft.programs.own_modules import copy_of, find, replace
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable, Source
 from redraft.programs.settings import Settings
-from redraft.programs.steps.own_drafter import OwnDrafter
-from redraft.programs.steps.step import Models
+from redraft.programs.steps.own_drafter import BY_PRODUCTS, OwnDrafter
+from redraft.programs.steps.step import Models, Role
 from redraft.programs.tree import Tree
 
 # The output type of a pipeline whose metric reads its whole prediction.
@@ -24,28 +25,53 @@ WHOLE_PREDICTION = {"type": "object"}
 
 
 class _EndResult(OwnDrafter):
+    @property
+    def lm(self) -> MeteredLM:
+        """The model of the predictors and refiners that have none of their own."""
+        return as_metered(self.model or dspy.settings.lm or super().lm)
+
     def text_of(self, result: Any, fields: Row) -> str:
-        if not (self.spec.output_type and self.spec.output_type.schema == WHOLE_PREDICTION):
-            return super().text_of(result, fields)
-        return json.dumps(to_jsonable_python(fields or {"output": result}, fallback=str), ensure_ascii=False)
+        spec = self.spec
+        if spec.output_type and spec.output_type.schema == WHOLE_PREDICTION:
+            return json.dumps(to_jsonable_python(fields or {"output": result}, fallback=str), ensure_ascii=False)
+        names = [name for name in fields if name not in BY_PRODUCTS]
+        if spec.origin.definition.program and len(names) > 1 and not (spec.output_type or {*spec.outputs} & {*names}):
+            raise InputError(
+                f"the program returns {', '.join(names)}. Name the field to score and to serve in the task file, "
+                f'as in outputs = ["{names[0]}"].'
+            )
+        return super().text_of(result, fields)
+
+
+class _OneStage(dspy.Module):
+    """A pipeline that is a single refiner."""
+
+    def __init__(self, refiner: Program) -> None:
+        self.refiner = refiner
+
+    def forward(self, /, **inputs: Any) -> Any:
+        return self.refiner(**inputs)
+
+    async def aforward(self, /, **inputs: Any) -> Any:
+        return await self.refiner.acall(**inputs)
 
 
 class Pipeline(Runnable):
-    """Its one attempt is the module's end result. With no rounds, each refiner in it only drafts."""
+    """Runs a module as a whole. Its one attempt is the module's end result."""
 
     name = "pipeline"
     is_chain = True
 
     def __init__(self, task: Source, model: Models = None, **options: Any) -> None:
         super().__init__(task, model, **options)
-        if not (isinstance(self.drafter, OwnDrafter) and refiners_in(self.drafter.module)):
-            raise InputError(
-                "a pipeline is a [draft] module of your own that has a refiner, such as SelfRefine, in it."
-            )
-        self.drafter = _EndResult(self.spec, self.drafter.module, self.step_models)
+        if not (isinstance(self.drafter, OwnDrafter) and refiners_in(module := self.drafter.module)):
+            raise InputError("a pipeline is a `program` of your own that has a refiner, such as SelfRefine, in it.")
+        module = _OneStage(module) if isinstance(module, Program) else module
+        self.drafter = _EndResult(self.spec, module, self.step_models)
         first = next(iter(self.refiners.values())).drafter.model
         if shared := self.drafter.model or (None if dspy.settings.lm else first):
             self.default_to(shared)
+        self._set_rounds(options.get("rounds"))
 
     def default_to(self, model: Model) -> None:
         super().default_to(model)
@@ -61,8 +87,17 @@ class Pipeline(Runnable):
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
-        for refiner in self.refiners.values() if not settings.rounds else ():
-            refiner.configure(refiner.settings.but(rounds=0))
+        self._set_rounds(None if settings.rounds else 0)
+
+    def with_settings(self, **changes: Any) -> Self:
+        """Return a copy with other settings. `rounds` applies to each refiner."""
+        pipeline = super().with_settings(**changes)
+        pipeline._set_rounds(changes.get("rounds"))
+        return pipeline
+
+    def _set_rounds(self, rounds: int | None) -> None:
+        for refiner in self.refiners.values() if rounds is not None else ():
+            refiner.configure(refiner.settings.but(rounds=rounds))
 
     @property
     def rounds(self) -> int:
@@ -73,13 +108,12 @@ class Pipeline(Runnable):
         return self.drafter.module
 
     def standalone(self) -> dspy.Module:
-        """A copy of the module, to call by itself. Its own steps keep this model, unless it is DSPy's anyway."""
-        module, model, configured = self.module.deepcopy(), self.drafter.model, dspy.settings.lm
-        if model and not (configured and getattr(configured, "name", configured.model) == as_metered(model).name):
-            inner = {id(own) for refiner in refiners_in(module).values() for own in refiner.predictors()}
-            for own in module.predictors():
-                if id(own) not in inner:
-                    own.lm = own.lm or as_metered(model)
+        """Return a copy of the module. Its own predictors keep this model, unless it is DSPy's configured one."""
+        module, model, configured = copy_of(self.module), self.drafter.model, dspy.settings.lm
+        configured = configured and as_metered(configured)
+        if model and not (configured and (configured.name, configured.kwargs) == (model.name, model.kwargs)):
+            for own in find(module, dspy.Predict, skip=Role).values():
+                own.lm = own.lm or model
         return module
 
     @property
@@ -97,52 +131,15 @@ class Pipeline(Runnable):
 
     @property
     def most_calls(self) -> int:
-        """If each of its parts is called once."""
-        inner = sum(refiner.most_calls - len(refiner.predictors()) for refiner in self.refiners.values())
-        return len(self.module.predictors()) + inner
+        """The most model calls that one input can take, if each of the module's parts is called once."""
+        return len(self.drafter.own_predictors) + sum(refiner.most_calls for refiner in self.refiners.values())
 
 
 def refiners_in(module: dspy.Module) -> dict[str, Program]:
-    """By their paths, such as `answer` or `stages[1].loop`. One that is held twice is listed once."""
-    found: dict[int, tuple[str, Program]] = {}
-    for path, refiner in _places(module, "", set()):
-        found.setdefault(id(refiner), (path, refiner))
-    return dict(found.values())
+    """Return the refiners by their paths, such as `answer` or `stages[1].loop`. Each is listed once."""
+    return find(module, Program, skip=Program)
 
 
 def put(module: dspy.Module, path: str, part: dspy.Module) -> None:
     """Replace the refiner at this path, wherever the module holds it."""
-    _replaced(module, refiners_in(module)[path], part, set())
-
-
-def _replaced(value: Any, old: Program, new: dspy.Module, seen: set[int]) -> Any:
-    """It changes modules, dicts and lists in place. A tuple has to be made anew."""
-    if value is old:
-        return new
-    changed = {key: now for key, part in _parts(value, seen) if (now := _replaced(part, old, new, seen)) is not part}
-    if changed and isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(changed.get(index, part) for index, part in enumerate(value))
-    for key, now in changed.items():
-        (vars(value) if isinstance(value, dspy.Module) else value)[key] = now
-    return value
-
-
-def _places(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Program]]:
-    for key, part in _parts(value, seen):
-        place = f"{path}.{key}".removeprefix(".") if isinstance(value, dspy.Module) else f"{path}[{key}]"
-        if isinstance(part, Program):
-            yield place, part
-        else:
-            yield from _places(part, place, seen)
-
-
-def _parts(value: Any, seen: set[int]) -> list[tuple[Any, Any]]:
-    """What a module or a container holds. Each is entered once, as data may be cyclic, and no inner refiner is."""
-    if isinstance(value, tuple):
-        return list(enumerate(value))
-    if not isinstance(value, dspy.Module | dict | list) or id(value) in seen or (seen and isinstance(value, Program)):
-        return []
-    seen.add(id(value))
-    if isinstance(value, dspy.Module):
-        return [(key, part) for key, part in vars(value).items() if key not in ("history", "callbacks", "demos")]
-    return list(value.items() if isinstance(value, dict) else enumerate(value))
+    replace(module, refiners_in(module)[path], part, set())

@@ -10,6 +10,7 @@ import greenback
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.trajectory import StopReason, Trajectory
 from redraft.models.connect import Model, as_metered
+from redraft.models.dspy_internals import is_matching_listeners
 from redraft.models.judge import judging
 from redraft.models.meter import metering
 from redraft.models.metered import MeteredLM
@@ -18,7 +19,7 @@ from redraft.programs.settings import Settings
 from redraft.programs.steps.own_drafter import OwnDrafter
 from redraft.programs.steps.step import Models, Role, Step
 from redraft.programs.steps.writers import Drafter
-from redraft.programs.streaming import streaming
+from redraft.programs.streaming import predictors_to_listen_to, streamed_result, streaming
 from redraft.programs.tree import Tree, Watch
 from redraft.tasks.parts import HasSpec, Scoring, spec_of
 from redraft.tasks.schema import Feedback
@@ -133,7 +134,7 @@ class Runnable(dspy.Module):
         with metering() as meter, judging(lambda: self.lm):
             stop_reason = self.make_attempts(tree)
             pick = self.pick(tree)
-        return Trajectory(
+        trajectory = Trajectory(
             attempts=tuple(tree.attempts),
             pick=pick,
             stop_reason=stop_reason,
@@ -142,6 +143,7 @@ class Runnable(dspy.Module):
             value=self.spec.parse(tree[pick].text)[0],
             outputs=tree.other_fields[pick] | self.spec.fields(tree[pick].text),
         )
+        return streamed_result(self, trajectory)
 
     def within(self, calls: int) -> Self | None:
         """The largest copy that never takes more than `calls`, if there is one that does more than draft."""
@@ -177,7 +179,21 @@ class Runnable(dspy.Module):
 
     @property
     def models(self) -> list[MeteredLM]:
-        return [step.lm for step in self.steps.values() if isinstance(step, Role)]
+        return list(self.models_by_step.values())
+
+    @property
+    def models_by_step(self) -> dict[str, MeteredLM]:
+        """The model of each step, and of each predictor of the user's that has one of its own."""
+        models = {}
+        for name, step in self.steps.items():
+            own = step.own_predictors if isinstance(step, OwnDrafter) and not step.predict else {}
+            models |= {name: step.lm} if isinstance(step, Role) else {}
+            models |= {f"{name}:{path}": as_metered(predictor.lm) for path, predictor in own.items() if predictor.lm}
+        return models
+
+    def named_parameters(self) -> list[tuple[str, Any]]:
+        named: list[tuple[str, Any]] = super().named_parameters()
+        return predictors_to_listen_to(self, self.drafter) if is_matching_listeners() and not self.refiners else named
 
     def _defaults(self, spec: TaskSpec) -> dict[str, Any]:
         """Return the settings that the task's definition asks for."""

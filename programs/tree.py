@@ -61,7 +61,8 @@ class Tree(History):
             findings = free_findings(self.spec, self.reviewers, self.inputs, str(text))
         if (confidence := getattr(text, "confidence", None)) is not None:
             findings.append(Finding(source=LIKELIHOOD, value=confidence))
-        attempt = Attempt(text=str(text), parent=parent, findings=tuple(findings), **fields)
+        tool_results = getattr(text, "tool_results", "") or ("" if parent is None else self[parent].tool_results)
+        attempt = Attempt(text=str(text), parent=parent, findings=tuple(findings), tool_results=tool_results, **fields)
         self.other_fields.append(getattr(text, "fields", None) or self._inherited_fields(parent, text))
         return self._tell(self.append(attempt, canonical_answer(self.spec, attempt)))
 

@@ -17,6 +17,7 @@ from redraft.models.connect import Model, as_metered
 from redraft.optimizers.cases import Case
 from redraft.optimizers.proposers.labels import Labels
 from redraft.programs.program import Program
+from redraft.programs.steps.critics import with_check_results
 
 Proposer = Callable[[Case], Critique | None]
 # The proposers that need no model call.
@@ -32,14 +33,14 @@ def proposers(labels: Labels, program: Program, teacher: Model | None, seed: int
     by_name: dict[str, Proposer] = {
         "label": lambda case: revise(labels.difference(case)),
         "metric": lambda case: revise(case.score.feedback),
-        "hinted": lambda case: program.critic(case.inputs, case.draft.text, hint=hint(case)),
-        "critic": lambda case: program.critic(case.inputs, case.draft.text),
-        "sampled": lambda case: program.critic(case.inputs, case.draft.text, sample=1 + seed),
+        "hinted": lambda case: program.critic(case.inputs, with_check_results(case.draft), hint=hint(case)),
+        "critic": lambda case: program.critic(case.inputs, with_check_results(case.draft)),
+        "sampled": lambda case: program.critic(case.inputs, with_check_results(case.draft), sample=1 + seed),
     }
     if teacher:
         taught = program.critic.deepcopy()
         taught.model, taught.predict.lm = as_metered(teacher), None
-        by_name["teacher"] = lambda case: taught(case.inputs, case.draft.text, hint=hint(case))
+        by_name["teacher"] = lambda case: taught(case.inputs, with_check_results(case.draft), hint=hint(case))
     return {name: one for name, one in by_name.items() if program.critic.writes_feedback or name not in FREE}
 
 

@@ -21,9 +21,9 @@ from redraft.tasks.spec import TaskSpec
 
 
 def with_check_results(attempt: Attempt) -> str:
-    """Return the attempt's text with the checks' messages attached, so that a critic need not run them again."""
-    score = attempt.score
-    return Written(attempt.text).having(check_results=score.feedback if score and attempt.failed else "")
+    """Return the attempt's text with its checks' messages and its tool results attached, for a critic to read."""
+    failures = score.feedback if (score := attempt.score) and attempt.failed else ""
+    return Written(attempt.text).having(check_results=failures, tool_results=attempt.tool_results)
 
 
 def check_results(spec: TaskSpec, inputs: Row, draft: str) -> str:
@@ -49,9 +49,10 @@ class Critic(Step):
         return self.review(sample, inputs, draft=draft, known_fault=hint, **self.context(inputs, draft))
 
     def context(self, inputs: Row, draft: str, evidence: str = "") -> Row:
-        """Return what the critic is shown beside the inputs and the draft: the messages of the checks that fail."""
-        results = check_results(self.spec, inputs, draft)
-        return {"check_results": results} if results else {}
+        """Return what the critic sees beside the inputs and the draft: failed checks and an agent's tool results."""
+        tool_results = getattr(draft, "tool_results", "")
+        shown = {"check_results": check_results(self.spec, inputs, draft), "evidence": tool_results}
+        return {name: text for name, text in shown.items() if text}
 
     def review(self, sample: int, inputs: Row, **fields: Any) -> Critique:
         options = self.lm.options(sample, self.reply_tokens, logprobs=True) if self.rates_itself else None

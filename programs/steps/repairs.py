@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import WordEdit, apply_edits
 from redraft.core.errors import BadReplyError, InputError, unknown_name
@@ -73,7 +72,7 @@ def resample(loop: Loop, tree: Tree) -> str:
 
 def improve(loop: Loop, tree: Tree) -> str:
     """Rewrite with only "Improve it." as feedback. This is the control that shows what real feedback is worth."""
-    chain = [Attempt(text=attempt.text, findings=(GENERIC,)) for attempt in tree.chain]
+    chain = [attempt.but(findings=(GENERIC,)) for attempt in tree.chain]
     text: str = loop.refiner(tree.inputs, chain, loop.policy.history_tokens)
     return text
 
@@ -88,7 +87,7 @@ class Edits(Step):
 
     def forward(self, loop: Loop, tree: Tree) -> str:
         draft = tree[-1].text
-        edits = self.ask(0, tree.inputs, draft=draft, feedback=tree[-1].feedback).edits
+        edits = self.ask(0, tree.inputs, draft=draft, feedback=tree[-1].feedback_with_tool_results).edits
         text = apply_edits(draft, [WordEdit(edit.old, edit.new) for edit in edits if edit.old])
         text = " ".join([text, *(edit.new for edit in edits if not edit.old)])
         if text == draft and any(edit.old != edit.new for edit in edits):

@@ -30,11 +30,13 @@ class Written(str):
         confidence: The probability of its least likely token.
         fields: The other fields that its writer returned.
         check_results: The messages of the checks that it fails, or `None` if they have not run.
+        tool_results: The tool calls behind it, with their results.
     """
 
     confidence: float | None = None
     fields: Row = {}
     check_results: str | None = None
+    tool_results: str = ""
 
     def having(self, **known: Any) -> Self:
         vars(self).update(known)
@@ -110,10 +112,10 @@ class Refiner(Writer):
         history = [f"Earlier draft: {attempt.text}\nIts feedback: {attempt.feedback}" for attempt in earlier]
         while sum(map(estimate_tokens, history)) > history_tokens:
             del history[0]
-        room = int(ROOM_TO_GROW * estimate_tokens(latest.text))
+        room, feedback = int(ROOM_TO_GROW * estimate_tokens(latest.text)), latest.feedback_with_tool_results
         while True:
             try:
-                fields = {"earlier_drafts": "\n".join(history), "draft": latest.text, "feedback": latest.feedback}
+                fields = {"earlier_drafts": "\n".join(history), "draft": latest.text, "feedback": feedback}
                 return self.write(sample, inputs, None, room, **fields)
             except ContextOverflowError:
                 if not history:

@@ -19,6 +19,7 @@ class Attempt(Value):
         fixed_by: The reviewer that proposed this text, or "" if a model wrote it.
         note: A label for display, such as the debate agent that wrote it.
         p_correct: The estimated probability that the text is right, if a compile fitted that estimate.
+        tool_results: The tool calls, with their results, of the agent that wrote this text or the draft it revises.
     """
 
     text: str
@@ -27,6 +28,7 @@ class Attempt(Value):
     fixed_by: str = ""
     note: str = ""
     p_correct: Unit | None = None
+    tool_results: str = ""
 
     def finding(self, source: str) -> Finding | None:
         """Return the finding of a reviewer that is not a check."""
@@ -46,6 +48,11 @@ class Attempt(Value):
         if critic:
             said += [critic.evidence, critic.message]
         return "\n".join(dict.fromkeys(filter(None, said)))
+
+    @property
+    def feedback_with_tool_results(self) -> str:
+        """The feedback, after the tool results that a rewrite must agree with."""
+        return "\n".join(filter(None, [self.tool_results, self.feedback]))
 
     @property
     def invalid(self) -> bool:

@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import dspy
+
 from redraft.core.errors import InputError, ModelError, unknown_name
 from redraft.core.files import digest, require_home
 from redraft.core.progress import OnProgress
@@ -33,6 +35,8 @@ from redraft.optimizers.critique import CritiqueOptimizer
 from redraft.optimizers.optimizer import Optimizer, can_tune_drafter
 from redraft.optimizers.proposers.comments import comments_on
 from redraft.optimizers.registry import OPTIMIZERS
+from redraft.programs.agent_tools import announce_tools, replaying_tools
+from redraft.programs.own_modules import find
 from redraft.programs.runnable import Runnable
 from redraft.tasks.rows import Shape, read_rows
 from redraft.tasks.schema import SPLITS
@@ -119,6 +123,7 @@ class CompileJob:
             threads=options.threads,
         )
         self._optimizer.budget = self.estimate.search_budget
+        announce_tools(find(self._untuned, dspy.Tool).values())
 
     def _make_optimizer(self) -> Optimizer:
         if self.options.optimizer not in OPTIMIZERS:
@@ -155,6 +160,7 @@ class CompileJob:
         resumable = Resumable(self._models, self.task.definition.model_dump(), self._params(), self.out)
         with (
             sole_writer(self.out),
+            replaying_tools(),
             CompileRun(self.task.name, self._params(), name=self.options.name, enabled=self.options.track) as run,
         ):
             resumable.start()
@@ -272,6 +278,6 @@ def compile(
     `options` are the fields of `CompileOptions`, such as `budget`, and the method's settings, such as `rounds`.
     """
     source = source_of(task, data, metric, trust_code=trust_code)
-    prepared = CompileJob(source, ModelOptions(model), CompileOptions.from_keywords(options))
+    prepared = CompileJob(source, ModelOptions.of(model), CompileOptions.from_keywords(options))
     with nullcontext(on_progress) if on_progress else progress("calls") as show:
         return prepared.run(show)

@@ -53,6 +53,8 @@ def _program(source: Source, model_options: ModelOptions, method: str | None, se
         return own_program(source, model_options, method, settings)
     if not (source.start and source.start.variant):
         return LoadedTarget(source.task, None).program(model_options, method, **settings)
+    if source.start.variant.refiners:
+        return source.start.program(model_options, method, **settings)
     # The variant's prompts, under settings that leave the whole search open.
     method = method or (source.start.variant.method if "critique" in source.start.variant.steps else "self-refine")
     fresh = LoadedTarget(source.task, None).program(

@@ -54,6 +54,7 @@ def own_program(source: Source, model_options: ModelOptions, method: str | None,
         raise InputError(f"the program is a {source.program.name}. For another method, pass its task.")
     program = source.program.with_settings(**{name: value for name, value in settings.items() if value is not None})
     program.default_to(model_options.models(source.task)["draft"] if model_options.model else program.lm)
+    model_options.assign(program, None)
     return program
 
 

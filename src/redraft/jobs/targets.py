@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from redraft.core.errors import InputError, unknown_name
 from redraft.core.files import require_writable
 from redraft.models.connect import Model
 from redraft.models.weights import adopt
-from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline
+from redraft.programs.pipeline import WHOLE_PREDICTION, Pipeline, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.registry import method_named
 from redraft.programs.runnable import Runnable, Source
@@ -41,24 +41,33 @@ class LoadedTarget:
     trust_code: bool = False
     bundle: Path | None = None
 
-    def program(self, model: Model | ModelOptions | None, method: str | None = None, **settings: Any) -> Runnable:
+    def program(
+        self, model: Model | Mapping[str, Model] | ModelOptions | None, method: str | None = None, **settings: Any
+    ) -> Runnable:
         """Settings that are `None` are left as the target has them. `reply_tokens` takes the place of the task's."""
         given = {name: value for name, value in settings.items() if value is not None}
         task = self.task.with_reply_tokens(given.pop("reply_tokens", None))
         self._adopt_trained_weights()
-        models = ModelOptions.of(model).models(task, self.variant)
-        if self.variant is None:
-            return method_named(method or "self-refine")(task, models, **given)
-        if not self.trust_code:
+        options = ModelOptions.of(model)
+        if self.variant and not self.trust_code:
             require_harmless(self.variant)
-        program = restore(self.variant, task, models, method, **given)
+        has_refiners = bool(task.definition.program and refiners_in(task.parts.module))
+        if has_refiners and method not in (None, Pipeline.name):
+            raise InputError(f"the task's `program` has its own refiners. To use {method}, build one with it there.")
+        if self.variant is None:
+            # With no model given, a pipeline runs on the models that its code names.
+            models = options.models(task) if options.model or not has_refiners else None
+            program = (Pipeline if has_refiners else method_named(method or "self-refine"))(task, models, **given)
+            options.assign(program, None)
+            return program
+        program = restore(self.variant, task, options, method, **given)
         if program.settings.feedback == "checks":
             require_complete(self.variant, self.task, self.bundle)
         return program
 
     def _adopt_trained_weights(self) -> None:
         if self.variant and self.path:
-            for state in self.variant.steps.values():
+            for state in self.variant.all_steps.values():
                 if state.model.startswith("local:"):
                     adopt(self.path.parent / Path(state.model.removeprefix("local:")).name)
 
@@ -136,15 +145,16 @@ def as_task(task: Source | None, variant: Variant | None) -> Task | None:
 
 def load(
     target: Target | type[dspy.Signature] | dspy.Module,
-    model: Model | ModelOptions | None = None,
+    model: Model | Mapping[str, Model] | ModelOptions | None = None,
     *,
     method: str | None = None,
     task: Source | None = None,
     trust_code: bool = False,
     **settings: Any,
 ) -> Program:
-    """The target's program, ready to call.
+    """Return the target's program, ready to call.
 
+    `model` serves the steps that ran on the drafter's model. A mapping gives a model to each step that it names.
     `task` supplies what was written in Python: a `Task`, or the signature, module or pipeline that was compiled.
     A signature or a module as the target takes `checks`, `reviewers` and `rubric`, as `SelfRefine` does.
     """

@@ -5,6 +5,7 @@ tests/models/test_dspy_internals.py fails when any of it changes.
 
 import copy
 import importlib
+import sys
 import traceback
 from typing import Any
 
@@ -23,6 +24,7 @@ from dspy.clients.model_metadata import model_info
 from dspy.clients.requests import build_request, close_object_schemas
 from dspy.predict.parameter import Parameter
 from dspy.streaming.messages import sync_send_to_stream
+from dspy.streaming.streaming_listener import find_predictor_for_stream_listeners
 from dspy.utils.exceptions import LMError
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "complete",
     "error_body",
     "estimate_cost",
+    "is_matching_listeners",
     "model_info",
     "part_from_dict",
     "part_to_dict",
@@ -131,6 +134,12 @@ def record(lm: dspy.BaseLM, call: PreparedCall, answers: list[tuple[lm15.Respons
     result.usage = MeteredUsage(result.usage)
     result.cost, result.cache_hit = cost, not any(paid for _, paid in answers)
     return finalize(lm, call, result)
+
+
+def is_matching_listeners() -> bool:
+    """Whether the caller is `dspy.streamify`, looking for each listener's predictor. DSPy has no hook for that."""
+    wanted = find_predictor_for_stream_listeners.__code__
+    return any(frame.f_code is wanted for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def error_body(error: BaseException) -> str:

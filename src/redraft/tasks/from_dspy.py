@@ -4,6 +4,7 @@ import copy
 import inspect
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any, get_origin
 
 import dspy
@@ -12,6 +13,7 @@ import pydantic
 from redraft.core.errors import InputError
 from redraft.core.text import label
 from redraft.core.value import Row
+from redraft.tasks.code import describe_error
 
 Signature = type[dspy.Signature]
 # Marks an output that was taken from the last of a module's predictors, and that the module may not return.
@@ -31,7 +33,8 @@ def signature_of(source: Any) -> Signature:
         )
     taken = {name: field for stage in reversed(stages) for name, field in stage.input_fields.items()}
     fields = {}
-    for name, parameter in list(inspect.signature(type(source).forward).parameters.items())[1:]:
+    forward = getattr(type(source), "forward", None) or type(source).aforward
+    for name, parameter in list(inspect.signature(forward).parameters.items())[1:]:
         if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             default = {} if parameter.default is parameter.empty else {"default": parameter.default}
             known = taken.get(name)
@@ -64,6 +67,17 @@ def task_arguments(signature: Signature) -> Row:
 
 def drafter_in(source: Any) -> dspy.Module | None:
     return source if isinstance(source, dspy.Module) else None
+
+
+def built_by(build: Callable[[], Any], name: str) -> dspy.Module:
+    """Call the function that a task names as its `program`, and return its module."""
+    try:
+        module = build()
+    except Exception as error:
+        raise InputError(f"{name} raised {describe_error(error)}. It is called with no arguments.") from error
+    if not isinstance(module, dspy.Module):
+        raise InputError(f"{name} must return a dspy.Module, and returned {type(module).__name__}.")
+    return module
 
 
 def defaults_of(signature: Signature) -> Row:

@@ -110,9 +110,14 @@ class TaskParts:
 
     @cached_property
     def module(self) -> Any:
-        """The user's own drafter."""
-        with self._at(("draft", "module")):
-            return self._code(self.definition.draft.module, "module") if self.definition.draft.module else None
+        """The user's own drafter, or the module that the task's `program` function returns."""
+        if not (name := self.definition.program):
+            with self._at(("draft", "module")):
+                return self._code(self.definition.draft.module, "module") if self.definition.draft.module else None
+        from redraft.tasks.from_dspy import built_by  # DSPy is slow to import.
+
+        with self._at(("program",)):
+            return built_by(self._code(name, "function"), name)
 
     @cached_property
     def checks(self) -> tuple[Scorer, ...]:
@@ -220,7 +225,8 @@ class TaskParts:
         if name not in held:
             raise InputError(
                 f"`{name.rpartition(':')[2]}` of the task {self.definition.name!r} was given in Python, not in a file. "
-                "Pass the task again: redraft.load(variant, task=task). To tune it further, compile what that returns."
+                "Pass the task again: redraft.load(variant, task=task). To tune it further, compile what that returns. "
+                'To run it anywhere else, compile a task file that names its code, as in program = "app.py:build".'
             )
         return held[name]
 

@@ -90,6 +90,7 @@ class TaskFile(Value):
     name: Annotated[str, StringConstraints(pattern=r"^\w[\w .-]*$", max_length=100)]
     brief: Text
     inputs: tuple[Text, ...] = Field(min_length=1)
+    program: Text | None = None
     label: Text | None = None
     lists: tuple[Text, ...] = ()
     defaults: dict[Text, Any] = {}
@@ -141,7 +142,14 @@ class TaskFile(Value):
     def _starts_from_an_input(cls, draft: DraftPrompt, known: Any) -> DraftPrompt:
         if draft.start and draft.start not in known.data.get("inputs", [draft.start]):
             raise ValueError(f"start = {draft.start!r} is not one of the inputs")
+        if known.data.get("program") and (draft.start or draft.module or draft.examples):
+            raise ValueError("a `program` writes its own drafts, so leave out `start`, `module` and `examples`")
         return draft
+
+    @property
+    def module_name(self) -> str | None:
+        """The name of the user's own DSPy module: a whole program, or a drafter."""
+        return self.program or self.draft.module
 
     @property
     def metrics(self) -> tuple[Use, ...]:
@@ -173,5 +181,5 @@ class TaskFile(Value):
 
     @property
     def code_uses(self) -> list[Use]:
-        named = [Use(use=name) for name in (self.output, self.draft.module) if isinstance(name, str)]
+        named = [Use(use=name) for name in (self.output, self.module_name) if isinstance(name, str)]
         return [use for use in (*self.checks, *self.reviewers, *self.metrics, *named) if use.code_file]

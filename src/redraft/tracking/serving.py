@@ -31,7 +31,7 @@ class Served:
             if not trust_code:
                 require_harmless(variant)
             self._task = task_of(variant, trust_code=trust_code)
-            self._program = restore(variant, self._task, options.models(self._task, variant))
+            self._program = restore(variant, self._task, options)
             if self._program.settings.feedback == "checks":
                 require_complete(variant, self._task, Path(path).parent)
             for model in self._program.models:

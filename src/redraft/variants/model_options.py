@@ -1,6 +1,7 @@
 """Choosing and connecting the model of each step, from the model flags, the task and the variant."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import dspy
@@ -8,17 +9,25 @@ import dspy
 from redraft.core.errors import InputError
 from redraft.core.usage import Price
 from redraft.models.connect import Model, as_metered, names_provider
+from redraft.models.decoding import decoding_in, with_decoding
 from redraft.models.metered import MeteredLM
+from redraft.programs.own_modules import find
+from redraft.programs.runnable import Runnable
+from redraft.programs.steps.own_drafter import OwnDrafter
+from redraft.programs.steps.step import Role
 from redraft.tasks.schema import STEPS, StepName
 from redraft.tasks.task import Task
-from redraft.variants.variant import Variant
+from redraft.variants.variant import ModelState, Variant
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     """The command line's model flags.
 
-    `model` serves every step for which the task names none. `price` is its price, and `prices` are by model name.
+    `model` serves every step that has no model of its own. `by_step` has models for some steps, by the steps' names.
+    `price` is the price of `model`, and `prices` are by model name.
     """
 
     model: Model | None = None
@@ -26,10 +35,14 @@ class ModelOptions:
     cache: bool = True
     price: Price | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
+    by_step: Mapping[str, Model] = field(default_factory=dict)
     _by_name: dict[tuple[str, bool], MeteredLM] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _said: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     @staticmethod
-    def of(model: "Model | ModelOptions | None") -> "ModelOptions":
+    def of(model: "Model | Mapping[str, Model] | ModelOptions | None") -> "ModelOptions":
+        if isinstance(model, Mapping):
+            return ModelOptions(model.get("draft"), by_step=model)
         return model if isinstance(model, ModelOptions) else ModelOptions(model)
 
     def models(self, task: Task, variant: Variant | None = None) -> dict[str, Model]:
@@ -40,26 +53,75 @@ class ModelOptions:
         return self._connect(self.model, variant, served=True)
 
     def other(self, model: Model, variant: Variant | None = None) -> MeteredLM:
-        """Connect a step's own model or a teacher. It is on the `api_base` server unless it names a provider."""
+        """Connect a step's own model or a teacher. It is on the main model's server unless it names a provider."""
         return self._connect(model, variant, served=isinstance(model, str) and not names_provider(model))
+
+    def assign(self, program: Runnable, variant: Variant | None) -> None:
+        """Give their models to a pipeline's inner steps and to a user's predictors, and say what runs each step."""
+        states, default = variant.all_steps if variant else {}, program.step_models["draft"]
+        for name, step in program.steps.items():
+            state = states.get(name)
+            if "/" in name and name in self.by_step:
+                step.model = self.other(self.by_step[name], variant)
+            elif "/" in name and variant and state and step.model is default and not _is_main(state, variant):
+                step.model = self._stored(name, state, variant)
+            for path, predictor in step.own_predictors.items() if isinstance(step, OwnDrafter) else ():
+                stored = state.predictors[path].lm if state and path in state.predictors else None
+                if own := self.by_step.get(f"{name}:{path}", predictor.lm):
+                    predictor.lm = self.other(own, variant)
+                elif variant and stored and not _is_main(stored, variant):
+                    predictor.lm = self._stored(f"{name}:{path}", stored, variant)
+        names = {step: lm.name for step, lm in program.models_by_step.items()}
+        if strange := [step for step in self.by_step if step not in (*names, *STEPS)]:
+            raise InputError(f"there is no step {strange[0]!r} to give a model to. The steps are {', '.join(names)}.")
+        said = ", ".join(f"{step} runs on {name}" for step, name in names.items())
+        if len({*names.values(), *([_name_of(self.model)] if self.model else [])}) > 1 and said not in self._said:
+            self._said.add(said)
+            is_surprise = self.model and not self.by_step
+            logger.log(logging.WARNING if is_surprise else logging.INFO, "Some steps have their own model: %s.", said)
 
     def _model(self, step: StepName, task: Task, variant: Variant | None) -> MeteredLM:
         own = getattr(task.definition, step).model
-        if variant is None or (self.model and not own) or (own and step not in variant.steps):
-            return self.other(own, variant) if own else self.main(variant)
-        state, configured = variant.steps.get(step, variant.steps["draft"]), dspy.settings.lm
-        if configured and not self.api_base and _name_of(configured) == state.model:
-            return self._connect(configured, variant, served=False)  # It has the key and the address.
-        if state.served and not self.api_base:
-            raise InputError(f"{state.model} was on a server, whose address a variant never holds. Pass --api-base.")
-        return self._connect(state.model, variant, served=state.served)
+        if variant is None or (own and step not in variant.steps):
+            chosen = self.by_step.get(step, own)
+            return self.other(chosen, variant) if chosen else self.main(variant)
+        state = variant.steps.get(step, variant.steps["draft"])
+        if step in self.by_step:
+            return _decoding_as(state, self.other(self.by_step[step], variant))
+        if self.model and not own and _is_main(state, variant):
+            return _decoding_as(state, self.main(variant))
+        return self._stored(step, state, variant, _models_in(task))
+
+    def _stored(self, step: str, state: ModelState, variant: Variant, in_code: Sequence[Model] = ()) -> MeteredLM:
+        """Connect the model that the variant has for a step, with its decoding settings."""
+        given = [*self.by_step.values(), *filter(None, [self.model])]
+        # An LM of the same name has the key and the address.
+        known = [*given, *([] if self.api_base else [*in_code, dspy.settings.lm])]
+        if same := [lm for lm in known if lm and not isinstance(lm, str) and _name_of(lm) == state.model]:
+            lm = self._connect(same[0], variant, served=False)
+        elif state.served and not (self.api_base or (self._address and not state.other_server)):
+            raise InputError(
+                f"the {step} step ran on {state.model}, on a server whose address a variant never holds. "
+                f'Pass --api-base. In Python, pass the model {{"{step}": redraft.connect(NAME, api_base=URL)}}.'
+            )
+        else:
+            lm = self._connect(state.model, variant, served=state.served)
+        return lm if state.decoding is None else with_decoding(lm, state.decoding)
+
+    @property
+    def _address(self) -> str | None:
+        return self.api_base or (None if isinstance(self.model, str | None) else as_metered(self.model).api_base)
 
     def _connect(self, model: Model | None, variant: Variant | None, *, served: bool) -> MeteredLM:
         """Steps that name the same model share it, and so share the settings it has refused and its rate limit."""
         if isinstance(model, str) and (model, served) in self._by_name:
             return self._by_name[model, served]
-        api_base = self.api_base if served else None
+        api_base = self._address if served else None
         lm = as_metered(model, api_base=api_base, cache=self.cache, price=self._all_prices(variant))
+        if isinstance(model, str) and api_base and not isinstance(self.model, str | None):
+            # The main model's key is for this same server.
+            given = as_metered(self.model).inner.kwargs
+            lm.inner.kwargs |= {"api_key": given["api_key"]} if given.get("api_key") and not self.api_base else {}
         return self._by_name.setdefault((model, served), lm) if isinstance(model, str) else lm
 
     def _all_prices(self, variant: Variant | None) -> dict[str, Price]:
@@ -72,6 +134,26 @@ class ModelOptions:
                 raise InputError("--price IN,OUT is the price of --model. For another model, pass --price NAME=IN,OUT.")
             prices[names.pop()] = self.price
         return prices | dict(self.prices)
+
+
+def _is_main(state: ModelState, variant: Variant) -> bool:
+    """Whether a step ran on the drafter's model, and so follows the model that is given for the whole variant."""
+    main = variant.steps["draft"]
+    return (state.model, state.decoding, state.other_server) == (main.model, main.decoding, False)
+
+
+def _decoding_as(state: ModelState, lm: MeteredLM) -> MeteredLM:
+    """If this is the step's stored model, give it the stored decoding settings that the user has not set."""
+    if lm.name != state.model or state.decoding is None:
+        return lm
+    return with_decoding(lm, state.decoding | ({} if lm.by_name else decoding_in(lm.kwargs)))
+
+
+def _models_in(task: Task) -> list[Model]:
+    """Return the models that the task's own module gives to its parts."""
+    module = task.parts.module
+    parts = find(module, dspy.Predict | Role).values() if isinstance(module, dspy.Module) else ()
+    return list(filter(None, [part.model if isinstance(part, Role) else part.lm for part in parts]))
 
 
 def _name_of(model: Model) -> str:

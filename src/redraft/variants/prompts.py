@@ -34,10 +34,11 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
     else:
         variant, definition, program = None, source.definition, SelfRefine(source.spec(with_checks=False), _no_model())
         settings = LoopSettings(feedback=source.feedback, pick=definition.pick)
-        models = {step: getattr(definition, step).model for step in STEPS}
+        # The steps of a `program` are known only once its code has run.
+        models = {} if definition.program else {step: getattr(definition, step).model for step in STEPS}
     inputs, steps = {name: placeholder % name for name in definition.inputs}, {}
     for name, step in program.prompts.items():
-        if name in models and not (name == "draft" and (definition.draft.module or definition.draft.start)):
+        if name in models and not (name == "draft" and (definition.module_name or definition.draft.start)):
             step.nearest = 0
             steps[name] = {
                 "model": models[name] or None,
@@ -47,7 +48,7 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
             if variant and variant.steps[name].nearest:
                 steps[name]["nearest"] = variant.steps[name].nearest
     # A user's module makes its own messages, so only what a compile gave it can be shown.
-    taught = variant.steps["draft"].examples if variant and definition.draft.module and "draft" in variant.steps else ()
+    taught = variant.steps["draft"].examples if variant and definition.module_name and "draft" in variant.steps else ()
     return {
         "task": definition.name,
         "variant": variant.id if variant else None,
@@ -58,6 +59,7 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
         ),
         "steps": steps,
         **({"module_examples": {"draft": list(map(_as_labelled, taught))}} if taught else {}),
+        **_module_prompts(variant),
     }
 
 
@@ -77,8 +79,11 @@ def _as_text(message: Row) -> Row:
 
 
 def _as_labelled(example: Example) -> Row:
-    fields = {name: re.sub(r";base64,[\w+/=]+", "", as_text(value)) for name, value in example.fields.items()}
-    return example.model_dump() | {"fields": fields}
+    return example.model_dump() | {"fields": _shown_fields(example.fields)}
+
+
+def _shown_fields(fields: Row) -> Row:
+    return {name: re.sub(r";base64,[\w+/=]+", "", as_text(value)) for name, value in fields.items()}
 
 
 def _of_pipeline(variant: Variant, placeholder: str) -> dict[str, Any]:
@@ -87,7 +92,23 @@ def _of_pipeline(variant: Variant, placeholder: str) -> dict[str, Any]:
         kind: {f"{path}.{name}": value for path, part in parts.items() for name, value in part.get(kind, {}).items()}
         for kind in ("settings", "steps", "module_examples")
     }
-    return {"task": variant.task.name, "variant": variant.id, "method": variant.method, **merged}
+    return {
+        "task": variant.task.name,
+        "variant": variant.id,
+        "method": variant.method,
+        **merged,
+        **_module_prompts(variant),
+    }
+
+
+def _module_prompts(variant: Variant | None) -> Row:
+    """Return the stored prompts of the predictors in a user's modules, which format their own messages."""
+    prompts = {
+        f"{name}:{path}": {"instructions": own.instructions, "examples": list(map(_shown_fields, own.demos))}
+        for name, state in (variant.all_steps if variant else {}).items()
+        for path, own in state.predictors.items()
+    }
+    return {"module_prompts": prompts} if prompts else {}
 
 
 def _stand_in(variant: Variant) -> Runnable:
@@ -121,6 +142,10 @@ def as_lines(prompts: dict[str, Any]) -> list[str]:
     ]
     if "reviewers" in prompts:
         lines += ["", "== reviewers trained on the labels", *prompts["reviewers"]]
+    for name, own in prompts.get("module_prompts", {}).items():
+        lines += ["", f"== {name} (your predictor)", *(f"  {line}" for line in own["instructions"].splitlines())]
+        for example in own["examples"]:
+            lines += ["[example]", *(f"  {field}: {value}" for field, value in example.items())]
     for name, examples in prompts.get("module_examples", {}).items():
         lines += ["", f"== {name} (your module, under its own prompt, with these examples)"]
         for example in examples:

@@ -22,6 +22,14 @@ def remember(variant: Variant) -> None:
 
 def require_harmless(variant: Variant) -> None:
     """A variant's prompts decide what the model writes, so running that is running its author's code."""
+    doing = [act for member in (variant, *variant.refiners.values()) for act in _risky_acts(member)]
+    if doing and not _note(variant.id).exists():
+        raise InputError(
+            f"the variant {doing[0]}, and was not compiled here. Read it with `redraft show`, then pass --trust-code."
+        )
+
+
+def _risky_acts(variant: Variant) -> list[str]:
     settings, scoring = vars(variant.settings), (*variant.task.checks, *variant.task.reviewers, *variant.task.metrics)
     # A task's Python file needs consent of its own, and a plugin does not.
     variables = variables_in([use.model_extra for use in scoring if not use.code_file])
@@ -32,10 +40,7 @@ def require_harmless(variant: Variant) -> None:
         "reads a database and shows the model its values": any(use.use in DATABASE_OPTIONS for use in scoring),
         f"uses the file {settings.get('memory')}": settings.get("memory"),
     }
-    if (doing := [act for act, does in acts.items() if does]) and not _note(variant.id).exists():
-        raise InputError(
-            f"the variant {doing[0]}, and was not compiled here. Read it with `redraft show`, then pass --trust-code."
-        )
+    return [act for act, does in acts.items() if does]
 
 
 def locate(variant: Variant, name: str) -> tuple[Path, bool]:

@@ -24,17 +24,42 @@ from redraft.tasks.task import built_in_folder
 BUILT_IN = "built-in:"
 
 
-class StepState(Value):
-    """`served` marks a model that was reached through `--api-base`, which must be given again.
+class ModelState(Value):
+    """A step's model.
 
-    With `nearest`, a request shows only that many of the examples.
+    Attributes:
+        served: Whether it was reached at an address of the user's, which must be given again.
+        other_server: Whether that address differed from the drafter's.
+        decoding: The decoding settings of a `dspy.LM`, or `None` for a model that was given by name.
     """
 
     model: str
     served: bool = False
+    other_server: bool = False
+    decoding: dict[str, Any] | None = None
+
+
+class PredictorState(Value):
+    """The prompt of a predictor in a user's module. `config` has its own decoding settings, and `lm` its own model."""
+
+    instructions: str
+    descriptions: dict[str, str] = {}
+    demos: tuple[dict[str, Any], ...] = ()
+    criteria: dict[str, Any] = {}
+    config: dict[str, Any] = {}
+    lm: ModelState | None = None
+
+
+class StepState(ModelState):
+    """A step's model and prompt. With `nearest`, a request shows only that many of the examples.
+
+    If the step is a user's module, `predictors` has the prompts of its predictors, by their paths.
+    """
+
     instructions: str
     examples: tuple[Example, ...] = ()
     nearest: NonNegativeInt = 0
+    predictors: dict[str, PredictorState] = {}
 
 
 class FileRef(Value):
@@ -71,6 +96,12 @@ class Variant(Value):
         """A hash of the content, wherever the variant and its task's files are kept."""
         content = self.model_dump(mode="json", exclude={"files", "prices", "tuned_on"}, exclude_defaults=True)
         return digest([content, {name: file.sha256 for name, file in self.files.items()}])[:12]
+
+    @property
+    def all_steps(self) -> dict[str, StepState]:
+        """Its steps, and those of a pipeline's refiners under names such as `answer/critique`."""
+        inner = {f"{path}/{name}": state for path, own in self.refiners.items() for name, state in own.steps.items()}
+        return self.steps | inner
 
     @property
     def name(self) -> str:
