@@ -71,8 +71,8 @@ def choose_repairs(
         for row, recording in zip(rows, plain, strict=True)
         if situation.has_trained_reviewers
     ]
-    has_reviewers = bool(loop.spec.reviewers or loop.spec.output_type)
-    replayer = Replayer(loop.settings, plain, reviewed, has_checks=bool(loop.spec.checks), has_reviewers=has_reviewers)
+    task = {"has_reviewers": bool(loop.spec.reviewers), "is_typed": bool(loop.spec.output_type)}
+    replayer = Replayer(loop.settings, plain, reviewed, has_checks=bool(loop.spec.checks), **task)
     candidates, every = [], range(len(rows))
     for option in situation.options():
         settings = option.settings(replayer.weights(option, every)) | {"trained": tuple(trained) * option.is_reviewed}

@@ -182,15 +182,19 @@ class Policy:
         return "unchanged" if history.gained_nothing and history.similarity >= self.stop_similarity else None
 
 
-def policy_for(settings: LoopSettings, *, has_checks: bool, has_reviewers: bool = False) -> Policy:
-    """Return the policy that these settings describe, for a task with or without checks and reviewers of its own."""
+def policy_for(
+    settings: LoopSettings, *, has_checks: bool, has_reviewers: bool = False, is_typed: bool = False
+) -> Policy:
+    """Return the policy that these settings describe, for a task with or without checks, reviewers and a type."""
     starts_over = settings.start_over and has_checks and settings.pick != "pairwise"
     # With checks, the critic explains their failures. With none, it is also the one who finds the faults.
     critic_reviews = settings.review_passing or (settings.ask_critic and not has_checks)
     rank_by = "p_correct" if settings.weights else settings.pick
     # The reviewers in the settings only serve the repairs, so they don't run in a loop that has no rounds.
     known_values, trained = (settings.known_values, settings.trained) if settings.rounds else ({}, ())
-    has_reviewers = has_reviewers or bool(known_values or trained)
+    # With no critic, a valid output needs no new sample. But "improve" is meant for an output that has no fault.
+    type_decides = is_typed and "improve" not in settings.repair
+    has_reviewers = has_reviewers or type_decides or bool(known_values or trained)
     rates_writers = settings.stop_confidence or settings.pick == "likeliest" or LIKELIHOOD in settings.weights
     rates_critic = settings.stop_approval or CRITIC in settings.weights
     return Policy(

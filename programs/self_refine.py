@@ -137,10 +137,11 @@ class SelfRefine(Program):
 
     def apply_settings(self) -> None:
         spec = self.spec
-        # With no critic, a valid output needs no new sample. "improve" is meant for an output that has no fault.
-        type_decides = spec.output_type and "improve" not in self.settings.repair
         self.policy = policy = policy_for(
-            self.settings, has_checks=bool(spec.checks), has_reviewers=bool(spec.reviewers or type_decides)
+            self.settings,
+            has_checks=bool(spec.checks),
+            has_reviewers=bool(spec.reviewers),
+            is_typed=bool(spec.output_type),
         )
         known_values = [KnownValues(policy.known_values, spec)] if policy.known_values else []
         self.reviewers = (*known_values, *policy.trained)
