@@ -18,7 +18,7 @@ import redraft
 from redraft.server import app
 from redraft.server import listen as listening
 from redraft.server.chat_completions import ChatReply
-from redraft.server.listen import listen, server_for, url_of
+from redraft.server.listen import Server, listen, url_of
 from redraft.server.service import Service
 
 CONCEPTS = ["anchor", "barrel", "candle", "dragon"]
@@ -42,7 +42,7 @@ def start(serve):
         upstream, task = serve(script), task or concepts_task(feedback="checks")
         program = redraft.load(task, redraft.connect("scripted", api_base=upstream.url, cache=False), **settings)
         limits = {"key": key, "max_bytes": max_bytes, "max_requests": max_requests}
-        server = server_for(app.create_app(Service("concepts/1", task, program), **limits))
+        server = Server(app.create_app(Service("concepts/1", task, program), **limits))
         listener = listen("127.0.0.1", 0, has_key=False)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -5,8 +5,11 @@ import re
 import shlex
 import shutil
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import psutil
 import pytest
 from support.files import ROOT, write_task
 from support.served import serve_process
@@ -124,6 +127,48 @@ def test_a_restart_sends_the_traces_that_were_kept(client, server, variant):
     with serve_process(write_task(), *server.flags) as served:
         ask(served.url, "barrel")
     assert client.get_trace(kept).data.spans[0].inputs == {"concepts": "anchor"}
+
+
+def workers_of(served):
+    family = [first := psutil.Process(served.pid), *first.children()]
+    return [one for one in family if any(held.status == psutil.CONN_LISTEN for held in one.net_connections())]
+
+
+@pytest.mark.services
+def test_each_worker_answers_and_a_stop_loses_no_reply_or_trace(client, serve):
+    arrived, release = threading.Semaphore(0), threading.Event()
+
+    def held(turns):
+        arrived.release()
+        release.wait(60)
+        return writer(turns)
+
+    flags = [*serve(held).flags, "--workers", 2]
+    with ThreadPoolExecutor() as pool, serve_process(write_task(), *flags) as served:
+        workers, replies = workers_of(served), []
+        for paused, word in zip(workers, ("anchor", "barrel"), strict=True):
+            paused.suspend()  # So that the other one takes this request.
+            replies.append(pool.submit(ask, served.url, word))
+            has_arrived = arrived.acquire(timeout=60)
+            paused.resume()
+            assert has_arrived
+        served.terminate()
+        release.set()
+        replies = [reply.result() for reply in replies]
+        served.wait(120)
+    assert (served.returncode, any(worker.is_running() for worker in workers)) == (0, False), served.log
+    for reply in replies:
+        assert client.get_trace(reply.trace_id).data.spans[0].outputs == reply.choices[0].message.content
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(("killed", "status"), [(0, -9), (1, 1)])
+def test_when_one_worker_is_killed_the_others_stop(server, killed, status):
+    with serve_process(write_task(), *server.flags, "--workers", 2, "--no-track") as served:
+        workers_of(served)[killed].kill()
+        log = served.stderr.read()  # It ends only once every process has closed it.
+        served.wait(60)
+    assert (served.returncode, "a worker ended with status -9" in log) == (status, bool(killed))
 
 
 @pytest.mark.services

@@ -23,7 +23,7 @@ from redraft.core.errors import BadReplyError
 from redraft.core.replies import json_in, output_field, without_thinking
 from redraft.core.text import as_text, label
 from redraft.core.value import Row
-from redraft.models.dspy_internals import build_request, response_text, user_message
+from redraft.models.dspy_internals import build_request, close_object_schemas, response_text, user_message
 
 Signature = type[dspy.Signature]
 # These fields arrive with their own labels.
@@ -47,7 +47,7 @@ class LeanAdapter(dspy.Adapter):
     def __call__(self, lm: Any, lm_kwargs: Row, signature: Signature, demos: list[Any], inputs: Row) -> list[Row]:
         options = dict(lm_kwargs)
         if not _plain_output(signature) and not _has_keys(signature) and lm.supports_response_schema:
-            options.setdefault("response_format", _output_model(cast(Any, signature)))
+            options.setdefault("response_format", _response_format(cast(Any, signature)))
         request = build_request(lm, self.format(signature, demos, inputs), options)
         response = lm(request, rollout_id=options.get("rollout_id"))
         reply = response_text(response) or ""
@@ -145,6 +145,13 @@ def _output_model(signature: Any) -> type[pydantic.BaseModel]:
         for name, field in signature.output_fields.items()
     }
     return pydantic.create_model("Outputs", **fields)
+
+
+@functools.lru_cache(256)
+def _response_format(signature: Any) -> Row:
+    """Given the model itself, DSPy would work out this schema again for every call."""
+    schema = close_object_schemas(_output_model(signature).model_json_schema())
+    return {"type": "json_schema", "json_schema": {"name": "Outputs", "schema": schema, "strict": True}}
 
 
 def _read_outputs(signature: Signature, text: str) -> Row:

@@ -337,6 +337,8 @@ class MeteredLM(WrappingLM):
 
     def _worst_case(self, request: lm15.Request, limit: int | None, meter: Meter) -> Amount:
         """The most that the call can use, with the output limit that goes on the wire."""
+        if not meter.caps_tokens:
+            return Amount(calls=1)
         tokens = most_input_tokens(request), (limit or LONGEST_REPLY) + self.provider.added_thinking_tokens(request)
         if meter.caps_cost and self.provider.price and not self._given_price:
             return Amount(1, *tokens, self.provider.price_list.highest_cost(request, *tokens))

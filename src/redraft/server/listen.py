@@ -5,7 +5,9 @@ import gc
 import ipaddress
 import signal
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
+from multiprocessing.connection import Connection
 
 import uvicorn
 from starlette.applications import Starlette
@@ -74,19 +76,38 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
 
 
-def server_for(app: Starlette) -> uvicorn.Server:
-    options = uvicorn.Config(
-        app, http=_Connection, ws="none", lifespan="off", log_level="warning", timeout_keep_alive=KEEP_ALIVE_SECONDS
-    )
-    return uvicorn.Server(options)
+class Server(uvicorn.Server):
+    """Runs an app. `peers` are pipes to the other workers: when one is closed, this server stops too."""
+
+    def __init__(self, app: Starlette, peers: Sequence[Connection] = ()) -> None:
+        options = uvicorn.Config(app, http=_Connection, ws="none", lifespan="off", log_level="warning")
+        # asyncio accepts up to `backlog` connections in one go, which would give a whole burst to one worker.
+        options.backlog, options.timeout_keep_alive = 1 if peers else BACKLOG, KEEP_ALIVE_SECONDS
+        super().__init__(options)
+        self._peers = peers
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(BACKLOG)
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or any(peer.poll() for peer in self._peers)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for peer in self._peers:
+            peer.close()
+        await super().shutdown(sockets)
 
 
-def run_until_stopped(app: Starlette, listener: socket.socket) -> None:
+def run_until_stopped(app: Starlette, listener: socket.socket, peers: Sequence[Connection]) -> None:
     """Returns after Ctrl-C or SIGTERM, once the requests in progress are answered."""
     # A full collection would stall every request while it walked all that has been imported.
     gc.freeze()
+    # Each request holds hundreds of objects while it waits, which the default of 700 would walk again and again.
+    gc.set_threshold(20_000)
     # uvicorn raises the signal again when it has stopped, and SIGTERM would then end the process at once.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        server_for(app).run([listener])
+        Server(app, peers).run([listener])
     signal.signal(signal.SIGTERM, handler)

@@ -12,6 +12,7 @@ from dspy.utils.exceptions import LMError
 from redraft.core.errors import BadReplyError, ContextOverflowError, InputError, ModelError, UnreachableError
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Row
+from redraft.jobs.targets import fetch_weights, open_target
 from redraft.models.faults import Fault, classify, named_wait
 from redraft.programs.runnable import Runnable
 from redraft.server.protocol import Answer, ApiError
@@ -19,6 +20,7 @@ from redraft.server.trace_queue import TraceQueue
 from redraft.tasks.chat import chat_columns
 from redraft.tasks.task import Task
 from redraft.tracking.recorder import recording
+from redraft.variants.model_options import ModelOptions
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ class Service:
     """A program that is being served under the model name `name`. With no `traces`, nothing is recorded."""
 
     def __init__(self, name: str, task: Task, program: Runnable, traces: TraceQueue | None = None) -> None:
-        self.name, self._task, self._program, self._traces = name, task, program, traces
+        self.name, self._task, self._program, self.traces = name, task, program, traces
         self.inputs = task.definition.inputs
 
     def inputs_in(self, turns: list[Row]) -> Row:
@@ -59,7 +61,7 @@ class Service:
 
     async def answer(self, inputs: Row, request_id: str) -> Answer:
         """Run the program, and save its trace under the request's id. Any failure is an `ApiError`."""
-        if self._traces is None:
+        if self.traces is None:
             return Answer(await self._run(inputs, request_id), None)
         trajectory, error = None, "The client left before the reply."
         try:
@@ -70,7 +72,7 @@ class Service:
             raise
         finally:
             cause = None if trajectory else error
-            saved = await asyncio.to_thread(self._traces.put, request_id, root, inputs, trajectory, cause)
+            saved = await asyncio.to_thread(self.traces.put, request_id, root, inputs, trajectory, cause)
         return Answer(trajectory, request_id if saved else None)
 
     async def _run(self, inputs: Row, request_id: str) -> Trajectory:
@@ -85,6 +87,15 @@ class Service:
         if (picked := trajectory.attempts[trajectory.pick]).invalid:
             raise ApiError(502, "invalid_output", f"No attempt was of the task's output type: {picked.feedback}")
         return trajectory
+
+
+def load_service(target: str, models: ModelOptions, settings: Row, *, trust_code: bool, track: bool) -> Service:
+    """Open a target and build its program. Its traces are saved, and are sent once their queue is entered."""
+    opened = open_target(target, trust_code=trust_code)
+    program = opened.program(models, **settings)
+    fetch_weights(program)
+    variant = opened.as_run(program)
+    return Service(f"{variant.task.name}/{variant.id}", opened.task, program, TraceQueue(variant) if track else None)
 
 
 def _for_client(error: Exception, request_id: str) -> ApiError:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import dspy
@@ -62,13 +62,13 @@ class _Recorder(BaseCallback):
     def __init__(self, program: dspy.Module | None = None) -> None:
         self.roots: dict[str, Span] = {}
         self._program = program
-        self._open: dict[str, tuple[Span, Span | None]] = {}
+        self._open: dict[str, tuple[Span, Span | None, ExitStack]] = {}
 
     def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         parent, is_root = OPEN_SPAN.get(), instance is self._program
         is_step = isinstance(instance, dspy.Predict)
-        is_wrapper = not is_step and type(instance).__module__.startswith("redraft.")
-        if not is_root and (parent is None or is_wrapper):
+        is_ours = type(instance).__module__.startswith("redraft.")
+        if not is_root and (parent is None or (is_ours and not is_step)):
             return
         fields = inputs.get("kwargs") or {}
         if is_step:
@@ -78,13 +78,18 @@ class _Recorder(BaseCallback):
             self.roots.setdefault(key_of_inputs(fields), span)
         elif parent:
             parent.children.append(span)
-        self._open[call_id] = span, parent
+        muted = ExitStack()
+        if is_step and is_ours:
+            # No module runs inside it, and DSPy's other callbacks would take a tenth of a served request's CPU.
+            muted.enter_context(dspy.context(callbacks=[one for one in dspy.settings.callbacks if one is not self]))
+        self._open[call_id] = span, parent, muted
         OPEN_SPAN.set(span)
 
     def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if call_id not in self._open:
             return
-        span, parent = self._open.pop(call_id)
+        span, parent, muted = self._open.pop(call_id)
+        muted.close()
         span.end = time.time_ns()
         OPEN_SPAN.set(parent)
         if exception is not None:
