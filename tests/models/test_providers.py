@@ -70,7 +70,8 @@ def test_a_whole_compile_has_no_error_row(provider, name):
     # A name with an address speaks chat completions to OpenAI's models, and takes no options.
     needs_an_lm = {"claude-thinking": {"temperature": 0.0}, "responses": {}, "next-year": {"temperature": 0.0}}
     model = server.lm(**needs_an_lm[name]) if name in needs_an_lm else by_name(server)
-    result = redraft.compile(own_task(typed), model, search_calls=70, baselines=False, track=False, threads=2)
+    task = own_task(typed, dev=14)  # Enough rows to show that a critic is worth its calls.
+    result = redraft.compile(task, model, search_calls=130, baselines=False, track=False, threads=2)
     tuned = result.held_out.tuned
     assert (tuned.n, tuned.errors, [row.trajectory.bad_replies for row in tuned.rows]) == (4, 0, [()] * 4)
     assert tuned.score > 0.9
