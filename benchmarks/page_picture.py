@@ -9,12 +9,14 @@ import re
 import shutil
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
 import redraft
 from redraft.page.page import page
+from redraft.variants.state import capture
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -46,11 +48,16 @@ def scripted(name: str) -> object:
 
 def main(out: str = str(ROOT / "docs/images/compare.png"), width: str = "1200") -> None:
     with tempfile.TemporaryDirectory() as os.environ["REDRAFT_HOME"], sync_playwright() as playwright:
-        for name in MODELS:
-            redraft.evaluate("speech", scripted(name), rounds=1, ask_critic=False, track=False)
+        task, files = redraft.Task.load("speech"), {name: f"{name.removeprefix('scripted-')}.json" for name in MODELS}
+        with chdir(os.environ["REDRAFT_HOME"]):
+            for name, file in files.items():
+                model = scripted(name)
+                capture(task, redraft.load(task, model, rounds=1, ask_critic=False)).save(file)
+                redraft.evaluate(file, model, track=False)
+            html = page(redraft.compare(*files.values()))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        tab = browser.new_page(viewport={"width": int(width), "height": 1700})
-        tab.set_content(page(redraft.compare()))
+        tab = browser.new_page(viewport={"width": int(width), "height": 1570})
+        tab.set_content(html)
         tab.screenshot(path=out)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.engine import Scripted
+from support.files import COVERAGE, write_task
 
 import redraft
 from redraft.evaluation.report import Report
@@ -209,3 +210,33 @@ def test_compare_fetches_only_scores_until_rows_are_needed(run, cli, client, hom
     assert all(text in changed for text in ("7 + 7", "Label:</b> 14", "1014", "on 1 row, and worse on 0"))
     assert "6 + 6" not in changed
     assert len(redraft.history()) == 2
+
+
+def test_a_logged_model_with_no_file_of_scores_is_still_compared(run, cli, client, home, monkeypatch):
+    """The release logged only whole results."""
+    run("old.json", "--no-track", old=[7])
+    cli("promote", "old.json")
+    (file,) = (home / "mlflow-artifacts").rglob("result.scores")
+    file.unlink()
+    client.delete_logged_model_tag(client.search_model_versions()[0].tags["redraft.model"], "redraft.scores")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    monkeypatch.setenv("REDRAFT_HOME", "clean")
+    (entry,) = redraft.compare("sums")[0].entries
+    assert (entry.scores.score, entry.report.rows[7].trajectory.output) == (0.95, "1014")
+
+
+def test_a_compile_from_a_variant_reports_against_it_first(cli, server, client):
+    task = write_task(COVERAGE.replace('"self"', '"checks"'))
+    model = redraft.connect("scripted", api_base=server.url)
+    capture(loaded := redraft.Task.load(task), redraft.load(loaded, model, rounds=0)).save("start.json")
+    before = cli("eval", "start.json", "--json", *server.flags).json["score"]
+    command = ["compile", "start.json", "--out", "next.json", "--search-calls", 80, "--no-baselines", *server.flags]
+    result = cli(*command, "--json").json
+    tuned, against = result["test"]["reports"][2], result["test"]["against_start"]
+    assert against["difference"]["mean"] == pytest.approx(tuned["score"] - before) != 0
+    assert result["test"]["verdict"].startswith("Against the starting variant: +")
+    metrics = client.get_run(result["run_id"]).data.metrics
+    assert metrics["gain_over_start"] == against["difference"]["mean"]
+    assert metrics["fails_concept_coverage"] == tuned["check_failures"]["concept_coverage"]
+    said = cli(*command, "--no-track").out
+    assert said.index("Against the starting variant") < said.index("Chosen:") < said.index("Draft fails")

@@ -11,6 +11,8 @@ from support.writer import concepts_task, rows
 
 import redraft
 from redraft.programs.registry import METHODS
+from redraft.tracking.serving import Served
+from redraft.variants.state import capture
 
 NO_ANCHOR = {"use": "forbidden_words", "words": ["anchor"], "required": True}
 CHECKS = """
@@ -124,3 +126,11 @@ def test_a_function_keeps_its_own_option_called_required(option):
         return required == option
 
     assert not best_of(["moon"], [{"use": check, "required": option}]).attempts[0].failed
+
+
+def test_a_model_loaded_from_mlflow_marks_its_predictions(server, monkeypatch):
+    task = redraft.Task.load(write_task(CHECKS))
+    capture(task, redraft.load(task, redraft.connect("scripted", api_base=server.url), rounds=0)).save("variant.json")
+    monkeypatch.setenv("REDRAFT_API_BASE", server.url)
+    predictions = Served("variant.json").predict(rows(2))
+    assert [prediction["failed_required"] for prediction in predictions] == [["forbidden_words"], []]

@@ -23,7 +23,7 @@ from redraft.jobs.compiled import Compiled as Compiled
 from redraft.jobs.compiled import store_arms, store_front
 from redraft.jobs.contestants import AUTO, contestants
 from redraft.jobs.estimate import Estimate, estimate, remember_speed
-from redraft.jobs.evaluate import first_rows, job, require_limits
+from redraft.jobs.evaluate import first_rows, frozen, job, require_limits
 from redraft.jobs.held_out import HeldOutEvaluation
 from redraft.jobs.outputs import Resumable, partial, sole_writer
 from redraft.jobs.preflight import probe_metric, require_prices, try_scoring
@@ -176,6 +176,7 @@ class CompileJob:
                 test.candidates, test.with_baselines = self._optimizer.leftovers.baselines, self.options.baselines
                 test.notes += [FROM_A_VARIANT] if self._start_variant else []
                 test.notes += [left_out_note(self._tuned_on)] if self._tuned_on else []
+                test.start = frozen(self.start.program(self.model_options)) if self.start else None
                 test.loop_untried = self._why_no_loop_was_tried()
                 tune_drafter = self._tune_drafter if self._needs_drafter_baseline else None
                 with run.recording(tuned):
