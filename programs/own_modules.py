@@ -14,6 +14,8 @@ from redraft.core.value import Row
 from redraft.programs.agent_tools import SUBMIT, ToolFunction, finished
 from redraft.tasks.spec import TaskSpec
 
+# What DSPy keeps on a module that is no part of it. An optimizer's records hold the other programs that it tried.
+RECORDS = ("history", "callbacks", "trial_logs", "candidate_programs", "mb_candidate_programs")
 # Threads for modules that block. They wait for replies, so they can't share a pool with the calls that bring those.
 _MODULE_THREADS = ThreadPoolExecutor(256, thread_name_prefix="redraft-module")
 
@@ -104,7 +106,7 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
     """Return the keys and values in a module or a container, other than plain data."""
     items: Any = ()
     if isinstance(value, dspy.Module) and not isinstance(value, dspy.Predict):
-        items = [(key, part) for key, part in vars(value).items() if key not in ("history", "callbacks")]
+        items = [(key, part) for key, part in vars(value).items() if key not in RECORDS]
     elif isinstance(value, dict | list | tuple):
         items = list(value.items() if isinstance(value, dict) else enumerate(value))
     return [(key, part) for key, part in items if not isinstance(part, str | int | float | None)]

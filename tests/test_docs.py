@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dspy
 import pytest
+from support.agents import tool_call
 from support.engine import Scripted
 from support.files import ROOT
 from support.writer import writer
@@ -31,6 +32,8 @@ def echo(messages):
 def in_any_form(messages):
     """DSPy's own modules want each output in tags."""
     tags = re.findall(r"<(\w+)>\n\{\1\}", messages[-1]["content"])
+    if "<tool_calls>" in messages[-1]["content"]:
+        return tool_call("submit", answer="4")
     return "".join(f"<{tag}>4</{tag}>" for tag in tags) or echo(messages)
 
 

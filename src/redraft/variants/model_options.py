@@ -61,8 +61,8 @@ class ModelOptions:
         states, default = variant.all_steps if variant else {}, program.step_models["draft"]
         for name, step in program.steps.items():
             state = states.get(name)
-            if "/" in name and name in self.by_step:
-                step.model = self.other(self.by_step[name], variant)
+            if name in self.by_step:
+                step.model = _decoding_as(state, self.other(self.by_step[name], variant))
             elif "/" in name and variant and state and step.model is default and not _is_main(state, variant):
                 step.model = self._stored(name, state, variant)
             for path, predictor in step.own_predictors.items() if isinstance(step, OwnDrafter) else ():
@@ -142,9 +142,9 @@ def _is_main(state: ModelState, variant: Variant) -> bool:
     return (state.model, state.decoding, state.other_server) == (main.model, main.decoding, False)
 
 
-def _decoding_as(state: ModelState, lm: MeteredLM) -> MeteredLM:
+def _decoding_as(state: ModelState | None, lm: MeteredLM) -> MeteredLM:
     """If this is the step's stored model, give it the stored decoding settings that the user has not set."""
-    if lm.name != state.model or state.decoding is None:
+    if state is None or state.decoding is None or lm.name != state.model:
         return lm
     return with_decoding(lm, state.decoding | ({} if lm.by_name else decoding_in(lm.kwargs)))
 
