@@ -61,14 +61,14 @@ def rankings(found: list[Ranking]) -> None:
         say("There are no results yet. `redraft compile` and `redraft eval` store them.")
     for ranking in found:
         say(f"{ranking.task}, on the {counted(ranking.entries[0].scores.n, 'row')} that all share", "bold")
-        models = len({entry.model for entry in ranking.entries}) > 1
+        models, in_dollars = len({entry.model for entry in ranking.entries}) > 1, ranking.in_dollars
         table(
             [
                 "Variant",
                 *["Model"] * models,
                 ">Score [95%]",
                 ">Against the first",
-                *cost_columns(ranking.in_dollars),
+                *cost_columns(in_dollars),
                 ">Errors",
             ],
             [
@@ -77,13 +77,13 @@ def rankings(found: list[Ranking]) -> None:
                     *[entry.model] * models,
                     score(entry.scores),
                     points(entry.behind) if entry.behind else "",
-                    *cost_cells(entry.scores, ranking.in_dollars),
+                    *cost_cells(entry.scores, in_dollars),
                     entry.scores.errors,
                 )
                 for entry in ranking.entries
             ],
         )
-        cheaper = "costs less" if ranking.in_dollars else "uses fewer tokens"
+        cheaper = "costs less" if in_dollars else "uses fewer tokens"
         say(f"* Nothing above it {cheaper}. Differences are paired, and widened for the number of pairs.", "dim")
         if ranking.left_out:
             say(f"Left out, as scored on under half as many rows: {'; '.join(ranking.left_out)}.", "dim")
