@@ -184,7 +184,7 @@ class Runnable(dspy.Module):
     @property
     def models_by_step(self) -> dict[str, MeteredLM]:
         """The model of each step, and of each predictor of the user's that has one of its own."""
-        models = {}
+        models: dict[str, MeteredLM] = {}
         for name, step in self.steps.items():
             own = step.own_predictors if isinstance(step, OwnDrafter) and not step.predict else {}
             models |= {name: step.lm} if isinstance(step, Role) else {}

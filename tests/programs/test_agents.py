@@ -23,7 +23,7 @@ def clerk(messages):
         return APPROVE if "returned" in messages[-1]["content"] else REVISE
     if step == "refine":
         return (re.findall(r"returned: (\d+)", said) or ["unknown"])[-1]
-    if "Turn 2" not in said:
+    if "Turn 1 " in messages[-1]["content"]:
         return tool_call("stock", item=re.findall(r"item-\w+", said)[-1])
     return tool_call("submit", answer=(re.findall(r"(\d+) left", said) or ["unknown"])[-1])
 
@@ -212,6 +212,20 @@ def test_a_run_that_repeats_a_tool_call_sees_its_own_writes_during_a_compile():
     model = Scripted(lambda messages: tagged(answer="12") if context.current().step == "draft" else APPROVE)
     redraft.compile(Restock(), model.lm, data=ROWS, metric="exact_match", track=False, search_calls=40, threads=1)
     assert seen == {(0, 1)}
+
+
+def test_an_agents_bootstrapped_examples_are_loaded_as_they_were_tested():
+    model, rows = Scripted(clerk), [dspy.Example(row).with_inputs("question") for row in ROWS]
+    with dspy.context(lm=model.lm):
+        tuned = dspy.BootstrapFewShot(max_labeled_demos=0).compile(agent(UnlockedShop()), trainset=rows[:4])
+    result = redraft.compile(tuned, model.lm, data=ROWS[4:], metric="exact_match", track=False, search_calls=60)
+    sent = []
+    for program in (result.program, redraft.load(result.variant, model.lm, task=agent(Shop()))):
+        model.requests.clear()
+        program(question="item-a?")
+        sent.append(model.requests[:])
+    assert len(sent[0][0]) > 2
+    assert sent[0] == sent[1]
 
 
 def corrects(messages):

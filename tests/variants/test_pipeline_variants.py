@@ -189,6 +189,14 @@ def test_a_module_whose_predictors_differ_from_the_variants_is_refused():
         redraft.load("v.json", Scripted(guide).lm, task=other)
 
 
+def test_promoting_a_pipeline_that_is_in_no_file_says_how_to_serve_it(client, caplog):
+    compiled(write_app()["build"](), Scripted(guide).lm)
+    assert redraft.promote("v.json", "rooms@production").promoted
+    assert 'program = "app.py:build"' in caplog.text
+    with pytest.raises(InputError, match=r'program = "app\.py:build"'):
+        redraft.load("rooms@production", Scripted(guide).lm)
+
+
 def small(messages):
     return "On floor 5 [1]."
 
@@ -218,8 +226,9 @@ def test_each_step_keeps_its_model_when_one_model_is_given_and_the_log_says_so(s
         redraft.load("v.json", redraft.connect(name, api_base=server.url, cache=False))(**QUESTION)
         assert models_asked(server) == [[name, "big"]]
         assert f"draft runs on {name}, critique runs on big" in caplog.text
+    server.keys.clear()
     redraft.load("v.json", dspy.LM("hosted_vllm/small", api_base=server.url, api_key="k", cache=False))(**QUESTION)
-    assert models_asked(server) == [["small", "big"]]
+    assert (models_asked(server), server.keys) == ([["small", "big"]], {"Bearer k"})
 
 
 def test_models_on_two_servers_are_given_by_step(serve):

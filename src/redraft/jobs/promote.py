@@ -1,5 +1,6 @@
 """Moving an alias to a variant that is not worse than the one it points to, and moving it back."""
 
+import logging
 from collections.abc import Sequence
 
 from filelock import FileLock
@@ -12,6 +13,7 @@ from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference
 from redraft.evaluation.verdicts import Gate, gate, gate_difference, points, score
 from redraft.jobs.targets import Target, open_target
+from redraft.tasks.schema import IN_PYTHON
 from redraft.tracking.bundle import review_files
 from redraft.tracking.catalog import with_rows
 from redraft.tracking.registry import DEFAULT_ALIAS as DEFAULT_ALIAS
@@ -20,6 +22,8 @@ from redraft.tracking.store import reaching
 from redraft.variants.results import Result, revised_between, stored
 from redraft.variants.tuned_on import left_out_note, was_tuned_on
 from redraft.variants.variant import Variant
+
+logger = logging.getLogger(__name__)
 
 
 class Promotion(Value):
@@ -54,6 +58,11 @@ def promote(
     ours = [with_rows(result) for result in stored(variant.id)]
     if not ours:
         raise InputError(f"{variant.name} has no stored result here. Score it first with `redraft eval`.")
+    if str(variant.task.draft.module).startswith(IN_PYTHON):
+        logger.warning(
+            "This variant's module was given in Python, so only redraft.load(..., task=module) can run it. "
+            'To serve it from its alias, compile a task file that names it, as in program = "app.py:build".'
+        )
     with FileLock(home() / "promote.lock"), reaching() as mlflow:
         alias = open_alias(mlflow, to, variant.task.name)
         reference, difference, (promoted, caution) = alias.reference, None, Gate(True, "")

@@ -118,10 +118,9 @@ class ModelOptions:
             return self._by_name[model, served]
         api_base = self._address if served else None
         lm = as_metered(model, api_base=api_base, cache=self.cache, price=self._all_prices(variant))
-        if isinstance(model, str) and api_base and not isinstance(self.model, str | None):
-            # The main model's key is for this same server.
-            given = as_metered(self.model).inner.kwargs
-            lm.inner.kwargs |= {"api_key": given["api_key"]} if given.get("api_key") and not self.api_base else {}
+        if isinstance(model, str) and lm.served and not self.api_base:
+            # This is the main model's server, so it takes the main model's key.
+            lm.inner.kwargs |= {key: v for key, v in self.main().inner.kwargs.items() if key == "api_key" and v}
         return self._by_name.setdefault((model, served), lm) if isinstance(model, str) else lm
 
     def _all_prices(self, variant: Variant | None) -> dict[str, Price]:
