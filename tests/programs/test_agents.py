@@ -193,6 +193,41 @@ def test_a_compile_runs_each_distinct_tool_call_once_and_says_so_first(shop, cap
     assert result.program(question=ROWS[0]["question"]).attempts[0].text == "4"
 
 
+@pytest.mark.parametrize("wrap", [OnlySync, OnlyAsync])
+def test_an_agent_inside_a_pipeline_is_compiled_with_each_tool_call_run_once_and_is_awaited(wrap):
+    shop, model = AsyncShop(), Scripted(clerk)
+    options = {"data": ROWS, "metric": "exact_match", "track": False, "search_calls": 90, "baselines": False}
+    result = redraft.compile(wrap(SelfRefine(agent(shop))), model.lm, **options)
+    assert set(shop.asked.values()) == {1}
+    loaded = redraft.load(result.variant, model.lm, task=wrap(SelfRefine(agent(shop))))
+    shop.left = 2
+    assert CALLS["acall" if wrap is OnlyAsync else "call"](loaded, question="item-a?").answer == "2"
+
+
+def test_modules_that_block_do_not_hold_up_each_other_under_acall():
+    both = threading.Barrier(2, timeout=20)
+
+    class Retrieves(OnlySync):
+        def forward(self, question):
+            both.wait()
+            return self.inner(question=question)
+
+    async def ask_twice():
+        return await asyncio.gather(*(program.acall(question=question) for question in "ab"))
+
+    program = SelfRefine(Retrieves(dspy.Predict("question -> answer")), Scripted(corrects).lm)
+    assert [prediction.answer for prediction in asyncio.run(ask_twice())] == ["Paris", "Paris"]
+
+
+def test_an_agent_is_saved_whole_with_its_tools(tmp_path):
+    def stock(item: str) -> str:
+        return "9 left"
+
+    SelfRefine(dspy.ReAct("question -> answer", tools=[stock])).save(tmp_path / "whole", save_program=True)
+    with dspy.context(lm=Scripted(clerk).lm):
+        assert dspy.load(tmp_path / "whole", allow_pickle=True)(question="item-a?").answer == "9"
+
+
 def test_a_run_that_repeats_a_tool_call_sees_its_own_writes_during_a_compile():
     stock, seen = Counter(), set()
 
