@@ -12,6 +12,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 # Doubling the tokens for a row is worth it if that removes this share of the default's errors.
 PRICE_OF_DOUBLING = 0.03
+# A short draft's tokens are easily multiplied many times over, and that must not outweigh a large gain.
+MOST_DOUBLINGS = 3
 # The priors, as the number of standard errors by which a candidate must be ahead.
 NO_EVIDENCE = 0.0
 SOME_EVIDENCE = 1.0
@@ -61,7 +63,8 @@ def advantage(own: list[Outcome], base: list[Outcome], evidence: float, spread: 
     gains = [mine.score - theirs.score for mine, theirs in zip(own, base, strict=True)]
     noise = math.sqrt(sum(gain**2 for gain in gains) + (spread / 2) ** 2) / len(gains)
     errors = 1 - fmean(outcome.score for outcome in base)
-    return fmean(gains) - evidence * noise - PRICE_OF_DOUBLING * errors * doublings(own, base)
+    price = PRICE_OF_DOUBLING * errors * max(-MOST_DOUBLINGS, min(doublings(own, base), MOST_DOUBLINGS))
+    return fmean(gains) - evidence * noise - price
 
 
 def doublings(own: list[Outcome], base: list[Outcome]) -> float:

@@ -15,7 +15,7 @@ from redraft.programs.settings import LoopSettings
 OTHER_DRAFTERS = ("draft-2", "draft-3")
 # At this `p_correct` the loop stops at once, unless every attempt fails a check.
 ANY = 0.001
-THRESHOLDS = (0.6, 0.8)
+THRESHOLDS = (0.8, 0.6)
 FOLDS = 4
 # With fewer dev rows than this, `p_correct` is not fitted.
 FEWEST_ROWS_TO_FIT = 12
@@ -87,14 +87,25 @@ class Situation(NamedTuple):
                 Option("rewrites", ("rewrite",) * self.rounds),
                 *options,
             ]
-        for is_reviewed in (False, True)[: 1 + self.has_trained_reviewers]:
-            lead = "trained reviewers, " * is_reviewed
-            if is_reviewed:
-                options.append(Option(lead + BEST_OF_N, schedule(), ANY, is_reviewed))
-            for threshold in THRESHOLDS if self.second_opinions else ():
-                name = f"{lead}more drafts until p_correct is {threshold}"
-                options.append(Option(name, self.second_opinions, threshold, is_reviewed))
-        return list({option[1:]: option for option in reversed(options)}.values())[::-1]
+        # A rewrite takes its round only on a faulted draft. Trained reviewers bring their own fixes in place of it.
+        has_room_to_rewrite = self.finds_faults and self.rounds > len(self.second_opinions)
+        options = [*self._until_sure("a rewrite, then " * has_room_to_rewrite, has_room_to_rewrite, False), *options]
+        if self.has_trained_reviewers:
+            fixes_alone = Option(f"trained reviewers, {BEST_OF_N}", schedule(), ANY, is_reviewed=True)
+            options = [*self._until_sure("trained reviewers, ", False, True), fixes_alone, *options]
+        distinct: dict[tuple[Any, ...], Option] = {}
+        for option in options:
+            distinct.setdefault(option[1:], option)
+        return list(distinct.values())
+
+    def _until_sure(self, lead: str, rewrites: bool, is_reviewed: bool) -> list[Option]:
+        """Return the policies that get second opinions until `p_correct` reaches a threshold."""
+        repairs = ("rewrite",) * rewrites + self.second_opinions
+        return [
+            Option(f"{lead}more drafts until p_correct is {threshold}", repairs, threshold, is_reviewed)
+            for threshold in THRESHOLDS
+            if self.second_opinions
+        ]
 
 
 class Replayer:

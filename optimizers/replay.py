@@ -13,9 +13,9 @@ from redraft.programs.history import History
 from redraft.programs.policy import Policy
 
 # The weights that a fit is shrunk toward. They say only that each reviewer is more often right than wrong.
-PRIOR_WEIGHTS = {BIAS: 0.0, FIX: -1.0, CHECKS: 2.0, LIKELIHOOD: 3.0, AGREEMENT: 4.0, CRITIC: 3.0}
-OTHER_REVIEWERS_WEIGHT = 3.0
-PRIOR_STANDARD_DEVIATION = 1.5
+PRIOR_WEIGHTS = {BIAS: 0.0, FIX: -2.0, CHECKS: 2.0, LIKELIHOOD: 3.0, AGREEMENT: 4.0, CRITIC: 3.0}
+OTHER_REVIEWERS_WEIGHT = 2.5
+PRIOR_STANDARD_DEVIATION = 2.0
 MOST_FINDINGS = 8
 NEWTON_STEPS = 6
 
