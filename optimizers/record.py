@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from redraft.core.attempt import Attempt
 from redraft.core.value import Row
+from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import Metric
-from redraft.models.meter import metering
+from redraft.models.meter import Meter, metering
 from redraft.programs.reviewers.free import Reviewer
 from redraft.programs.self_refine import SelfRefine, try_fixes
 from redraft.programs.steps.writers import Written
@@ -39,14 +40,19 @@ class Line(NamedTuple):
 Recording = dict[str, list[Take]]
 
 
-def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line]) -> Recording:
+def cost_of(work: Meter | RowResult, in_dollars: bool) -> int:
+    """Return the cost that the search weighs: millionths of a dollar with a warm prompt cache, or else tokens."""
+    return round(1e6 * (work.warm_cost or work.usage.cost)) if in_dollars else work.usage.tokens
+
+
+def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line], in_dollars: bool = False) -> Recording:
     """Draft a row, and run each repair from that draft. The loop must have these repairs, and must ask no critic."""
 
     def take(tree: Tree, repair: str) -> Take:
         start = len(tree.attempts)
         with metering() as meter:
             loop.review(tree, loop.refine(tree, repair) if repair != "draft" else loop.write(tree, repair))
-        return _take(tree, start, row, grade)._replace(calls=meter.usage.calls, tokens=meter.usage.tokens)
+        return _take(tree, start, row, grade)._replace(calls=meter.usage.calls, tokens=cost_of(meter, in_dollars))
 
     def is_faulted(tree: Tree) -> bool:
         return tree.lost_last_round or bool(tree[loop.policy.current(tree)].feedback)

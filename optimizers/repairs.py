@@ -110,7 +110,7 @@ def _record_dev_rows(
 
     def record_row(position: int) -> Recording | None:
         try:
-            return record(loop, trials.dev[position], trials.grade, lines)
+            return record(loop, trials.dev[position], trials.grade, lines, trials.in_dollars)
         except ModelError as error:
             errors[position] = error
         except BadReplyError:  # A judge's reply was unreadable, so the row has no score.

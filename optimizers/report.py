@@ -73,7 +73,10 @@ class Funnel(Value):
 
 
 class Tried(Value):
-    """How a candidate did on `rows` dev rows. `gain` is over the default of its stage, on the same rows."""
+    """How a candidate did on `rows` dev rows. `gain` is over the default of its stage, on the same rows.
+
+    Its cost is in dollars if the search weighed dollars, and otherwise in tokens.
+    """
 
     name: str
     stage: Decision
@@ -82,6 +85,7 @@ class Tried(Value):
     score: float
     gain: float | None = None
     tokens_per_row: float | None = None
+    dollars_per_1000_rows: float | None = None
     calls_per_row: float | None = None
     instructions: str = ""
     examples: tuple[Example, ...] = ()

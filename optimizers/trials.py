@@ -16,6 +16,7 @@ from redraft.models.meter import Meter, metering
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.choose import Outcome, Results
 from redraft.optimizers.plan import Plan
+from redraft.optimizers.record import cost_of
 from redraft.optimizers.report import Tried
 from redraft.programs.program import Program
 
@@ -74,6 +75,12 @@ class Trials:
         """The positions of the dev rows that candidates are compared on. The others only settle a close decision."""
         return range(self.plan.dev_rows)
 
+    @property
+    def in_dollars(self) -> bool:
+        """Whether candidates are weighed by their dollars. If any model is free or has no price, tokens are used."""
+        programs = filter(None, self.programs.values())
+        return all(lm.price and any(lm.price) for program in programs for lm in program.models)
+
     def program(self, candidate: Candidate) -> Program:
         return candidate.build(self.programs[candidate.base])
 
@@ -95,7 +102,7 @@ class Trials:
                 if result.lost and result.error_kind != "rejected":
                     failures.append(result)
                 else:
-                    results[position] = _outcome(result)
+                    results[position] = self._outcome(result)
         if 2 * len(failures) > len(results):
             advice = " Run the same command again; the finished calls are reused." if failures[0].worth_retrying else ""
             raise ModelError(f"too many dev rows failed to compare anything ({failures[0].error}).{advice}")
@@ -138,7 +145,10 @@ class Trials:
                 result = run_row(program, self.dev[position], self.grade)
                 if result.status == "skipped" or result.lost:
                     return
-                results[position] = _outcome(result)
+                results[position] = self._outcome(result)
+
+    def _outcome(self, result: RowResult) -> Outcome:
+        return Outcome(result.score or 0.0, result.usage.calls, cost_of(result, self.in_dollars))
 
 
 def or_none(call: Callable[[], Result]) -> Result | None:
@@ -147,7 +157,3 @@ def or_none(call: Callable[[], Result]) -> Result | None:
         return call()
     except (BadReplyError, ModelError):
         return None
-
-
-def _outcome(result: RowResult) -> Outcome:
-    return Outcome(result.score or 0.0, result.usage.calls, result.usage.tokens)

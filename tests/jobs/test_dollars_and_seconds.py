@@ -41,7 +41,7 @@ def test_a_program_with_one_unpriced_model_has_no_figure_in_dollars(server):
     priced = redraft.connect("scripted", api_base=server.url, price=(1, 2))
     models = {"draft": priced, "critique": redraft.connect("big", api_base=server.url), "refine": priced}
     report = redraft.evaluate(redraft.SelfRefine(concepts_task(), models), data=rows(2))
-    stored = Report.model_validate_json(report.model_dump_json())
+    stored = type(report).model_validate_json(report.model_dump_json())
     assert (stored.usage.cost > 0, stored.dollars_per_1000_rows) == (True, None)
 
 
@@ -65,3 +65,14 @@ def test_the_front_is_drawn_on_dollars_until_a_result_has_no_price(cli, server):
     (ranking,) = redraft.compare(task)
     assert [entry.model for entry in ranking.entries if entry.efficient] == ["big"]
     assert "Score against tokens" in page([ranking])
+
+
+def test_a_compile_shows_dollars_and_latency_in_its_ladder_and_in_mlflow(cli, client, server):
+    flags = [*server.flags, "--price", "120,120", "--search-calls", 40, "--no-baselines"]
+    shown = cli("compile", write_task(), *flags).out
+    (run,) = client.search_runs([e.experiment_id for e in client.search_experiments()], "metrics.draft_score >= 0")
+    logged = run.data.metrics
+    assert logged["draft_dollars_per_1000_rows"] == pytest.approx(0.12 * logged["draft_tokens_per_row"])
+    line = next(line for line in shown.splitlines() if "tuned (the variant)" in line)
+    latency = f"{logged['seconds_p50']:.2f}/{logged['seconds_p95']:.2f}"
+    assert line.split()[-2:] == [f"${logged['dollars_per_1000_rows']:.2f}", latency]

@@ -165,3 +165,19 @@ def test_a_replayed_call_counts_at_its_first_latency_if_the_journal_has_it(hoste
     with closing(sqlite3.connect(home() / "journal.db")) as journal, journal:
         journal.execute("DELETE FROM details")
     assert (seconds(), len(server.calls)) == (None, 1)
+
+
+@pytest.mark.parametrize("priced", [True, False])
+def test_the_search_weighs_examples_at_their_price_with_a_warm_cache_or_else_in_tokens(hosted, priced):
+    server = hosted(SONNET, lambda messages: "billing" if len(messages) > 2 else "I can't tell.")
+    rows = [{"ticket": f"topic{n} " * 100, "team": "billing"} for n in range(72)]
+    task = redraft.Task("tickets", "Name the team.", ["ticket"], label="team", metric={"use": "exact_match"}, data=rows)
+    model = dspy.LM(SONNET.model) if priced else server.lm()
+    search = redraft.compile(task, model, rounds=0, search_calls=150, baselines=False, track=False).search
+    fixed, nearest = (next(t for t in search.candidates if name in t.name) for name in ("labelled", "most similar"))
+    prefix = 103 * len(fixed.examples)
+    if priced:
+        assert fixed.dollars_per_1000_rows == pytest.approx((0.3 * prefix + 3 * 102 + 15) / 1000, rel=0.02)
+        assert nearest.dollars_per_1000_rows > 4 * fixed.dollars_per_1000_rows
+    else:
+        assert nearest.tokens_per_row < fixed.tokens_per_row == pytest.approx(prefix + 103, rel=0.02)

@@ -19,6 +19,7 @@ from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflow
 from redraft.jobs.targets import results_of
 from redraft.models.meter import metering
 from redraft.models.providers import THINKING_TOKENS
+from redraft.programs.steps.writers import TAG_TOKENS
 from redraft.variants.model_options import ModelOptions
 
 TOKEN_LIMIT = "This request would exceed your organization's rate limit of 30,000 input tokens per minute."
@@ -149,13 +150,13 @@ def test_a_true_overflow_is_one(provider, name, message):
 def test_a_model_that_is_known_to_think_gets_room_from_the_first_call(provider):
     server = provider("gemini")
     assert redraft.evaluate(own_task(), by_name(server), limit=1).errors == 0
-    assert {call.limit for call in server.calls} == {128 + THINKING_TOKENS}
+    assert {call.limit for call in server.calls} == {128 + TAG_TOKENS + THINKING_TOKENS, 128 + THINKING_TOKENS}
 
 
 def test_a_model_that_turns_out_to_think_is_asked_again_with_room_and_both_calls_are_paid(provider):
     server = provider("ollama")
     report = redraft.evaluate(own_task(), by_name(server), limit=2, rounds=0, threads=1)
-    assert [call.limit for call in server.calls] == [128, *[128 + THINKING_TOKENS] * 2]
+    assert [call.limit for call in server.calls] == [128 + TAG_TOKENS, *[128 + TAG_TOKENS + THINKING_TOKENS] * 2]
     assert (report.errors, report.usage.paid.calls) == (0, 3)
     assert redraft.evaluate(own_task(), by_name(server), limit=2, rounds=0).usage.paid.calls == 0
 
@@ -177,14 +178,14 @@ def test_the_users_own_max_tokens_is_sent_as_it_is(provider):
 
 
 def test_the_reply_tokens_flag_comes_before_the_tasks_limit_and_makes_another_variant(provider, cli):
-    server = provider("deepseek")
+    server = provider("deepseek", lambda messages: "Long ago, " * 10 + writer(messages))
     task = write_task(f"reply_tokens = 2\n{COVERAGE}")
     flags = ["--model", server.rules.model, "--api-base", server.url, "--rounds", 0]
     cut_off = cli("eval", task, *flags)
     assert (cut_off.status, "--reply-tokens" in cut_off.err) == (1, True)
     assert cli("eval", task, *flags, "--reply-tokens", 300, "--json").json["errors"] == 0
     assert cli("run", task, *flags, "--reply-tokens", 400, "--input", "concepts=oyster").status == 0
-    assert sorted({call.limit for call in server.calls}) == [2, 300, 400]
+    assert sorted({call.limit - TAG_TOKENS for call in server.calls}) == [2, 300, 400]
     redraft.evaluate(task, by_name(server), rounds=0, reply_tokens=500)
     assert len({result.variant for result in results_of(task)[1]}) == 2
 

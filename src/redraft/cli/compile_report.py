@@ -4,14 +4,14 @@ import shlex
 from pathlib import Path
 
 from redraft.cli.eval_report import changed_rows
-from redraft.cli.render import check_failures, faults, paid
+from redraft.cli.render import check_failures, cost_cells, cost_columns, faults, paid
 from redraft.cli.start import command
 from redraft.cli.terminal import say, table
 from redraft.core.critique import APPROVAL, Critique
 from redraft.core.text import as_text, counted, describe
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.heldout import HeldOut
-from redraft.evaluation.report import Report
+from redraft.evaluation.report import Report, in_dollars
 from redraft.evaluation.verdicts import points, score
 from redraft.jobs.compile import Compiled
 from redraft.optimizers.policies import ANY
@@ -163,15 +163,15 @@ def _ladder(held_out: HeldOut) -> None:
     def line(name: str, report: Report, against: Report | None) -> tuple[str, ...]:
         gain = against and report.against(against)
         step = (points(gain), f"{gain.fixed}/{gain.broken}") if gain else ("", "")
-        return name, score(report), *step, f"{report.calls_per_row:.1f}", f"{report.tokens_per_row:.0f}"
+        return name, score(report), *step, *cost_cells(report, priced)
 
     say(f"\nHeld out: {counted(held_out.tuned.n, 'test row')}, with 95% intervals", "bold")
-    rungs = held_out.ladder
+    rungs, priced = held_out.ladder, in_dollars(held_out.reports)
     names = {"untuned": "untuned loop", "tuned": "tuned (the variant)"}
     rows = [line(names.get(r.name, r.name), r, below) for r, below in zip(rungs, [None, *rungs], strict=False)]
     others = [report for report in held_out.baselines if report is not held_out.drafts]
     rows += [line(f"or: {report.name}", report, held_out.tuned) for report in others]
-    table(["", ">Score", ">Step", ">Fixed/ broken", ">Calls /row", ">Tokens /row"], rows)
+    table(["", ">Score", ">Step", ">Fixed/ broken", *cost_columns(priced)], rows)
     say(
         'Each step is the gain over the line above. For an "or" line, it is the gain over the variant.'
         if others
