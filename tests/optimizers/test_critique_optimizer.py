@@ -263,7 +263,8 @@ def test_the_drafter_and_refiner_are_tuned_when_asked():
         return writer(messages)
 
     program, _, _ = tune(learns_to_draft, tune=["draft", "critique", "refine"])
-    assert (bool(program.drafter.predict.demos), program.settings.rounds) == (True, 0)
+    result = program(concepts=["kite", "pond", "rope", "wind"])
+    assert (bool(program.drafter.predict.demos), result.usage.calls) == (True, 1)
     model = tune(tune=["critique", "refine"])[2]
     assert any(len(messages) > 2 for messages in model.asked("refine"))
 
