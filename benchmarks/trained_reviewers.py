@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from sklearn.metrics import roc_auc_score
 
 import redraft.data
+from redraft.evaluation.stats import mean_interval
 from redraft.metrics.speech import same_words
 from redraft.optimizers.labels import train_reviewers
 from redraft.programs.reviewers.trained import TrainedReviewer
@@ -67,9 +68,9 @@ def measure(folder, train, column, label):
     seconds, megabytes = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     outputs = [answer(reviewers, inputs) for inputs, _ in dev]
     scores = [score(label, output) for (_, label), output in zip(dev, outputs, strict=True)]
-    print(
-        f"{folder.name}, {len(train)} labels: {100 * sum(scores) / len(dev):.1f}; {seconds:.1f} s, {megabytes:.0f} MB"
-    )
+    low, high = mean_interval(scores)
+    figure = f"{100 * sum(scores) / len(dev):.1f} [{100 * low:.1f}, {100 * high:.1f}]"
+    print(f"{folder.name}, {len(train)} labels: {figure}; {seconds:.1f} s, {megabytes:.0f} MB")
     for reviewer in reviewers:
         start = time.process_time()
         objections = sum(bool(finding and finding.objects) for finding in (reviewer.review(*row) for row in dev))
