@@ -78,13 +78,25 @@ def decide(
 ) -> Candidate:
     """Choose between a default and other candidates from their results so far, and record how each of them did."""
     chosen = choose({candidate: trials.table[candidate] for candidate in (default, *others)}, default)
+    report_choice(trials, stage, default, others, chosen, dropped)
+    return chosen
+
+
+def report_choice(
+    trials: Trials,
+    stage: Decision,
+    default: Candidate,
+    others: Sequence[Candidate],
+    chosen: Candidate,
+    dropped: Sequence[Candidate] = (),
+) -> None:
+    """Record how each candidate did, and why it was or was not chosen."""
     for candidate in (default, *others, *dropped):
         if results := trials.table[candidate]:
             gain, verdict = mean_gain(results, trials.table[chosen]), "chosen"
             if candidate is not chosen:
                 verdict = "dropped early" if candidate in dropped else _why_not(gain)
             trials.tried.append(_report(trials, stage, candidate, verdict, default))
-    return chosen
 
 
 def _why_not(gain: float) -> Verdict:

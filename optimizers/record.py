@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from redraft.core.attempt import Attempt
+from redraft.core.finding import ESCALATE
 from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import Metric
@@ -63,7 +64,8 @@ def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line],
     for repair, line in sorted(lines.items(), key=lambda item: item[0] != "resample"):
         tree, takes = drafted.up_to(drafted.last), recording.setdefault(repair, [])
         has_fault = is_faulted(tree)
-        while (tree.attempts or repair == "resample") and len(takes) < max(line.always, line.while_faulted * has_fault):
+        can_run = tree.attempts or repair in ("resample", ESCALATE)
+        while can_run and len(takes) < max(line.always, line.while_faulted * has_fault):
             takes.append(take(tree, repair))
             has_fault = has_fault and is_faulted(tree)
             drafted = drafted if drafted.attempts else tree.up_to(tree.last)

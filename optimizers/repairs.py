@@ -5,6 +5,7 @@ from contextlib import suppress
 from statistics import median
 
 from redraft.core.errors import BadReplyError, BudgetSpentError, ModelError
+from redraft.core.finding import ESCALATE
 from redraft.models.meter import metering
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.compare import decide
@@ -41,7 +42,7 @@ def without_fitted_settings(program: Program) -> Program:
     if not (isinstance(program, SelfRefine) and program.settings.weights):
         return program
     repair = program.settings.repair
-    repair = LoopSettings().repair if set(repair) <= {"resample", *OTHER_DRAFTERS} else repair
+    repair = LoopSettings().repair if set(repair) <= {"resample", *OTHER_DRAFTERS} or ESCALATE in repair else repair
     return program.with_settings(weights={}, trained=(), stop_probability=None, repair=repair)
 
 
@@ -60,7 +61,7 @@ def choose_repairs(
         return drafter
     loop = trials.program(base.but("", repair=tuple(situation.lines())))
     assert isinstance(loop, SelfRefine)
-    recordings = _record_dev_rows(trials, loop, drafted, situation)
+    recordings = record_dev_rows(trials, loop, drafted, situation)
     rows, plain = list(recordings), list(recordings.values())
     if len(rows) < FEWEST_ROWS_TO_FIT:
         situation = Situation(rounds, situation.finds_faults)
@@ -99,7 +100,7 @@ def _second_opinions(trials: Trials, base: Candidate, rows: Sequence[int], round
     return others[: max(0, min(rounds, int(calls_per_row)))]
 
 
-def _record_dev_rows(
+def record_dev_rows(
     trials: Trials, loop: SelfRefine, rows: Sequence[int], situation: Situation
 ) -> dict[int, Recording]:
     """Record as many of these drafted dev rows as the calls allow. Return the recordings by the rows' positions."""

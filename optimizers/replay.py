@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from redraft.core.finding import AGREEMENT, BIAS, CHECKS, CRITIC, FIX, LIKELIHOOD
+from redraft.core.finding import AGREEMENT, BIAS, CHECKS, CRITIC, ESCALATE, FIX, LIKELIHOOD
 from redraft.optimizers.choose import Outcome
 from redraft.optimizers.record import Recording
 from redraft.programs.estimate import features
@@ -13,7 +13,7 @@ from redraft.programs.history import History
 from redraft.programs.policy import Policy
 
 # The weights that a fit is shrunk toward. They say only that each reviewer is more often right than wrong.
-PRIOR_WEIGHTS = {BIAS: 0.0, FIX: -2.0, CHECKS: 2.0, LIKELIHOOD: 3.0, AGREEMENT: 4.0, CRITIC: 3.0}
+PRIOR_WEIGHTS = {BIAS: 0.0, FIX: -2.0, CHECKS: 2.0, LIKELIHOOD: 3.0, AGREEMENT: 4.0, CRITIC: 3.0, ESCALATE: 1.5}
 OTHER_REVIEWERS_WEIGHT = 2.5
 PRIOR_STANDARD_DEVIATION = 2.0
 MOST_FINDINGS = 8

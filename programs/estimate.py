@@ -6,7 +6,7 @@ A compile fits the weights (see `optimizers/fit.py`). The one estimate both stop
 import math
 from collections.abc import Mapping
 
-from redraft.core.finding import AGREEMENT, BIAS, CHECKS, FIX
+from redraft.core.finding import AGREEMENT, BIAS, CHECKS, ESCALATE, FIX
 from redraft.programs.history import History
 
 # The value of a finding that is no evidence either way. A reviewer that did not run counts as this.
@@ -20,12 +20,17 @@ def agreement(history: History, index: int) -> float:
 
 
 def features(history: History, index: int) -> dict[str, float]:
-    """Return the model's inputs for one attempt: one for all the checks, and one for each other reviewer."""
+    """Return the model's inputs for one attempt: one for all the checks, and one for each other reviewer.
+
+    Once a stronger model has been asked, one more says whether the attempt has that model's answer.
+    """
     attempt = history[index]
     values = {finding.source: finding.value - NEUTRAL for finding in attempt.findings if not finding.weight}
     values[AGREEMENT] = agreement(history, index) - NEUTRAL
     values[CHECKS] = -1.0 * attempt.failed
     values[FIX] = 1.0 * bool(attempt.fixed_by)
+    if strong := [history.answers[n] for n in history.escalated]:
+        values[ESCALATE] = 1.0 if history.answers[index] in strong else -1.0
     values[BIAS] = 1.0
     return values
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from redraft.core.attempt import Attempt
+from redraft.core.finding import ESCALATE
 
 
 @dataclass(kw_only=True)
@@ -15,6 +16,7 @@ class History:
         written: The index of the latest attempt that a model wrote. Any attempts after it are reviewers' fixes.
         similarity: How alike that attempt is to the one before it, from 0 to 1.
         lost_last_round: Whether the latest reply was unusable, and so gave no attempt.
+        escalated: The indexes of the attempts that the stronger model wrote, and of the fixes of those.
         given: The user's own first draft, if they handed one in.
     """
 
@@ -24,6 +26,7 @@ class History:
     written: int = 0
     similarity: float = 0.0
     lost_last_round: bool = False
+    escalated: tuple[int, ...] = ()
     given: str | None = None
 
     def __getitem__(self, index: int) -> Attempt:
@@ -37,6 +40,8 @@ class History:
         """Add an attempt, and return its index."""
         self.attempts.append(attempt)
         self.answers.append(answer)
+        if self.rounds[-1:] == [ESCALATE]:
+            self.escalated += (self.last,)
         if not attempt.fixed_by:
             self.written, self.lost_last_round = self.last, False
         return self.last

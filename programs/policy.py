@@ -7,7 +7,7 @@ attempts, and gets the decisions that a live run would make.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from redraft.core.finding import CRITIC, LIKELIHOOD, PREFERENCE
+from redraft.core.finding import CRITIC, ESCALATE, LIKELIHOOD, PREFERENCE
 from redraft.core.trajectory import StopReason
 from redraft.programs.estimate import p_correct
 from redraft.programs.history import History
@@ -17,9 +17,9 @@ from redraft.programs.steps.select import review_total
 
 # The first group of repairs needs feedback, and the second never reads it. Any other repair runs either way.
 NEED_FEEDBACK = ("rewrite", "hint", "edits")
-IGNORE_FEEDBACK = ("resample", "improve", "draft-2", "draft-3")
+IGNORE_FEEDBACK = ("resample", "improve", "draft-2", "draft-3", ESCALATE)
 # These give another text each time that they run, so a round that brought nothing new is worth repeating.
-VARYING = ("resample", "hint")
+VARYING = ("resample", "hint", ESCALATE)
 # The steps that write an output of the task.
 WRITERS = ("draft", "draft-2", "draft-3", "refine")
 # The most fixes from checks and reviewers that are tried for one text of the model's.
@@ -79,6 +79,8 @@ class Policy:
 
     def repair_for(self, history: History, planned: str) -> str | None:
         """Return the repair that takes a round: the planned one, a new sample, or `None` if it has no feedback."""
+        if planned == ESCALATE:
+            return planned
         if not history.attempts:
             return "resample"
         is_stuck = history.lost_last_round or history.gained_nothing or history.repeated

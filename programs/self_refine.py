@@ -11,7 +11,7 @@ from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError
-from redraft.core.finding import AGREEMENT, CRITIC, Finding
+from redraft.core.finding import AGREEMENT, CRITIC, ESCALATE, Finding
 from redraft.core.trajectory import StopReason
 from redraft.programs.estimate import agreement, p_correct
 from redraft.programs.policy import MOST_FIXES, policy_for
@@ -93,7 +93,7 @@ class SelfRefine(Program):
             tree.lost_last_round = True
             return None
         parent = None if repair in repairs.NEW_DRAFTS else current
-        new = tree.add(text, parent)
+        new = tree.add(text, parent, note=repair if repair == ESCALATE else "")
         tree.similarity = self.similarity(tree[parent].text, text) if parent is not None and tree.gained_nothing else 0
         return new
 

@@ -7,8 +7,10 @@ from typing import Any, Protocol
 from redraft.core.critique import Critique
 from redraft.core.edits import WordEdit, apply_edits
 from redraft.core.errors import BadReplyError, InputError, unknown_name
+from redraft.core.finding import ESCALATE
 from redraft.core.plugins import Registry
 from redraft.programs.policy import Policy
+from redraft.programs.steps.escalate import Escalate
 from redraft.programs.steps.step import Models, Step
 from redraft.programs.steps.writers import Drafter
 from redraft.programs.tree import Tree
@@ -18,7 +20,7 @@ from redraft.tasks.spec import TaskSpec
 HINT = "An earlier answer had this fault, so avoid it: {}"
 GENERIC = Critique(verdict="revise", feedback="Improve it.").finding
 # These write a text that revises no earlier attempt.
-NEW_DRAFTS = ("draft", "resample", "draft-2", "draft-3")
+NEW_DRAFTS = ("draft", "resample", "draft-2", "draft-3", ESCALATE)
 
 
 class Loop(Protocol):
@@ -120,6 +122,7 @@ REPAIRS: Registry[Any] = Registry(
         "improve": improve,
         "draft-2": SecondDrafter,
         "draft-3": ThirdDrafter,
+        ESCALATE: Escalate,
     },
 )
 

@@ -12,6 +12,7 @@ Optimizer = Annotated[str, Option(help="critique (ours), or DSPy's: bootstrap, r
 Tune = Annotated[str | None, Option(metavar="STEPS", help="Of draft,critique,refine. Default: all.")]
 PerInput = Annotated[int | None, Option(min=1, help="The most calls that one input may take. With auto: 16.")]
 Critiques = Annotated[Path | None, Option(help="Critiques of your own: train inputs with `draft` and `critique`.")]
+Escalate = Annotated[str | None, Option(metavar="MODEL", help="A stronger model, for the rows that need it.")]
 SearchCalls = Annotated[int | None, Option(min=1, help="A cap on the search alone. Default: 800, or what fits.")]
 
 
@@ -29,6 +30,7 @@ def compile(
     demo_tokens: Annotated[int | None, Option(min=1, help="The most tokens of examples for a step.")] = None,
     tune: Tune = None,
     teacher: Annotated[str | None, Option(help="A stronger model that proposes critiques and instructions.")] = None,
+    escalate: Escalate = None,
     critiques: Critiques = None,
     seed: Annotated[int, Option(min=0, help="Drives the choice of rows, example sets and samples.")] = 0,
     baselines: Annotated[bool, Option(help="Also test the fair baselines, where the budget allows.")] = True,
@@ -76,6 +78,7 @@ def compile(
             demo_tokens=demo_tokens,
             tune=tune,
             teacher=teacher,
+            escalate=escalate,
             critiques=critiques,
             method=method,
             calls_per_input=calls_per_input,

@@ -10,7 +10,7 @@ from redraft.cli.terminal import say, table
 from redraft.core.critique import APPROVAL, Critique
 from redraft.core.text import as_text, counted, describe
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
-from redraft.evaluation.heldout import HeldOut
+from redraft.evaluation.heldout import STRONG_ALONE, HeldOut
 from redraft.evaluation.report import Report, in_dollars
 from redraft.evaluation.verdicts import points, score
 from redraft.jobs.compile import Compiled
@@ -30,6 +30,7 @@ REPAIRS = {
     "improve": "a rewrite with no feedback",
     "draft-2": "a draft under a second set of examples",
     "draft-3": "a draft under a third set of examples",
+    "escalate": "a draft by the strong model",
 }
 
 
@@ -44,11 +45,12 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     if held_out.sound:
         _before_and_after(held_out)
         _ladder(held_out)
+        _least_sure(held_out.tuned)
         _parts(held_out)
         check_failures({"Draft fails": held_out.draft, "Tuned fails": held_out.tuned})
         _diagnosis(held_out)
     say(f"\n{held_out.verdict}", "bold")
-    for note in held_out.notes:
+    for note in filter(None, [held_out.against_strong_alone, *held_out.notes]):
         say(note)
     cut_short = capped and len(held_out.tuned.rows) < held_out.test_rows
     if cut_short and not held_out.gain.clear and held_out.looks == 1:
@@ -142,7 +144,8 @@ def _chosen(variant: Variant, search: Search) -> None:
     if search.optimizer != "critique":
         say(f"  The critic's instructions: {critic.instructions}".replace("\n", "\n    "))
     if not (settings.get("ask_critic", True) or settings.get("review_passing")):
-        say("  No critic is asked: none was clearly worth its calls on dev.")
+        escalates = any(c.name == STRONG_ALONE for c in search.candidates)  # That search tries no critic.
+        say(f"  No critic is asked{'' if escalates else ': none was clearly worth its calls on dev'}.")
     elif not critic.examples:
         tried = any(c.examples for c in search.candidates if c.stage == "critique")
         say(f"  The critic has no examples{': no set of them improved it' if tried else ''}.")
@@ -178,6 +181,15 @@ def _ladder(held_out: HeldOut) -> None:
         else "Each step is the gain over the line above.",
         "dim",
     )
+
+
+def _least_sure(report: Report) -> None:
+    """Print the score that is left if a person takes the rows with the lowest `p_correct`."""
+    if rows := [
+        (f"the least sure {percent}%", f"{left.rows[0].p_correct or 0:.3f}", left.n, score(left))
+        for percent, left in report.surest.items()
+    ]:
+        table(["If a person takes", ">Lowest p_correct left", ">Rows left", ">Their score"], rows)
 
 
 def _parts(held_out: HeldOut) -> None:

@@ -18,7 +18,9 @@ RATING = "rating"
 MODEL_REVIEWERS = (CRITIC, LIKELIHOOD, PREFERENCE, RATING)
 # The inputs of `p_correct` that are not one reviewer's finding.
 BIAS, CHECKS, FIX = "bias", "checks", "fix"
-RESERVED_SOURCES = (TYPE, AGREEMENT, BIAS, CHECKS, FIX, *MODEL_REVIEWERS)
+# The repair that asks a stronger model. Its step, its attempts' note and its input of `p_correct` have this name too.
+ESCALATE = "escalate"
+RESERVED_SOURCES = (TYPE, AGREEMENT, BIAS, CHECKS, FIX, ESCALATE, *MODEL_REVIEWERS)
 
 
 class Finding(Value):

@@ -9,13 +9,14 @@ from redraft.core.viewable import Viewable
 from redraft.evaluation import verdicts
 from redraft.evaluation.comparison import Comparison
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
-from redraft.evaluation.report import Report
+from redraft.evaluation.report import Report, in_dollars
 from redraft.evaluation.stats import Difference
 from redraft.evaluation.verdicts import beats as beats
 from redraft.evaluation.verdicts import points as points
 from redraft.evaluation.verdicts import score as score
 
 TUNED_DRAFTER, START = "tuned drafter", "the starting variant"
+STRONG_ALONE = "strong model alone"
 
 
 class HeldOut(Viewable, Value):
@@ -52,6 +53,11 @@ class HeldOut(Viewable, Value):
         """The drafts that the loops start from."""
         own = (report for report in self.baselines if self.drafter_tuned and report.name == TUNED_DRAFTER)
         return next(own, self.draft)
+
+    @property
+    def strong_alone(self) -> Report | None:
+        """The model that the compile could escalate to, drafting every row with the variant's prompt."""
+        return next((report for report in self.baselines if report.name == STRONG_ALONE), None)
 
     @property
     def ladder(self) -> list[Report]:
@@ -109,15 +115,27 @@ class HeldOut(Viewable, Value):
         finding = f"{start.verdict} {finding}" if (start := self.against_start) else finding
         return finding + (f" But {' and '.join(r.name for r in rivals)} did clearly better." if rivals else "")
 
+    @property
+    def against_strong_alone(self) -> str:
+        """A sentence on how often the variant escalates, and how it compares with the strong model on every row."""
+        if (strong := self.strong_alone) is None:
+            return ""
+        cost = f", for {self.tuned.dollars_text} per 1,000 rows against {strong.dollars_text}"
+        return (
+            f"The variant asked the strong model on {self.tuned.escalated:.0%} of the test rows. Against that model "
+            f"alone, it scores {points(self.tuned.against(strong))} points{cost * in_dollars([self.tuned, strong])}."
+        )
+
     def _finding(self, rivals: list[Report]) -> str:
         gain, size = self.gain, self._size(self.gain)
-        method = "Sampling again" if self.only_samples else "Refining"
+        method = "Escalating" if self.tuned.escalated else "Sampling again" if self.only_samples else "Refining"
         if not gain.clear:
             return f"The gain is not clear: {size}, {verdicts.not_clear(gain)}"
         if gain.mean < 0:
             advice = "Use the untuned task." if self.drafter_tuned else "Use the draft (--rounds 0)."
             return f"{'Tuning' if self.drafter_tuned else method} hurts: {size}. {advice}"
-        others = [other for other in (self.untuned, *self.baselines) if other not in (*rivals, self.drafts)]
+        explained = (*rivals, self.drafts, self.strong_alone)
+        others = [other for other in (self.untuned, *self.baselines) if other not in explained]
         level = [other.name for other in others if not beats(self.tuned, other)]
         caveat = f" It is not clearly ahead of: {', '.join(level)}." if level else ""
         if self.lacks_sampling and not self.only_samples:
@@ -186,6 +204,7 @@ class HeldOut(Viewable, Value):
             "reports": [
                 {
                     **report.summary(),
+                    **report.routing(),
                     "over_draft": _difference(report.against(self.draft)),
                     "tuned_over_this": _difference(self.tuned.against(report)),
                 }

@@ -11,6 +11,7 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from redraft.core.files import digest
+from redraft.core.finding import ESCALATE
 from redraft.core.text import as_text, counted
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Spend, Usage
@@ -23,6 +24,8 @@ from redraft.tasks.splits import folded, linked
 MOST_LOST = 0.1
 # A notebook's file holds every output, so a view shows only this many rows.
 MOST_SHOWN = 10
+# The percentages of rows for which a report says what is left if a person takes the least sure ones.
+HANDED_OVER = (10, 25)
 
 
 class RowResult(Value):
@@ -71,6 +74,10 @@ class RowResult(Value):
     def worth_retrying(self) -> bool:
         """Any other failure would only happen again."""
         return self.error_kind == "outage"
+
+    @property
+    def p_correct(self) -> float | None:
+        return self.trajectory.p_correct if self.trajectory else None
 
     @property
     def changes(self) -> list[str]:
@@ -198,6 +205,21 @@ class Report(Viewable, Value):
         return {name: fmean(row.parts.get(name, 0.0) for row in rows if counts(row.parts, name)) for name in names}
 
     @property
+    def escalated(self) -> float:
+        """The share of rows on which the stronger model was asked."""
+        return sum(ESCALATE in row.usage.steps for row in self.scored) / max(1, self.n)
+
+    @property
+    def surest(self) -> dict[int, "Report"]:
+        """The rows that are left if a person takes those with the lowest `p_correct`, by the percentage taken.
+
+        Each report's rows are in rising order of `p_correct`. There is none if the program has no such estimate.
+        """
+        rows = sorted(self.scored, key=lambda row: row.p_correct or 0.0)
+        taken = {percent: round(self.n * percent / 100) for percent in HANDED_OVER if rows and rows[-1].p_correct}
+        return {percent: Report(name=self.name, rows=tuple(rows[count:])) for percent, count in taken.items() if count}
+
+    @property
     def usage(self) -> Usage:
         return Usage.sum([*(row.usage for row in self.rows), self.judging])
 
@@ -288,7 +310,14 @@ class Report(Viewable, Value):
         """
         unit_of = dict(zip((row.key for row in self.rows), units(self.rows), strict=True))
         sizes = Counter(unit_of.values())
-        texts = {"inputs": {}, "output": None, "label": None, "feedback": "", "trajectory": None, "attempt_scores": ()}
+        texts: Row = {
+            "inputs": {},
+            "output": None,
+            "label": None,
+            "feedback": "",
+            "trajectory": None,
+            "attempt_scores": (),
+        }
 
         def slim(row: RowResult) -> RowResult:
             # With no inputs to compare, a group is what joins the rows of one unit.
@@ -328,6 +357,21 @@ class Report(Viewable, Value):
             "usage": self.usage.model_dump(),
         }
 
+    def routing(self) -> dict[str, Any]:
+        """Return `escalated` and `surest` as JSON. They are not in `summary`, as `scores_only` drops what they need."""
+        return {
+            "escalated": self.escalated,
+            "without_least_sure": {
+                str(percent): {
+                    "n": left.n,
+                    "score": left.score,
+                    "interval": left.interval,
+                    "lowest_p_correct": left.rows[0].p_correct,
+                }
+                for percent, left in self.surest.items()
+            },
+        }
+
     def named_score(self, name: str) -> str:
         return f"{clipped(name)!r} " + (f"scores {self.score_text}" if self.sound else "has no score")
 
@@ -361,7 +405,7 @@ class Report(Viewable, Value):
         return sorted((pair for *_, pair in chosen), key=lambda pair: pair[0])
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.summary(), "rows": [row.model_dump(mode="json") for row in self.rows]}
+        return {**self.summary(), **self.routing(), "rows": [row.model_dump(mode="json") for row in self.rows]}
 
 
 def in_dollars(reports: Sequence[Report]) -> bool:

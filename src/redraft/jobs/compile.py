@@ -32,6 +32,7 @@ from redraft.jobs.targets import LoadedTarget
 from redraft.models.connect import Model
 from redraft.optimizers.auto import MethodRace
 from redraft.optimizers.critique import CritiqueOptimizer
+from redraft.optimizers.escalation import EscalationOptimizer
 from redraft.optimizers.optimizer import Optimizer, can_tune_drafter
 from redraft.optimizers.proposers.comments import comments_on
 from redraft.optimizers.registry import OPTIMIZERS
@@ -80,7 +81,8 @@ class CompileJob:
         )
         require_storable(self._untuned)
         self._teacher = model_options.other(options.teacher) if options.teacher else None
-        self._models = [*self._untuned.models, *([self._teacher] if self._teacher else [])]
+        self._strong = model_options.other(options.escalate) if options.escalate else None
+        self._models = [*self._untuned.models, *filter(None, [self._teacher, self._strong])]
         require_prices(self._models, self.budget, task)
         self._search_options: dict[str, Any] = {
             "demos": options.demos,
@@ -120,6 +122,7 @@ class CompileJob:
             calls_per_input=max((rival.most_calls for rival in self._rivals), default=None),
             baselines=options.baselines,
             second_search=self._needs_drafter_baseline,
+            strong=self._strong,
             threads=options.threads,
         )
         self._optimizer.budget = self.estimate.search_budget
@@ -131,6 +134,9 @@ class CompileJob:
         if self.options.optimizer != CritiqueOptimizer.name and (self.critiques or self.options.method == AUTO):
             what = "critiques of your own" if self.critiques else "--method auto"
             raise InputError(f"only the {CritiqueOptimizer.name} optimizer takes {what}.")
+        is_plain = self.options.optimizer == CritiqueOptimizer.name and self.options.method != AUTO
+        if self._strong and (self.critiques or not is_plain):
+            raise InputError("--escalate can't be used with another --optimizer, --method auto or --critiques.")
         tune = self.options.tune
         tune = [step.strip() for step in tune.split(",")] if isinstance(tune, str) else tune
         options = {"tune": tune, "teacher": self._teacher, **self._search_options}
@@ -140,6 +146,8 @@ class CompileJob:
             options["critiques"] = read_rows(self.critiques, shape)
         if self.options.method == AUTO:
             optimizer: Optimizer = MethodRace(self.task.metric, rivals=self._rivals, **options)
+        elif self._strong:
+            optimizer = EscalationOptimizer(self.task.metric, strong=self._strong, **options)
         else:
             optimizer = OPTIMIZERS[self.options.optimizer](self.task.metric, **options)
         # A refiner inside a pipeline has other inputs and outputs than those that people rated.
@@ -177,6 +185,8 @@ class CompileJob:
                 test.notes += [FROM_A_VARIANT] if self._start_variant else []
                 test.notes += [left_out_note(self._tuned_on)] if self._tuned_on else []
                 test.start = frozen(self.start.program(self.model_options)) if self.start else None
+                if isinstance(self._optimizer, EscalationOptimizer):
+                    test.strong_alone = self._optimizer.alone(tuned)
                 test.loop_untried = self._why_no_loop_was_tried()
                 tune_drafter = self._tune_drafter if self._needs_drafter_baseline else None
                 with run.recording(tuned):
@@ -259,6 +269,7 @@ class CompileJob:
             **self.budget.model_dump(exclude_none=True),
             **({"start": self.start.variant.id} if self.start and self.start.variant else {}),
             **({"teacher": self._teacher.name} if self._teacher else {}),
+            **({"escalate": self._strong.name} if self._strong else {}),
             **{f"{name}_hash": digest(rows)[:12] for name, rows in zip(SPLITS, self._splits, strict=True)},
         }
 

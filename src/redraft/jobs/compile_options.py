@@ -27,6 +27,7 @@ class CompileOptions:
     demo_tokens: int | None = None
     tune: Sequence[str] | None = None
     teacher: Model | None = None
+    escalate: Model | None = None
     critiques: str | os.PathLike[str] | None = None
     method: str | None = None
     calls_per_input: int | None = None

@@ -53,6 +53,7 @@ def estimate(
     calls_per_input: int | None,
     baselines: bool,
     second_search: bool = False,
+    strong: MeteredLM | None = None,
     threads: int,
 ) -> Estimate:
     """Divide the budget and estimate the compile's size. One `typical` call includes the judge's calls for it."""
@@ -60,6 +61,7 @@ def estimate(
     cap = budget.calls_left(Amount(), typical)
     # The tuned loop may add one critique, of its last attempt. A variant that the compile starts from is tested too.
     start_calls = optimizer.start.most_calls if optimizer.start else 0
+    start_calls += program.with_settings(rounds=0).most_calls if strong else 0  # So is the strong model alone.
     row_calls = 2 * per_row + 1 + start_calls
     main_calls = rows * row_calls
     reserved = min(main_calls, max(row_calls, REPORT_SHARE * cap))
@@ -92,7 +94,7 @@ def estimate(
     # Each row takes two drafts and two loops. With checks, most loops stop after their draft.
     test = int(rows * (2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1) + (start_calls + 1) // 2) + fair)
     expected = int(min(cap, search + test))
-    model = program.models[0]
+    model, is_priced = program.models[0], all(lm.price for lm in [*program.models, *filter(None, [strong])])
     timed = _speed_note(model, threads, program.spec.brief)
     guess = LOCAL_SECONDS_PER_CALL if model.name.startswith("local:") else REMOTE_SECONDS_PER_CALL / threads
     return Estimate(
@@ -106,7 +108,7 @@ def estimate(
         expected_calls=each * expected,
         expected_test_calls=each * test,
         expected_tokens=expected * typical.tokens,
-        expected_cost=None if any(lm.price is None for lm in program.models) else expected * typical.cost,
+        expected_cost=expected * typical.cost if is_priced else None,
         expected_seconds=each * expected * (float(timed.read_text()) if timed.exists() else guess),
         timed_here=timed.exists(),
     )

@@ -7,7 +7,7 @@ from redraft.alignment.cautions import judge_cautions
 from redraft.core.errors import ModelError
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
-from redraft.evaluation.heldout import START, TUNED_DRAFTER, HeldOut
+from redraft.evaluation.heldout import START, STRONG_ALONE, TUNED_DRAFTER, HeldOut
 from redraft.evaluation.report import Report, RowResult, on_the_same_rows
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
@@ -32,6 +32,7 @@ class HeldOutEvaluation:
     """Tests a tuned program. `untuned` is the program before any tuning, and `candidates` are the search's baselines.
 
     `start` is the variant that the compile started from, which is scored on every row that the new one is.
+    So is `strong_alone`, which drafts on the model that the compile could escalate to.
     After `run`, `arms` has the program behind each report, by the report's name.
     """
 
@@ -46,6 +47,7 @@ class HeldOutEvaluation:
     with_baselines: bool = False
     loop_untried: str = ""
     start: Runnable | None = None
+    strong_alone: Runnable | None = None
     arms: dict[str, Runnable] = field(default_factory=dict)
 
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
@@ -59,6 +61,7 @@ class HeldOutEvaluation:
         self.arms = {"tuned": self.tuned, UNTUNED: loop, "draft": plain}
         self.arms |= {TUNED_DRAFTER: drafter} if drafter_tuned else {}
         self.arms |= {START: self.start} if self.start else {}
+        self.arms |= {STRONG_ALONE: self.strong_alone} if self.strong_alone else {}
         wanted = {name: own for name, own in self.candidates.items() if name != UNTUNED and self.with_baselines}
         with metering() as meter:
             # Sampling is what refining has to beat, so under a cap it runs on each row together with the loops.

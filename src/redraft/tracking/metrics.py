@@ -29,6 +29,8 @@ def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
         metrics |= {f"{key_of(report.name)}_{name}": value for name, value in scores(report).items()}
     metrics |= {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
     metrics |= check_metrics(held_out.tuned)
+    metrics |= {f"score_without_least_sure_{percent}": left.score for percent, left in held_out.tuned.surest.items()}
+    metrics |= {"escalated": held_out.tuned.escalated} if held_out.strong_alone else {}
     if start := held_out.against_start:
         low, high = start.difference.interval
         metrics |= {"gain_over_start": start.difference.mean, "gain_over_start_low": low, "gain_over_start_high": high}

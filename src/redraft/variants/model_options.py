@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import dspy
 
 from redraft.core.errors import InputError
+from redraft.core.finding import ESCALATE
 from redraft.core.usage import Price
 from redraft.models.connect import Model, as_metered, names_provider
 from redraft.models.decoding import decoding_in, with_decoding
@@ -15,7 +16,7 @@ from redraft.programs.own_modules import find
 from redraft.programs.runnable import Runnable
 from redraft.programs.steps.own_drafter import OwnDrafter
 from redraft.programs.steps.step import Role
-from redraft.tasks.schema import STEPS, StepName
+from redraft.tasks.schema import STEPS
 from redraft.tasks.task import Task
 from redraft.variants.variant import ModelState, Variant
 
@@ -46,7 +47,8 @@ class ModelOptions:
         return model if isinstance(model, ModelOptions) else ModelOptions(model)
 
     def models(self, task: Task, variant: Variant | None = None) -> dict[str, Model]:
-        return {step: self._model(step, task, variant) for step in STEPS}
+        escalates = ESCALATE in (*self.by_step, *(variant.steps if variant else ()))
+        return {step: self._model(step, task, variant) for step in (*STEPS, *[ESCALATE] * escalates)}
 
     def main(self, variant: Variant | None = None) -> MeteredLM:
         """Connect `model`, or the default model if there is none."""
@@ -72,7 +74,7 @@ class ModelOptions:
                 elif variant and stored and not _is_main(stored, variant):
                     predictor.lm = self._stored(f"{name}:{path}", stored, variant)
         names = {step: lm.name for step, lm in program.models_by_step.items()}
-        if strange := [step for step in self.by_step if step not in (*names, *STEPS)]:
+        if strange := [step for step in self.by_step if step not in (*names, *STEPS, *states)]:
             raise InputError(f"there is no step {strange[0]!r} to give a model to. The steps are {', '.join(names)}.")
         said = ", ".join(f"{step} runs on {name}" for step, name in names.items())
         if len({*names.values(), *([_name_of(self.model)] if self.model else [])}) > 1 and said not in self._said:
@@ -80,8 +82,8 @@ class ModelOptions:
             is_surprise = self.model and not self.by_step
             logger.log(logging.WARNING if is_surprise else logging.INFO, "Some steps have their own model: %s.", said)
 
-    def _model(self, step: StepName, task: Task, variant: Variant | None) -> MeteredLM:
-        own = getattr(task.definition, step).model
+    def _model(self, step: str, task: Task, variant: Variant | None) -> MeteredLM:
+        own = getattr(task.definition, step).model if step in STEPS else None
         if variant is None or (own and step not in variant.steps):
             chosen = self.by_step.get(step, own)
             return self.other(chosen, variant) if chosen else self.main(variant)

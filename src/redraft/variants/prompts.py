@@ -8,6 +8,7 @@ from typing import Any
 import dspy
 import pydantic
 
+from redraft.core.finding import ESCALATE
 from redraft.core.text import as_text
 from redraft.core.value import Row
 from redraft.models.connect import connect
@@ -126,7 +127,7 @@ def _stand_in(variant: Variant) -> Runnable:
 
 
 def _no_model() -> Any:
-    return dict.fromkeys(STEPS, connect(dspy.LM("none", engine=_NoEngine())))
+    return dict.fromkeys((*STEPS, ESCALATE), connect(dspy.LM("none", engine=_NoEngine())))
 
 
 class _NoEngine:
