@@ -423,8 +423,8 @@ def comparable_costs(reports: Sequence[Report]) -> list[float]:
 def units(rows: Sequence[RowResult]) -> list[str]:
     """Each row's unit: rows with equal inputs, or in one group, count as one observation."""
     # Rows that are stored as scores only have no inputs.
-    inputs = (row.inputs and _folded_inputs(to_json(row.inputs, bytes_mode="base64", fallback=as_text)) for row in rows)
-    keys = [text or row.key for text, row in zip(inputs, rows, strict=True)]
+    texts = (to_json(row.inputs, bytes_mode="base64", fallback=as_text) if row.inputs else b"" for row in rows)
+    keys = [(_folded_inputs(text) if text else "") or row.key for text, row in zip(texts, rows, strict=True)]
     return linked(keys, [row.group for row in rows])
 
 
