@@ -73,7 +73,7 @@ def test_the_circle(cli, serve, client, home, tmp_path, monkeypatch, capsys):
         run(using)
         assert "It ships today." in printed["run"]
         runs = mlflow.search_runs(experiment_names=["support"], output_format="list")
-        assert [run.info.run_name for run in runs] == ["second", "first"]
+        assert [run.info.run_name for run in runs] == ["eval tuned", "second", "first"]
         with dspy.context(lm=Scripted(model).lm):
             exec("\n".join(with_mlflows_parts), names)
         assert names["task"].checks[0](raters.message(1), raters.BAD).feedback == raters.COMMENT
