@@ -170,7 +170,8 @@ class Policy:
             if critique.approves or _exceeds(critique.p_approve, self.stop_approval):
                 return "approved"
             return "score_reached" if _reaches(critique.rating, self.stop_score) else None
-        if self.reviewers_decide and not (self.critic_reviews and has_rounds_left):
+        awaits_critic = self.critic_reviews and has_rounds_left
+        if self.reviewers_decide and not awaits_critic:
             return "checks_passed"
         return "confident" if _exceeds(attempt.confidence, self.stop_confidence) else None
 

@@ -57,17 +57,18 @@ class SelfRefine(Program):
             best_so_far = max(range(new), key=lambda index: self.policy.rank(tree, index))
             review_preference(tree, best_so_far, new, getattr(self.critic, "lm", None) or self.lm)
         try_fixes(tree, new)
+        # The critic costs a call, so it is not asked if the free reviewers' findings already stop the loop.
         if self.policy.asks_critic(tree, self.stop_reason(tree)):
             current = self.policy.current(tree)
             fix = self.criticize(tree, current)
-            # The critic's own fix replaces the attempt only if it checks better or the critic approves of it.
+            # The critic's fix is one more attempt. Where the checks can't rank it, the critic's verdict on it does.
             if fix and not tree.has(fix):
                 fixed = tree.add(fix, current, fixed_by=CRITIC)
                 if not (tree[fixed].failed or tree[current].failed):
                     self.criticize(tree, fixed)
 
     def refine(self, tree: Tree, planned: str) -> int | None:
-        """Spend one round. Return the new attempt's index, or `None` if the round gave none."""
+        """Spend one round on a repair. Return the new attempt's index, or `None` if the round gave none."""
         repair = self.policy.repair_for(tree, planned)
         tree.rounds.append(repair)
         return self.write(tree, repair) if repair else None

@@ -81,7 +81,9 @@ class LoopSettings(Settings):
     """The loop's settings. `policy_for` in `policy.py` is the one function that says what they mean together.
 
     Attributes:
-        pick: What ranks the attempts that check equally well, unless there are `weights`.
+        pick: What ranks the attempts that check equally well, unless there are `weights`. With "best", the critic
+            also reads the last attempt, which costs one more call.
+        start_over: Whether a new sample follows a round that checked no better. It needs checks.
         repair: The repairs, which take turns for as many rounds as there are.
         ask_critic: Whether the critic explains failed checks or, in a task with no checks, reads every attempt.
         review_passing: Whether the critic also reads an attempt that passes the checks.
