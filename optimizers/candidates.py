@@ -8,6 +8,8 @@ from redraft.core.value import Row
 from redraft.optimizers.choose import SOME_EVIDENCE
 from redraft.optimizers.report import Example
 from redraft.programs.runnable import Runnable
+from redraft.programs.steps.step import Role
+from redraft.signatures.rules import with_rules
 
 Method = TypeVar("Method", bound=Runnable)
 STUDENT = "student"
@@ -27,6 +29,7 @@ class Candidate:
 
     Attributes:
         prompts: The new prompt of each step, by the step's name.
+        rules: The learned rules, which every step is told. With none, the steps keep those that they have.
         evidence: How many standard errors it must be ahead of a default by, to be chosen.
         base: The program that it changes, by its name in `Trials.programs`. That is usually the user's.
     """
@@ -36,6 +39,7 @@ class Candidate:
     prompts: Mapping[str, Prompt] = field(default_factory=dict)
     evidence: float = SOME_EVIDENCE
     base: str = STUDENT
+    rules: tuple[str, ...] = ()
 
     def but(self, name: str, *, prompts: Mapping[str, Prompt] | None = None, **settings: Any) -> Self:
         """Return another candidate, with these prompts and settings on top of this one's."""
@@ -51,4 +55,12 @@ class Candidate:
                 step.predict.demos, step.nearest = [example.as_demo() for example in examples], nearest
             if instructions:
                 step.predict.signature = step.predict.signature.with_instructions(instructions)
-        return program
+        return tell_rules(program, self.rules)
+
+
+def tell_rules(program: Method, rules: Sequence[str]) -> Method:
+    """Put the rules into the instructions of each of the program's steps that has one prompt, and return it."""
+    for step in program.steps.values() if rules else ():
+        if isinstance(step, Role) and (predict := getattr(step, "predict", None)):
+            predict.signature = predict.signature.with_instructions(with_rules(predict.signature.instructions, rules))
+    return program

@@ -24,10 +24,15 @@ class Case(NamedTuple):
     draft: Attempt
     score: Score
 
-    def described(self, program: Program, fault: str = "") -> Row:
+    def described(self, program: Program, label: str = "", feedback: str = "") -> Row:
         """Return the case as named texts, for a model that writes instructions from faults."""
-        fault = fault or self.score.feedback or f"It scored {self.score.value:.2f} of 1."
-        return {"Input": program.spec.describe(self.inputs), "Draft": self.draft.text, "What was really wrong": fault}
+        return {
+            "input": program.spec.describe(self.inputs),
+            "draft": self.draft.text,
+            "score": f"{self.score.value:.2f} of 1",
+            "feedback": feedback or self.score.feedback or self.draft.feedback,
+            "right_output": label,
+        }
 
 
 def is_good(spec: TaskSpec, row: Row, text: str, score: float) -> bool:

@@ -27,7 +27,6 @@ from redraft.programs.program import Program
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings
 from redraft.programs.steps.step import Step
-from redraft.signatures.reflect import CoachReviewer
 
 ONE_ROUND = "one round"
 # Helpful critiques to look for. More would only make more sets than can be compared.
@@ -149,7 +148,7 @@ class CriticSearch:
             yield rewriting
         if "critique" in self.tune and student.has_plain_critic:
             faults = pool.faults()[:FAULTS_SHOWN]
-            if text := propose_instruction(self.trials, student.critic, CoachReviewer, faults, self.teacher):
+            if text := propose_instruction(self.trials, student.critic, faults, self.labels, self.teacher):
                 yield lead.but(
                     f"{lead.name} and new instructions", prompts={"critique": prompt._replace(instructions=text)}
                 )

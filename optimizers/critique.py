@@ -9,7 +9,7 @@ from typing import Any
 
 from redraft.core.finding import CRITIC
 from redraft.optimizers.candidates import Candidate
-from redraft.optimizers.choose import STRONG_EVIDENCE
+from redraft.optimizers.choose import SOME_EVIDENCE, STRONG_EVIDENCE
 from redraft.optimizers.compare import best_depth, decide, settle
 from redraft.optimizers.critic import NO_CRITIC, CriticSearch, can_drop_critic
 from redraft.optimizers.drafter import DrafterSearch, draft_dev_rows
@@ -58,6 +58,7 @@ class CritiqueOptimizer(Optimizer):
     def stages(self, student: Program) -> list[str]:
         tune, loops = self.steps_to_tune(student), student.rounds > 0
         needed = {
+            "rules": "draft" in tune,
             "drafters": "draft" in tune,
             "repairs": loops and can_drop_critic(student) and (finds_faults(student) or "draft" in tune),
             "critiques": loops and bool({"critique", "refine"} & set(tune)),
@@ -118,7 +119,9 @@ class CritiqueOptimizer(Optimizer):
         if critic is None:
             return decide(trials, "final", policy, [])
         if can_drop_critic(student):
-            return settle(trials, "final", policy, trials.needing(critic, STRONG_EVIDENCE))
+            # A model that has shown that it follows rules can also check a draft against them.
+            evidence = SOME_EVIDENCE if critic.rules else STRONG_EVIDENCE
+            return settle(trials, "final", policy, trials.needing(critic, evidence))
         # The user chose this method, so it stands unless drafting alone is ahead.
         return decide(trials, "final", critic, [policy])
 

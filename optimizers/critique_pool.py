@@ -61,7 +61,7 @@ class CritiquePool:
             for credited in self._crediting.tried
             if credited.critique and (credited.origin in FREE or credited.fate == "helped")
         }
-        return [case.described(self._loop, said.get(id(case), "")) for case in self._crediting.faulty]
+        return [case.described(self._loop, feedback=said.get(id(case), "")) for case in self._crediting.faulty]
 
     def funnel(self, kept: int) -> Funnel:
         crediting = self._crediting

@@ -1,4 +1,4 @@
-"""Teaching the drafter: from train labels that are good outputs, or else from the model's own good outputs."""
+"""Teaching the drafter: rules from its failures, and examples from the train labels or its own good outputs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,23 +11,23 @@ from redraft.core.value import Row
 from redraft.models.connect import Model
 from redraft.optimizers.candidates import Candidate, Prompt
 from redraft.optimizers.cases import Case, find_faults, is_good
-from redraft.optimizers.compare import race
+from redraft.optimizers.choose import mean
+from redraft.optimizers.compare import decide, race
 from redraft.optimizers.plan import FEWEST_ROWS
 from redraft.optimizers.policies import OTHER_DRAFTERS
 from redraft.optimizers.proposers.critiques import gives_label, revise
-from redraft.optimizers.proposers.instructions import propose_instruction
 from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.proposers.sets import Allowance, can_retrieve, complementary, windows
 from redraft.optimizers.report import Example
+from redraft.optimizers.rules import RuleSearch
 from redraft.optimizers.trials import Trials, or_none
 from redraft.programs.program import Program
 from redraft.programs.steps.step import Step
-from redraft.signatures.reflect import CoachWriter
 
 # The most labels that example sets are drawn from.
 MOST_LABELS = 144
 SMALL_SET = 8
-FAULTS_SHOWN = 5
+FAULTS_TO_REPAIR = 5
 
 
 class Output(NamedTuple):
@@ -41,7 +41,7 @@ class Output(NamedTuple):
 
 @dataclass
 class DrafterSearch:
-    """Finds the drafter's examples and instructions. `student` is the program that is being tuned."""
+    """Finds the drafter's rules and examples. `student` is the program that is being tuned."""
 
     trials: Trials
     student: Program
@@ -55,12 +55,23 @@ class DrafterSearch:
         labelled = self._labelled()
         default = self._with_all_labels(plain, labelled) if labelled else plain
         draft_dev_rows(trials, default)
-        trials.begin("drafters", "Drafting train rows")
-        cases = find_faults(trials, trials.program(default), FAULTS_SHOWN, trials.calls_left / 5)
-        challengers = [*self._with_fewer_labels(plain, labelled)] if labelled else self._with_own_outputs(plain, cases)
-        challengers[1:1] = self._with_instructions(default, cases)
-        trials.announce("Comparing drafters on dev rows")
-        return race(trials, "draft", default, [*challengers, plain] if labelled else challengers)
+        rule_search = RuleSearch(trials, self.student, self.labels, self.teacher)
+        ruled = rule_search.learn(plain, to_beat=mean(trials.table[default]).score if trials.table[default] else 1)
+        trials.begin("drafters", "Comparing drafters on dev rows")
+        if ruled:
+            trials.evaluate(ruled)
+            if decide(trials, "draft", default, [ruled]) is ruled:
+                # The rules alone are the default from here on, so examples have to pay for their tokens.
+                default = plain = ruled
+            # The winner is reported by the next comparison.
+            trials.tried = [tried for tried in trials.tried if tried.name != default.name]
+        if not labelled:
+            return race(trials, "draft", default, self._with_own_outputs(plain))
+        challengers = [*self._with_fewer_labels(plain, labelled), *([plain] if plain is not default else [])]
+        # A local model takes minutes to read the labels again, which is worth it only for rules that have won.
+        if ruled and (default is ruled or not rule_search.is_local):
+            challengers.insert(0, self._with_all_labels(ruled, labelled))
+        return race(trials, "draft", default, challengers)
 
     def _labelled(self) -> list[Example]:
         """Return the train labels as examples. If the metric calls a model, only a few labels are scored."""
@@ -76,20 +87,21 @@ class DrafterSearch:
         prompts = {"draft": Prompt(first)}
         if isinstance(self.student.drafter, Step) and len(labelled) >= 2 * SMALL_SET:
             prompts |= {name: Prompt(examples) for name, examples in zip(OTHER_DRAFTERS, others, strict=True)}
-        return plain.but(f"drafter with {counted(len(first), 'labelled example')}", prompts=prompts)
+        return _taught(plain, counted(len(first), "labelled example"), prompts)
 
     def _with_fewer_labels(self, plain: Candidate, labelled: list[Example]) -> Iterator[Candidate]:
         step, nearest = self.student.drafter, self.allowance.room_for(labelled, SMALL_SET)
         if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:
-            name = f"drafter with the {nearest} most similar of {len(labelled)} labelled examples"
-            yield plain.but(name, prompts={"draft": Prompt(labelled, nearest=nearest)})
+            name = f"the {nearest} most similar of {len(labelled)} labelled examples"
+            yield _taught(plain, name, {"draft": Prompt(labelled, nearest=nearest)})
         if len(self.allowance.first_of(labelled)) >= 2 * SMALL_SET:
             few = complementary(labelled, SMALL_SET, self.allowance.tokens)
-            yield plain.but(f"drafter with {counted(len(few), 'labelled example')}", prompts={"draft": Prompt(few)})
+            yield _taught(plain, counted(len(few), "labelled example"), {"draft": Prompt(few)})
 
-    def _with_own_outputs(self, plain: Candidate, cases: Sequence[Case]) -> list[Candidate]:
+    def _with_own_outputs(self, plain: Candidate) -> list[Candidate]:
         """Return drafters whose examples are good drafts, or good rewrites made with the metric's feedback."""
         trials = self.trials
+        cases = find_faults(trials, trials.program(plain), FAULTS_TO_REPAIR, trials.calls_left / 5)
         outputs = [Output(case.row, case.draft.text, "draft", case.score.value) for case in cases]
         repairable = [case for case in cases if self.student.refiner and self._has_safe_feedback(case)]
         for batch in trials.in_batches(repairable, 1, trials.calls_left / 5):
@@ -99,22 +111,7 @@ class DrafterSearch:
         pool = self._examples(list(best_of_each_row.values()))
         sizes = {min(size, self.allowance.examples, len(pool)) for size in (SMALL_SET, SMALL_SET // 2)} - {0}
         sets = [complementary(pool, size, self.allowance.tokens) for size in sorted(sizes, reverse=True)]
-        return [
-            plain.but(f"drafter with {len(chosen)} of its own outputs as examples", prompts={"draft": Prompt(chosen)})
-            for chosen in sets
-        ]
-
-    def _with_instructions(self, drafter: Candidate, cases: Sequence[Case]) -> list[Candidate]:
-        """Return the drafter with an instruction that was written from its faults, if one could be written."""
-        wrong = sorted((case for case in cases if not case.score.passed), key=lambda case: case.score.value)
-        faults = [case.described(self.student, self.labels.difference(case)) for case in wrong[:FAULTS_SHOWN]]
-        step = self.student.drafter
-        text = isinstance(step, Step) and propose_instruction(self.trials, step, CoachWriter, faults, self.teacher)
-        if not text:
-            return []
-        writers = {"draft": Prompt(), **drafter.prompts}
-        prompts = {name: prompt._replace(instructions=text) for name, prompt in writers.items()}
-        return [drafter.but(f"{drafter.name}, with new instructions", prompts=prompts)]
+        return [_taught(plain, f"{len(own)} of its own outputs as examples", {"draft": Prompt(own)}) for own in sets]
 
     def _has_safe_feedback(self, case: Case) -> bool:
         feedback = "" if case.score.passed else case.score.feedback.strip()
@@ -137,6 +134,12 @@ class DrafterSearch:
                 examples.append(fitted)
                 self.trials.example_rows[digest(fitted.fields)] = row
         return examples
+
+
+def _taught(drafter: Candidate, examples: str, prompts: dict[str, Prompt]) -> Candidate:
+    return drafter.but(
+        f"{drafter.name} and {examples}" if drafter.rules else f"drafter with {examples}", prompts=prompts
+    )
 
 
 def draft_dev_rows(trials: Trials, drafter: Candidate) -> None:

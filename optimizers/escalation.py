@@ -61,7 +61,8 @@ class EscalationOptimizer(CritiqueOptimizer):
         self.strong = strong
 
     def stages(self, student: Program) -> list[str]:
-        return [*(stage for stage in super().stages(student) if stage in ("drafters", "repairs")), "escalation"]
+        kept = ("rules", "drafters", "repairs")
+        return [*(stage for stage in super().stages(student) if stage in kept), "escalation"]
 
     def plan(self, student: Runnable, calls: float, train_rows: int, dev_rows: int) -> Plan:
         """Return the plan, or raise `InputError` if escalation can't be fitted for this program on these rows."""

@@ -53,7 +53,8 @@ def leftovers_of(trials: Trials, chosen: Candidate) -> tuple[Leftovers, float]:
 
 
 def _is_drafter_of(drafter: Candidate, loop: Candidate) -> bool:
-    return drafter.settings.get("rounds") == 0 and drafter.prompts.get("draft") == loop.prompts.get("draft")
+    is_same = drafter.prompts.get("draft") == loop.prompts.get("draft") and drafter.rules == loop.rules
+    return is_same and drafter.settings.get("rounds") == 0
 
 
 def _cheaper(trials: Trials, chosen: Candidate) -> list[Candidate]:

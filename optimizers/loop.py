@@ -5,11 +5,12 @@ Any method's critic is tuned in one round of plain Self-Refine, where a critique
 
 from collections.abc import Collection
 
-from redraft.optimizers.candidates import Method
+from redraft.optimizers.candidates import Method, tell_rules
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.steps.repairs import REPAIRS
+from redraft.signatures.rules import rules_in
 
 # How a loop gets and uses feedback. These settings hold in the one-round loop as they do in the method.
 FEEDBACK_SETTINGS = (
@@ -30,7 +31,10 @@ def loop_of(program: Program) -> SelfRefine:
 
 
 def with_prompts(program: Method, tuned: Runnable, names: Collection[str] | None = None) -> Method:
-    """Return a copy with another program's prompts for the steps of these names, or for all that the two share."""
+    """Return a copy with another program's prompts for the steps of these names, or for all that the two share.
+
+    All of its steps are told the other program's rules, so that a baseline knows as much as the tuned program does.
+    """
     changed, theirs = program.with_settings(), tuned.deepcopy().steps
     for path, step in changed.steps.items():
         other = theirs.get(path)
@@ -38,4 +42,5 @@ def with_prompts(program: Method, tuned: Runnable, names: Collection[str] | None
         if is_alike and (names is None or step.name in names):
             step.predict.signature, step.predict.demos = other.predict.signature, other.predict.demos
             step.nearest = getattr(other, "nearest", 0)
-    return changed
+    predict = getattr(changed.drafter, "predict", None)
+    return tell_rules(changed, rules_in(predict.signature.instructions) if predict else ())

@@ -30,6 +30,7 @@ class Stage(NamedTuple):
 # The stages, in the order that they run.
 STAGES = {
     "drafts": Stage("drafting the dev rows", 1.0),
+    "rules": Stage("learning rules from failures", 4.0),
     "drafters": Stage("tuning the drafter", 2.0),
     "repairs": Stage("comparing ways to repair a draft", 3.0),
     "escalation": Stage("asking the strong model", 2.0),
@@ -53,6 +54,12 @@ class Plan(Value):
         later = list(STAGES)[list(STAGES).index(stage) + 1 :]
         return sum(self.calls.get(name, 0) for name in later)
 
+    def with_more_for_rules(self) -> "Plan":
+        """Return the plan with a quarter of the loop's calls given to the rules, which leave fewer faults to repair."""
+        moved = {name: self.calls[name] // 4 for name in ("repairs", "critiques", "critics") if name in self.calls}
+        calls = {name: count - moved.get(name, 0) for name, count in self.calls.items()}
+        return self.but(calls=calls | {"rules": calls["rules"] + sum(moved.values())})
+
 
 def make_plan(calls: float, stages: Collection[str], train_rows: int, dev_rows: int) -> Plan:
     """Divide the calls among these stages, on as many dev rows as all of them can afford."""
@@ -68,7 +75,8 @@ def make_plan(calls: float, stages: Collection[str], train_rows: int, dev_rows: 
         )
     needs = {name: stage.calls_per_row for name, stage in STAGES.items() if name in stages and name != "drafts"}
     total = sum(needs.values())
-    rows = int(min(dev_rows, max(calls // (1 + total), min(SMALL_SAMPLE, calls // 8))))
+    # Rules that don't help are given up after a few calls, so their share does not reduce the number of dev rows.
+    rows = int(min(dev_rows, max(calls // (1 + total - needs.get("rules", 0)), min(SMALL_SAMPLE, calls // 8))))
     shares = {name: int((calls - rows) * need / total) for name, need in needs.items()}
     shares[next(reversed(shares))] += int(calls) - rows - sum(shares.values())  # What rounding has left over.
     return Plan(dev_rows=rows, calls={"drafts": rows, **shares})

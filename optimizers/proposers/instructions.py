@@ -1,50 +1,91 @@
-"""New instructions for a step, written from the cases that it got wrong."""
+"""Asking a model for instructions from failed train rows, and leaving out those that only repeat one row."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from redraft.core.value import Row
-from redraft.models.connect import Model
-from redraft.optimizers.trials import Trials, or_none
-from redraft.programs.steps.step import Step
-from redraft.signatures.derive import Signature
+import dspy
 
-CASE_CHARACTERS = 600
-# An instruction that shares this many consecutive words with a train row is quoting it.
-QUOTED_WORDS = 5
+from redraft.core.errors import BadReplyError, BudgetSpentError, ContextOverflowError, ModelError
+from redraft.core.text import as_text
+from redraft.core.value import Row
+from redraft.core.words import contains
+from redraft.models.connect import Model
+from redraft.optimizers.proposers.labels import Labels
+from redraft.optimizers.trials import Trials
+from redraft.programs.steps.step import Step
+from redraft.signatures.reflect import CoachReviewer
+from redraft.signatures.rules import rules_in, with_rules
+
+# A sentence that shares this many consecutive words with an input is quoting it.
+QUOTED_WORDS = 8
 _HEADING = re.compile(r"(?i)\A\W*(?:\w+ )?instructions?\W*:\W*")
 
 
 class Coach(Step):
     name, kin = "reflect", "critique"
+    # The task's reply limit is for its output, and would cut off a list of rules.
+    reply_tokens = None
+
+    def reflect(self, trials: Trials, cases: Sequence[Row], **fields: str) -> dspy.Prediction | None:
+        """Show the model the cases, whole. If they don't fit its context or the budget, show half as many."""
+        while cases and trials.calls_left >= 1:
+            shown = "".join(f"\n<case>\n{_tagged(case)}</case>" for case in cases)
+            try:
+                return self.ask(1 + trials.rng.randrange(1000), cases=shown, **fields)
+            except (ContextOverflowError, BudgetSpentError):
+                cases = cases[: len(cases) // 2]
+            except (BadReplyError, ModelError):
+                break
+        return None
 
 
 def propose_instruction(
-    trials: Trials, step: Step, asking: Signature, cases: Sequence[Row], teacher: Model | None
+    trials: Trials, critic: Step, cases: Sequence[Row], labels: Labels, teacher: Model | None
 ) -> str | None:
-    """Return the step's instructions with advice added that a model wrote from `cases`, or `None` if there is none."""
-    if not cases or trials.calls_left < 1:
-        return None
-    shown = "".join(
-        "".join(f"\n{name}: {text[:CASE_CHARACTERS]}" for name, text in case.items()) + "\n" for case in cases
-    )
-    coach = Coach(step.spec, asking, teacher or step.lm)
-    reply = or_none(lambda: coach.ask(1 + trials.rng.randrange(1000), task=step.spec.brief, cases=shown))
-    if not (lesson := _HEADING.sub("", reply.instruction).strip() if reply else ""):
-        return None
-    texts = [f"{case.get('Input')} {case.get('Draft')}" for case in cases]
-    if quotes(lesson, texts, allowed=step.spec.brief):
+    """Return the critic's instructions with advice that a model wrote from `cases`, or `None` if there is none."""
+    current = critic.predict.signature.instructions
+    coach = Coach(critic.spec, CoachReviewer, teacher or critic.lm)
+    reply = coach.reflect(trials, cases, reviewers_instructions=current)
+    sentences = re.split(r"(?<=[^\d][.!?])\s+|\n+", _HEADING.sub("", reply.instruction) if reply else "")
+    advice = " ".join(general_only(sentences, trials, labels))
+    return with_rules(f"{with_rules(current, ())}\n{advice}", rules_in(current)) if advice else None
+
+
+def general_only(sentences: Sequence[str], trials: Trials, labels: Labels) -> list[str]:
+    """Return the sentences, each on one line, without those that repeat a single train row."""
+    lines = [" ".join(sentence.split()) for sentence in sentences if sentence.strip()]
+    if not lines:
+        return []
+    inputs = [list(map(as_text, labels.spec.inputs_of(row).values())) for row in trials.train]
+    answers = [next(iter(labels.texts(row)), "") for row in trials.train]
+    texts, counts, brief = [_words(" ".join(values)) for values in inputs], Counter(answers), labels.spec.brief
+    # A rule may name a class or a number. Any other label that only one row has is that row's answer.
+    are_classes = 2 * sum(count == 1 for count in counts.values()) < len(answers)
+
+    def repeats_a_row(line: str) -> bool:
+        words = _words(line).split()
+        phrases = (f" {' '.join(words[n : n + QUOTED_WORDS])} " for n in range(len(words) - QUOTED_WORDS + 1))
+        if any(sum(phrase in text for text in texts) == 1 and phrase not in _words(brief) for phrase in phrases):
+            return True
+        return any(
+            all(contains(line, value) for value in values)
+            or not (are_classes or counts[answer] > 1 or contains(brief, answer) or not any(map(str.isalpha, answer)))
+            for values, answer in zip(inputs, answers, strict=True)
+            if answer and contains(line, answer)
+        )
+
+    kept = [line for line in lines if not repeats_a_row(line)]
+    if len(kept) < len(lines):
         trials.notes.append("A proposed instruction quoted a train row, and that part was left out.")
-        sentences = re.split(r"(?<=[^\d][.!?])\s+|\n+", lesson)
-        lesson = " ".join(sentence for sentence in sentences if not quotes(sentence, texts, allowed=step.spec.brief))
-    is_usable = lesson and not quotes(lesson, texts, allowed=step.spec.brief)
-    return f"{step.predict.signature.instructions}\n{lesson}" if is_usable else None
+    return kept
 
 
-def quotes(instruction: str, texts: list[str], *, allowed: str) -> bool:
-    return bool((_phrases(instruction) - _phrases(allowed)) & set().union(*map(_phrases, texts)))
+def _words(text: str) -> str:
+    return " ".join(["", *re.findall(r"\w+", text.casefold()), ""])
 
 
-def _phrases(text: str) -> set[tuple[str, ...]]:
-    words = re.findall(r"\w+", text.casefold())
-    return {tuple(words[start : start + QUOTED_WORDS]) for start in range(len(words) - QUOTED_WORDS + 1)}
+def _tagged(case: Row) -> str:
+    """Return a case's texts between tags, without the data of any image or file."""
+    text = "".join(f"<{name}>{value}</{name}>\n" for name, value in case.items() if value)
+    return re.sub(r";base64,[\w+/=]+", "", text)

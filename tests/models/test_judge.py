@@ -1,8 +1,9 @@
 import pytest
 from support.engine import Scripted
 
+from redraft.metrics import judged
 from redraft.models.connect import connect
-from redraft.models.judge import NoVerdictError, rate, wins
+from redraft.models.judge import NoVerdictError, judging, rate, wins
 
 RUBRIC = {"clear": "It is clear.", "word choice": "Its words are apt."}
 
@@ -70,3 +71,24 @@ def test_criteria_that_differ_only_in_case_keep_their_own_marks():
         "Tone": 0,
         "tone": 1,
     }
+
+
+@pytest.mark.parametrize(
+    ("mark", "reasons", "ending"), [(2, '"Dull."', "apt. Dull."), (2, "3", "apt."), (5, '"Fine."', "")]
+)
+def test_the_judges_reasons_follow_the_weak_marks_as_feedback(mark, reasons, ending):
+    model = Scripted([f'{{"judges_reasons": {reasons}, "clear": 5, "word_choice": {mark}}}'])
+    with judging(lambda: connect(model.lm)):
+        score = judged.judge({"x": "y"}, "one", subject=judged.Subject("Write.", ("x",), RUBRIC))
+    assert score.feedback.rpartition("words are ")[2] == ending
+    assert "keys:\n- judges_reasons" in model.requests[0][0]["content"]
+
+
+@pytest.mark.parametrize(("picks", "value", "ending"), [("AB", 1, ""), ("AA", 0.5, "Fault 2."), ("BA", 0, "Fault 1.")])
+def test_the_pairwise_judges_reasons_come_from_an_order_that_the_output_lost(picks, value, ending):
+    model = judge(*(f'{{"judges_reasons": "Fault {n}.", "better": "{pick}"}}' for n, pick in enumerate(picks, 1)))
+    with judging(lambda: model):
+        score = judged.pairwise_judge(
+            {"x": "y", "z": "two"}, "one", label="z", subject=judged.Subject("W.", ("x",), {})
+        )
+    assert (score.value, score.feedback.rpartition("text. ")[2]) == (value, ending)

@@ -192,7 +192,7 @@ def test_an_instruction_written_from_failures_can_win():
 
     program, _, model = tune(instructable, demos=0)
     assert "how to fix it.\nCheck each concept in turn." in program.critic.predict.signature.instructions
-    assert "What was really wrong: Missing" in model.asked("reflect")[0][-1]["content"]
+    assert "<feedback>Missing" in model.asked("reflect")[0][-1]["content"]
 
 
 @pytest.mark.parametrize("rest", ["", "Count."])
@@ -200,9 +200,13 @@ def test_the_part_of_an_instruction_that_quotes_a_train_row_is_left_out(rest):
     def parrot(messages):
         if step_of(messages) != "reflect":
             return writer(messages)
-        return messages[-1]["content"].split("Draft: ")[1].splitlines()[0] + f" {rest}"
+        concepts = messages[-1]["content"].split("<input>Concepts: ")[1].partition("<")[0]
+        return f"Look for {concepts}. {rest}"
 
-    _, search, _ = tune(parrot)
+    data = {"train": rows(12), "dev": rows(16, 12), "test": rows(12, 28)}
+    for row in data["train"]:
+        row["concepts"] += ["moon", "tide", "sand", "gull"]
+    _, search, _ = tune(parrot, concepts_task(data=data))
     assert "quoted a train row" in search.notes[0]
     assert "".join(c.instructions.rpartition("\n")[2] for c in search.candidates) == rest
 
@@ -316,7 +320,7 @@ def test_the_search_fits_its_cap(calls):
 
 
 def test_a_cap_that_refuses_a_call_midway_does_not_lose_a_critic_that_has_shown_its_gain():
-    program, search, _ = tune(task=concepts_task(dev=70), budget=Budget(max_tokens=28_000), tune=None)
+    program, search, _ = tune(task=concepts_task(dev=70), budget=Budget(max_tokens=30_000), tune=None)
     assert search.stop_reason == "budget"
     assert program.critic.predict.demos
 

@@ -16,6 +16,7 @@ from redraft.evaluation.verdicts import points, score
 from redraft.jobs.compile import Compiled
 from redraft.optimizers.policies import ANY
 from redraft.optimizers.report import Example, Funnel, Search
+from redraft.signatures.rules import rules_in, with_rules
 from redraft.variants.prompts import effect
 from redraft.variants.variant import Variant
 
@@ -117,8 +118,14 @@ def _chosen(variant: Variant, search: Search) -> None:
         if step.examples and (settings["rounds"] or name == "draft"):
             shown = f"the nearest {step.nearest} of " if step.nearest else ""
             say(f"  The {name} step is shown {shown}{counted(len(step.examples), 'example')}.")
-        if any(c.instructions == step.instructions for c in search.candidates if c.instructions):
-            say(f"  Added to the {name} step's instructions: {step.instructions.splitlines()[-1]}")
+        own = with_rules(step.instructions, ())
+        if any(with_rules(c.instructions, ()) == own for c in search.candidates if c.instructions):
+            say(f"  Added to the {name} step's instructions: {own.splitlines()[-1]}")
+    drafter = variant.steps["draft"]
+    if rules := rules_in(next(iter(drafter.predictors.values()), drafter).instructions):
+        say(f"  Every step is told {counted(len(rules), 'rule')}, learned from failures on train rows:")
+        for rule in rules:
+            say(f"  - {rule}")
     if not settings["rounds"] or "critique" not in variant.steps:
         return
     if (repairs := settings.get("repair", ("rewrite",))) != ("rewrite",):

@@ -22,14 +22,14 @@ def judge(
     from redraft.models.judge import judge_model, rate  # DSPy takes a while to import.
 
     rubric = {angle: subject.rubric[angle] for angle in angles or subject.rubric}
-    return rate(judge_model(model), subject.brief, rubric, describe(row, subject.inputs), output)
+    return rate(judge_model(model), subject.brief, rubric, describe(row, subject.inputs), output, explain=True)
 
 
 def pairwise_judge(row: Row, output: str, *, label: str, subject: Subject, model: str | None = None) -> Score:
     """Against the label, in both orders: 1 for two wins, a half for one."""
-    from redraft.models.judge import judge_model, wins
+    from redraft.models.judge import judge_model, losses
 
     brief = "\n".join([subject.brief, *subject.rubric.values()])
-    won = wins(judge_model(model), brief, describe(row, subject.inputs), output, as_text(row[label]))
-    verdict = ("The judge prefers the reference text.", "The judge finds it no better than the reference text.", "")
-    return Score(won / 2, verdict[won])
+    lost = losses(judge_model(model), brief, describe(row, subject.inputs), output, as_text(row[label]), explain=True)
+    verdict = ("", "The judge finds it no better than the reference text.", "The judge prefers the reference text.")
+    return Score(1 - len(lost) / 2, " ".join([verdict[len(lost)], *lost[:1]]).strip())

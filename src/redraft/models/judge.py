@@ -11,6 +11,7 @@ import dspy
 from redraft.core.critique import TOP_MARK
 from redraft.core.errors import BadReplyError, ModelError
 from redraft.core.replies import without_thinking
+from redraft.core.replies.json_values import fields_in
 from redraft.core.replies.judgements import choice_in, ratings_in
 from redraft.core.score import Score
 from redraft.models import context
@@ -22,6 +23,8 @@ Mark = Literal[1, 2, 3, 4, 5]
 Reader = Callable[[str], dict[str, Any]]
 # How many of the lowest-marked criteria the feedback names.
 WEAKEST_NAMED = 3
+# The output field in which a judge explains itself. It comes first, so that the verdict can follow from it.
+REASONS = "judges_reasons"
 
 
 class NoVerdictError(ModelError):
@@ -36,7 +39,10 @@ class _JudgeAdapter(LeanAdapter):
         self.read = read
 
     def parse(self, signature: type[dspy.Signature], completion: str) -> dict[str, Any]:
-        return self.read(without_thinking(completion))
+        text = without_thinking(completion)
+        reasons = fields_in(text, [REASONS]).get(REASONS)
+        asked = {REASONS: reasons.strip() if isinstance(reasons, str) else ""} if REASONS in signature.fields else {}
+        return asked | self.read(text)
 
 
 class Prefer(dspy.Signature):
@@ -59,26 +65,46 @@ def judge_model(name: str | None) -> MeteredLM:
     return beside(default(), name) if default else as_metered(name)
 
 
-def rate(lm: MeteredLM, brief: str, rubric: Mapping[str, str], task_input: str, text: str) -> Score:
-    """Score a text on a rubric: the mean of its marks, scaled so that 1 is 0. The feedback names the lowest marks."""
+def rate(
+    lm: MeteredLM, brief: str, rubric: Mapping[str, str], task_input: str, text: str, *, explain: bool = False
+) -> Score:
+    """Score a text on a rubric: the mean of its marks, scaled so that 1 is 0.
+
+    The feedback names the lowest marks. With `explain`, the judge is asked for its reasons, and they follow.
+    """
     criteria = dict(zip(_field_names(rubric), rubric, strict=True))
     signature = _rating_signature(brief, tuple(rubric.items()))
+    if explain:
+        signature = _with_reasons(signature, "in one or two sentences, what the text gets wrong or leaves out")
     reply = _ask(lm, signature, lambda said: ratings_in(said, criteria), task_input=task_input, text=text)
     marks = {criterion: reply[field] for field, criterion in criteria.items()}
     weak = sorted((name for name in marks if marks[name] < TOP_MARK), key=marks.__getitem__)[:WEAKEST_NAMED]
     parts = {name: (mark - 1) / (TOP_MARK - 1) for name, mark in marks.items()}
     feedback = " ".join(f"Improve {name} ({marks[name]:g} of {TOP_MARK}): {rubric[name]}" for name in weak)
-    return Score(sum(parts.values()) / len(parts), feedback, parts)
+    reasons = reply.get(REASONS, "") if weak else ""
+    return Score(sum(parts.values()) / len(parts), f"{feedback} {reasons}".strip(), parts)
 
 
 def wins(lm: MeteredLM, brief: str, task_input: str, text: str, other: str) -> int:
     """Compare two texts in both orders, and count those in which `text` wins. A judge that goes by position gives 1."""
+    return 2 - len(losses(lm, brief, task_input, text, other))
+
+
+def losses(lm: MeteredLM, brief: str, task_input: str, text: str, other: str, *, explain: bool = False) -> list[str]:
+    """Compare two texts in both orders. Return the judge's reasons, if it gave any, for each in which `text` loses."""
     signature = Prefer.with_instructions(f"Two texts were written for this task: {brief}\nSay which does it better.")
-    first, second = (
-        _ask(lm, signature, lambda said: {"better": choice_in(said)}, task_input=task_input, text_a=a, text_b=b).better
-        for a, b in ((text, other), (other, text))
-    )
-    return int(first == "A") + int(second == "B")
+    if explain:
+        signature = _with_reasons(signature, "in one sentence, the worse text's fault, with no mention of the other")
+    replies = {
+        own: _ask(lm, signature, lambda said: {"better": choice_in(said)}, task_input=task_input, text_a=a, text_b=b)
+        for own, a, b in (("A", text, other), ("B", other, text))
+    }
+    return [reply.get(REASONS, "") for own, reply in replies.items() if reply.better != own]
+
+
+@functools.lru_cache(64)
+def _with_reasons(signature: Any, description: str) -> Any:
+    return signature.prepend(REASONS, dspy.OutputField(default="", desc=description), str)
 
 
 @functools.cache
@@ -104,7 +130,7 @@ def _field_names(rubric: Mapping[str, str]) -> list[str]:
 
 
 def _is_usable_field_name(name: str) -> bool:
-    return name.isidentifier() and name not in ("task_input", "text") and not hasattr(dspy.Signature, name)
+    return name.isidentifier() and name not in ("task_input", "text", REASONS) and not hasattr(dspy.Signature, name)
 
 
 def _ask(lm: MeteredLM, signature: type[dspy.Signature], read: Reader, **fields: str) -> dspy.Prediction:
