@@ -285,6 +285,8 @@ def test_the_benchmark_reads_no_test_row_and_resumes_from_the_journal(serve, mon
     import escalation
 
     def script(messages):
+        if "\nCurrent rules:" in messages[-1]["content"]:
+            return "{}"
         is_wrong = server.bodies[-1]["model"] == "small" and is_hard(number_in(messages))
         return "Sales team" if is_wrong else always_right(messages)
 

@@ -71,7 +71,7 @@ def step_of(messages):
 def writer(messages):
     step, last = step_of(messages), messages[-1]["content"]
     if step == "reflect":
-        return "Check each concept in turn."
+        return "{}" if "\nCurrent rules:" in last else "Check each concept in turn."
     if step == "other":
         return "Look for concepts that are left out."
     if step == "cross-check":
