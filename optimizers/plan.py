@@ -56,8 +56,8 @@ class Plan(Value):
 
     def with_more_for_rules(self) -> "Plan":
         """Return the plan with a quarter of the loop's calls given to the rules, which leave fewer faults to repair."""
-        moved = {name: self.calls[name] // 4 for name in ("repairs", "critiques", "critics") if name in self.calls}
-        calls = {name: count - moved.get(name, 0) for name, count in self.calls.items()}
+        moved = {name: count // 4 for name, count in self.calls.items() if name in ("repairs", "critiques", "critics")}
+        calls = self.calls | {name: self.calls[name] - count for name, count in moved.items()}
         return self.but(calls=calls | {"rules": calls["rules"] + sum(moved.values())})
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import dspy
 
@@ -27,7 +28,7 @@ class Coach(Step):
     # The task's reply limit is for its output, and would cut off a list of rules.
     reply_tokens = None
 
-    def reflect(self, trials: Trials, cases: Sequence[Row], **fields: str) -> dspy.Prediction | None:
+    def reflect(self, trials: Trials, cases: Sequence[Row], **fields: Any) -> dspy.Prediction | None:
         """Show the model the cases, whole. If they don't fit its context or the budget, show half as many."""
         while cases and trials.calls_left >= 1:
             shown = "".join(f"\n<case>\n{_tagged(case)}</case>" for case in cases)

@@ -102,7 +102,6 @@ def losses(lm: MeteredLM, brief: str, task_input: str, text: str, other: str, *,
     return [reply.get(REASONS, "") for own, reply in replies.items() if reply.better != own]
 
 
-@functools.lru_cache(64)
 def _with_reasons(signature: Any, description: str) -> Any:
     return signature.prepend(REASONS, dspy.OutputField(default="", desc=description), str)
 
