@@ -19,7 +19,7 @@ from lab.recordings import FOLDER, RecordedRow, load
 
 from redraft.evaluation.stats import mean_interval
 from redraft.optimizers.choose import Outcome, choose, mean
-from redraft.optimizers.policies import BEST_OF_N, FOLDS, OTHER_DRAFTERS, Option, Replayer, Situation
+from redraft.optimizers.policies import BEST_OF_N, FOLDS, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
 from redraft.optimizers.replay import NotRecordedError, replay
 from redraft.programs.policy import policy_for
 from redraft.programs.settings import LoopSettings
@@ -45,7 +45,7 @@ class Lab:
         table = {option: self.replayer.results(option, dev) for option in self.options}
         truth = {option: self._on_all_rows(option, dev) for option in self.options}
         highest = max(table, key=lambda option: mean(table[option]).score)
-        return [truth[choose(table, self.options[0])], truth[highest], max(truth.values())]
+        return [truth[choose(table, default_among(table))], truth[highest], max(truth.values())]
 
     def _on_all_rows(self, option: Option, dev: Sequence[int]) -> Outcome:
         if option.stop_probability is None:
@@ -100,7 +100,7 @@ def choice_table(labs: dict[str, Lab], dev_rows: int, splits: int) -> list[list[
         (ours, top, best), peer = (mean(dict(enumerate(found))) for found in outcomes), mean(lab.peer)
         points = [peer.score, best.score, ours.score, ours.score - peer.score]
         points += [best.score - ours.score, best.score - top.score]
-        lines[name] = [*(100 * value for value in points), ours.tokens / peer.tokens, top.tokens / peer.tokens]
+        lines[name] = [*(100 * value for value in points), ours.cost / peer.cost, top.cost / peer.cost]
     lines["mean"] = [fmean(column) for column in zip(*lines.values(), strict=True)]
     heads = ["`BestOfN`", "Best policy", "`choose`", "Over `BestOfN`", "Its regret", "Regret of the dev maximum"]
     formats = [".1f", ".1f", ".1f", "+.1f", ".1f", ".1f", ".2f", ".2f"]

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple, Protocol, TypeVar
 
-# Doubling the tokens for a row is worth it if that removes this share of the default's errors.
+# Doubling the cost for a row is worth it if that removes this share of the default's errors.
 PRICE_OF_DOUBLING = 0.03
-# A short draft's tokens are easily multiplied many times over, and that must not outweigh a large gain.
+# A short draft's cost is easily multiplied many times over, and that must not outweigh a large gain.
 MOST_DOUBLINGS = 3
 # The priors, as the number of standard errors by which a candidate must be ahead.
 NO_EVIDENCE = 0.0
@@ -22,11 +22,11 @@ STRONG_EVIDENCE = 1.75
 
 
 class Outcome(NamedTuple):
-    """A candidate's score on one row, and what the row cost."""
+    """A candidate's score on one row, and its calls and cost. See `record.cost_of` for the unit."""
 
     score: float
     calls: float
-    tokens: float
+    cost: float
 
 
 class HasPrior(Protocol):
@@ -55,7 +55,7 @@ def choose(table: Mapping[Choice, Results], default: Choice) -> Choice:
 
 
 def advantage(own: list[Outcome], base: list[Outcome], evidence: float, spread: float) -> float:
-    """Return the mean gain over `base`, less `evidence` standard errors, less the price of the extra tokens.
+    """Return the mean gain over `base`, less `evidence` standard errors, less the price of the extra cost.
 
     The standard error is that of a sign-flip test. It counts one more row that differs by half of the scores'
     `spread`, because two candidates that agree on a few rows are not yet known to be the same.
@@ -68,8 +68,8 @@ def advantage(own: list[Outcome], base: list[Outcome], evidence: float, spread: 
 
 
 def doublings(own: list[Outcome], base: list[Outcome]) -> float:
-    """Return how many times the tokens of `base` are doubled to reach those of `own`."""
-    return math.log2((1 + sum(outcome.tokens for outcome in own)) / (1 + sum(outcome.tokens for outcome in base)))
+    """Return how many times the cost of `base` is doubled to reach that of `own`."""
+    return math.log2((1 + sum(outcome.cost for outcome in own)) / (1 + sum(outcome.cost for outcome in base)))
 
 
 def paired(one: Results, other: Results) -> tuple[list[Outcome], list[Outcome]]:

@@ -174,11 +174,11 @@ def _choose_route(
     """
     rows = [trials.dev[row] for row in trials.table[routes[-1].candidate]]
     cheap_draft, strong_draft = _draft_costs(trials, [drafter, strong], rows)
-    draft_tokens, strong_tokens = (mean(trials.table[candidate]).tokens for candidate in (drafter, strong))
+    draft_tokens, strong_tokens = (mean(trials.table[candidate]).cost for candidate in (drafter, strong))
 
     def cost(route: Route) -> tuple[float, float]:
         """The table has tokens unless both models are priced, so convert each model's part at its own rate."""
-        tokens = mean(trials.table[route.candidate]).tokens
+        tokens = mean(trials.table[route.candidate]).cost
         cheap_drafts = (tokens - route.escalated * strong_tokens) / max(1, draft_tokens)
         return round(cheap_drafts * cheap_draft + route.escalated * strong_draft, 9), tokens
 

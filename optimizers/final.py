@@ -46,9 +46,9 @@ def leftovers_of(trials: Trials, chosen: Candidate) -> tuple[Leftovers, float]:
     """Return the cheaper programs that are worth keeping, and how many drafts cost as much as the chosen one."""
     cheaper: dict[str, Runnable] = {other.name: trials.program(other) for other in _cheaper(trials, chosen)}
     has_looped = any(results for candidate, results in trials.table.items() if candidate.settings.get("rounds") != 0)
-    cost = mean(trials.table[chosen]) if trials.table[chosen] else Outcome(0, 1, 0)
+    average = mean(trials.table[chosen]) if trials.table[chosen] else Outcome(0, 1, 0)
     drafts = [mean(results) for c, results in trials.table.items() if results and _is_drafter_of(c, chosen)]
-    drafts_worth = cost.tokens / max(1, drafts[0].tokens) if drafts else cost.calls
+    drafts_worth = average.cost / max(1, drafts[0].cost) if drafts else average.calls
     return Leftovers(cheaper, cut_short=not has_looped), drafts_worth
 
 
@@ -66,7 +66,7 @@ def _cheaper(trials: Trials, chosen: Candidate) -> list[Candidate]:
         if rows and rows <= results.keys() and candidate.base in (STUDENT, chosen.base)
     }
     front = [chosen]
-    for candidate in sorted(means, key=lambda candidate: (-means[candidate].score, means[candidate].tokens)):
-        if means[candidate].tokens < means[front[-1]].tokens and means[candidate].score > 0:
+    for candidate in sorted(means, key=lambda candidate: (-means[candidate].score, means[candidate].cost)):
+        if means[candidate].cost < means[front[-1]].cost and means[candidate].score > 0:
             front.append(candidate)
     return front[1:]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from redraft.core.value import Row
-from redraft.optimizers.choose import SOME_EVIDENCE, Outcome
+from redraft.optimizers.choose import SOME_EVIDENCE, Outcome, Results, paired
 from redraft.optimizers.record import Line, Recording
 from redraft.optimizers.replay import fit_weights, observations, replay
 from redraft.programs.policy import Policy, policy_for
@@ -89,7 +89,9 @@ class Situation(NamedTuple):
             ]
         # A rewrite takes its round only on a faulted draft. Trained reviewers bring their own fixes in place of it.
         has_room_to_rewrite = self.finds_faults and self.rounds > len(self.second_opinions)
-        options = [*self._until_sure("a rewrite, then " * has_room_to_rewrite, has_room_to_rewrite, False), *options]
+        until_sure = self._until_sure("a rewrite, then " * has_room_to_rewrite, has_room_to_rewrite, False)
+        # Other example sets gained on every set in the lab. Samples of the same prompt have to show a gain.
+        options = [*options, *until_sure] if "resample" in self.second_opinions else [*until_sure, *options]
         if self.has_trained_reviewers:
             fixes_alone = Option(f"trained reviewers, {BEST_OF_N}", schedule(), ANY, is_reviewed=True)
             options = [*self._until_sure("trained reviewers, ", False, True), fixes_alone, *options]
@@ -106,6 +108,13 @@ class Situation(NamedTuple):
             for threshold in THRESHOLDS
             if self.second_opinions
         ]
+
+
+def default_among(table: Mapping[Option, Results]) -> Option:
+    """Return the first policy. If its `p_correct` changed no row's score, return the first that has none."""
+    first, plain = next(iter(table)), next(option for option in table if option.stop_probability is None)
+    own, base = paired(table[first], table[plain])
+    return first if any(mine.score != theirs.score for mine, theirs in zip(own, base, strict=True)) else plain
 
 
 class Replayer:

@@ -26,7 +26,7 @@ class Take(NamedTuple):
     answers: Sequence[object]
     scores: Sequence[float]
     calls: int
-    tokens: int
+    cost: int
     similarity: float = 0.0
 
 
@@ -53,7 +53,7 @@ def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line],
         start = len(tree.attempts)
         with metering() as meter:
             loop.review(tree, loop.refine(tree, repair) if repair != "draft" else loop.write(tree, repair))
-        return _take(tree, start, row, grade)._replace(calls=meter.usage.calls, tokens=cost_of(meter, in_dollars))
+        return _take(tree, start, row, grade)._replace(calls=meter.usage.calls, cost=cost_of(meter, in_dollars))
 
     def is_faulted(tree: Tree) -> bool:
         return tree.lost_last_round or bool(tree[loop.policy.current(tree)].feedback)
@@ -82,7 +82,7 @@ def with_reviewers(
             return take
         tree, attempt = Tree(loop.spec, loop.spec.inputs_of(row), (*loop.reviewers, *reviewers)), take.attempts[0]
         try_fixes(tree, tree.add(Written(attempt.text).having(confidence=attempt.confidence)))
-        return _take(tree, 0, row, grade)._replace(calls=take.calls, tokens=take.tokens)
+        return _take(tree, 0, row, grade)._replace(calls=take.calls, cost=take.cost)
 
     return {repair: [reviewed(take) for take in takes] for repair, takes in recording.items()}
 

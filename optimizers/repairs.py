@@ -10,7 +10,7 @@ from redraft.models.meter import metering
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.compare import decide
 from redraft.optimizers.plan import FEWEST_ROWS
-from redraft.optimizers.policies import FEWEST_ROWS_TO_FIT, OTHER_DRAFTERS, Replayer, Situation
+from redraft.optimizers.policies import FEWEST_ROWS_TO_FIT, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
 from redraft.optimizers.record import Recording, record, with_reviewers
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
@@ -74,15 +74,16 @@ def choose_repairs(
     ]
     task = {"has_reviewers": bool(loop.spec.reviewers), "is_typed": bool(loop.spec.output_type)}
     replayer = Replayer(loop.settings, plain, reviewed, has_checks=bool(loop.spec.checks), **task)
-    candidates, every = [], range(len(rows))
+    candidates, every = dict[Option, Candidate](), range(len(rows))
     for option in situation.options():
         settings = option.settings(replayer.weights(option, every)) | {"trained": tuple(trained) * option.is_reviewed}
         candidate = base.but(option.name, prompts=None, **settings) if option.repairs else drafter.but(option.name)
-        candidates.append(trials.needing(candidate, option.evidence))
+        candidates[option] = trials.needing(candidate, option.evidence)
         results = replayer.results(option, every) if len(rows) >= FEWEST_ROWS else {}
         replayed = {rows[place]: outcome for place, outcome in results.items()}
-        trials.table[candidates[-1]] = replayed if option.repairs else trials.table[drafter]
-    return decide(trials, "repair", candidates[0], candidates[1:])
+        trials.table[candidates[option]] = replayed if option.repairs else trials.table[drafter]
+    default = candidates.pop(default_among({option: trials.table[own] for option, own in candidates.items()}))
+    return decide(trials, "repair", default, list(candidates.values()))
 
 
 def _second_opinions(trials: Trials, base: Candidate, rows: Sequence[int], rounds: int) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ class State(NamedTuple):
     history: History
     scores: list[float]
     calls: int
-    tokens: int
+    cost: int
 
 
 class NotRecordedError(LookupError):
@@ -35,7 +35,7 @@ class NotRecordedError(LookupError):
 
 def states(policy: Policy, recording: Recording) -> Iterator[State]:
     """Make the decisions of `SelfRefine.grow` on recorded attempts, and yield the state after each model call."""
-    history, scores, calls, tokens = History(), list[float](), 0, 0
+    history, scores, calls, cost = History(), list[float](), 0, 0
     for planned in ("draft", *policy.repairs):
         repair: str | None = planned
         if planned != "draft":
@@ -52,14 +52,14 @@ def states(policy: Policy, recording: Recording) -> Iterator[State]:
             if not attempt.fixed_by or (policy.repairs and not history.has(attempt.text)):
                 history.append(attempt, answer)
                 scores.append(score)
-        calls, tokens = calls + take.calls, tokens + take.tokens
-        yield State(history, scores, calls, tokens)
+        calls, cost = calls + take.calls, cost + take.cost
+        yield State(history, scores, calls, cost)
 
 
 def replay(policy: Policy, recording: Recording) -> Outcome:
     """Return the score and the cost that a live run of the policy would have on the recorded row."""
-    *_, (history, scores, calls, tokens) = states(policy, recording)
-    return Outcome(scores[policy.pick(history)] if scores else 0.0, calls, tokens)
+    *_, (history, scores, calls, cost) = states(policy, recording)
+    return Outcome(scores[policy.pick(history)] if scores else 0.0, calls, cost)
 
 
 def observations(policy: Policy, recording: Recording) -> list[tuple[dict[str, float], float]]:

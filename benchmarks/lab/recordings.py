@@ -44,7 +44,7 @@ def to_line(row: RecordedRow) -> str:
 
     views = [
         {
-            name: [[take.calls, take.tokens, round(take.similarity, 3), attempts(take)] for take in takes]
+            name: [[take.calls, take.cost, round(take.similarity, 3), attempts(take)] for take in takes]
             for name, takes in view.items()
         }
         for view in (row.plain, row.reviewed)

@@ -4,9 +4,12 @@ import asyncio
 import base64
 import itertools
 import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import dspy
-import mlflow
 import pytest
 from dspy import lm15
 from support.engine import Scripted
@@ -58,19 +61,25 @@ def test_track_usage_sees_every_call_of_a_compile_and_nothing_warns(caplog, monk
     assert len(tracker.usage_data["scripted"]) == len(model.requests)
 
 
-def test_mlflows_autolog_traces_a_job_and_nothing_warns(client, caplog, monkeypatch):
-    for name in ("dspy", "mlflow"):
-        monkeypatch.setattr(logging.getLogger(name), "propagate", True)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
-    mlflow.dspy.autolog()
-    try:
-        redraft.evaluate(concepts_task(), Scripted().lm, limit=2)
-        mlflow.flush_trace_async_logging()
-    finally:
-        mlflow.dspy.autolog(disable=True)
+AUTOLOGGED_JOB = """
+import mlflow, redraft
+from support.engine import Scripted
+from support.writer import concepts_task
+
+mlflow.dspy.autolog()
+redraft.evaluate(concepts_task(), Scripted().lm, limit=2, track=False)
+mlflow.flush_trace_async_logging()
+"""
+
+
+def test_mlflows_autolog_traces_a_job_and_nothing_warns(client):
+    """In a process of its own, since MLflow keeps its tracer and its active experiment in global state."""
+    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"MLFLOW_TRACKING_URI": client.tracking_uri, "PYTHONPATH": os.pathsep.join(paths)}
+    environment |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+    job = subprocess.run([sys.executable, "-c", AUTOLOGGED_JOB], env=environment, capture_output=True, text=True)
+    assert (job.returncode, "WARNING" in job.stderr) == (0, False), job.stderr
     assert client.search_traces(locations=["0"], max_results=1)
-    warned = [record for record in caplog.records if record.levelno >= logging.WARNING]
-    assert [record.message for record in warned if record.name.startswith(("dspy", "mlflow"))] == []
 
 
 def graded_by(lm):

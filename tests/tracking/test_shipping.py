@@ -108,7 +108,7 @@ def test_the_gate_refuses_results_from_other_or_fewer_rows(cli, server, client, 
 
 def test_a_changed_metric_pairs_only_with_itself_and_a_bad_day_lowers_no_bar(cli, server, client, variants):
     cli("promote", "good.json")
-    server.script = lambda messages: "" if len(server.requests) % 2 else writer(messages)
+    server.script = lambda messages: "" if len(server.requests) % 16 < 8 else writer(messages)
     assert cli("eval", "concepts@production", "--no-cache", "--threads", 1, *server.flags, "--json").json["errors"]
     server.script = writer
     assert cli("promote", "worse.json").status == 1

@@ -63,7 +63,9 @@ def test_a_teammate_finds_a_variant_by_its_name_or_any_id_in_any_experiment(cli,
     assert list(run.data.metrics)[:5] == ["score", "gain", "gain_low", "gain_high", "cost"]
     view = json.loads(client.get_experiment(run.info.experiment_id).tags["mlflow.sharedViewState.redraft"])
     logged = {f"{kind}.`{name}`" for kind in ("metrics", "params") for name in getattr(run.data, kind)}
-    assert {"params.`model`", "params.`tuned`"} < set(json.loads(view["state"])["selectedColumns"]) < logged
+    # A scripted model has no price, so this run has no dollars.
+    columns = set(json.loads(view["state"])["selectedColumns"]) - {"metrics.`dollars_per_1000_rows`"}
+    assert {"params.`model`", "params.`tuned`"} < columns < logged
     assert f"short {variant.id}" in [entry.label for entry in redraft.compare()[0].entries]
     move_to("ben")
     (ranking,) = redraft.compare("concepts")

@@ -48,7 +48,8 @@ def test_a_variant_in_a_new_process_sends_the_same_requests_without_its_training
 def test_the_filled_in_export_is_the_request_that_is_sent(cli, server, compile_task):
     compile_task()
     draft = cli("run", "variant.json", *INPUT, *server.flags, "--json").json["attempts"][0]
-    values = {"concepts": "moon, tide, sand, crab", "draft": draft["text"], "feedback": draft["critique"]["feedback"]}
+    feedback = next(finding["message"] for finding in draft["findings"] if finding["source"] == "critic")
+    values = {"concepts": "moon, tide, sand, crab", "draft": draft["text"], "feedback": feedback}
     steps = json.loads(cli("export", "variant.json").out)["steps"].values()
     filled = [[{**m, "content": m["content"].format(**values)} for m in step["messages"]] for step in steps]
     assert filled == server.requests[:3]
