@@ -19,7 +19,7 @@ from redraft.jobs.evaluate import job
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--datasets", type=Path, required=True, help="the folder of public data")
-    parser.add_argument("--sets", nargs="+", choices=SIX_SETS, default=["banking77", "disfl_qa", "snips"])
+    parser.add_argument("--sets", nargs="+", choices=SIX_SETS, default=["banking77", "disfl_qa"])
     parser.add_argument("--model", help="default: redraft's default model")
     parser.add_argument("--rows", type=int, default=30)
     options = parser.parse_args()
