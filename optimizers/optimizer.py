@@ -23,6 +23,7 @@ from redraft.optimizers.critique_pool import CritiquePool
 from redraft.optimizers.final import START, Leftovers, against_start, leftovers_of
 from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy, UnreachedError
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, Plan, make_plan, typical_call
+from redraft.optimizers.proposers.labels import label_column
 from redraft.optimizers.proposers.sets import Allowance
 from redraft.optimizers.repairs import without_fitted_settings
 from redraft.optimizers.report import Search, tuned_examples
@@ -76,7 +77,8 @@ class Optimizer(Teleprompter):
             raise InputError("demos, demo_tokens and seed must be 0 or more, and threads 1 or more.")
         self.metric, self.budget = metric, budget or Budget()
         self.demos, self.demo_tokens, self.wanted, self.teacher = demos, demo_tokens, tune, teacher
-        self.label, self.seed, self.threads, self.on_progress = label, seed, threads, on_progress
+        self.label = label_column(label, metric)
+        self.seed, self.threads, self.on_progress = seed, threads, on_progress
         self.search, self.leftovers = Search(optimizer=self.name), Leftovers()
         # A program that the result must not be worse than on dev. A compile from a variant sets it.
         self.start: Runnable | None = None

@@ -13,6 +13,7 @@ from redraft.models.meter import metering
 from redraft.optimizers.cases import Case
 from redraft.optimizers.trials import or_none
 from redraft.tasks.labels import label_texts
+from redraft.tasks.scorer import Scorer
 from redraft.tasks.spec import TaskSpec
 
 # The row of a refiner inside a pipeline keeps the pipeline's own row under this name.
@@ -21,6 +22,14 @@ SOURCE = "pipeline row"
 MOST_CHANGES = 5
 # Finding which edits matter takes a few calls of the metric for each, so it is done for at most this many.
 MOST_TRIED = 10
+
+
+def label_column(named: str | None, metric: object) -> str | None:
+    """Return the `column` for `Labels`, which is "" if no column is a label.
+
+    A metric that reads only the inputs can give full marks to any column, such as an id, so none is guessed for it.
+    """
+    return "" if named is None and isinstance(metric, Scorer) and metric.reads_only_inputs else named
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from redraft.models.metered import MeteredLM
 from redraft.optimizers.credit import TOLERANCE, Credited, Creditor
 from redraft.optimizers.loop import loop_of
 from redraft.optimizers.proposers.critiques import proposers
-from redraft.optimizers.proposers.labels import Labels
+from redraft.optimizers.proposers.labels import Labels, label_column
 from redraft.optimizers.training.attempts import best
 from redraft.optimizers.training.hyperparameters import Lora
 from redraft.optimizers.training.rows import Collected, TrainingRow
@@ -120,7 +120,8 @@ class Dpo(Star):
     def _critique_pairs(self, row: Row, critic: MeteredLM) -> list[TrainingRow]:
         """Pair the best critique with worse ones. A critique has its rewrite's score, and an approval the draft's."""
         loop = loop_of(self.using(critic))
-        creditor = Creditor(loop, Labels(loop.spec, self.task.definition.label, self.grade), self.grade)
+        column = label_column(self.task.definition.label, self.task.metric)
+        creditor = Creditor(loop, Labels(loop.spec, column, self.grade), self.grade)
         case = creditor.case(row, loop.drafter(loop.spec.inputs_of(row)))
         by_name = proposers(creditor.labels, loop, self.teacher.critic.lm if self.teacher else None, self.options.seed)
 

@@ -41,7 +41,7 @@ def test_tasks_lists_the_built_in(cli):
 def test_run_shows_each_round(cli, server):
     out = cli(*RUN, *server.flags, "--feedback", "checks", "--draft", "We saw the moon.").out
     places = [
-        out.index(text) for text in ("Draft", "Missing: tide, sand, crab.", "Critic:", "Round 1", "checks passed")
+        out.index(text) for text in ("Draft", "Missing: tide, sand, crab.", "Critic:", "Round 1", "found a fault")
     ]
     assert places == sorted(places)
 

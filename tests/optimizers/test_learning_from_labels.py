@@ -3,6 +3,7 @@
 import random
 import re
 
+import pytest
 from support.engine import Scripted
 from support.writer import APPROVE
 
@@ -92,3 +93,25 @@ def test_no_row_is_drafted_by_a_prompt_that_shows_its_label():
     drafts = [messages for messages in model.requests if re.fullmatch(r"Item: item \d+", messages[-1]["content"])]
     assert any(number(messages) < 18 and len(messages) > 2 for messages in drafts)
     assert not any(messages[-1] in messages[:-1] for messages in drafts)
+
+
+SHORT = {"use": "max_words", "limit": 3}
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_label"),
+    [
+        ({"checks": [SHORT]}, False),
+        ({"metric": SHORT}, False),
+        ({"metric": [SHORT, {"use": "min_words", "limit": 1}]}, False),
+        ({"checks": [SHORT], "label": "code"}, True),
+        ({"metric": lambda row, output: output == row["code"]}, True),
+    ],
+)
+def test_a_spare_column_is_no_label_if_the_metric_reads_only_the_inputs(keys, is_label):
+    rows = [{"ticket": f"ticket {n}", "code": f"CODE-{n}"} for n in range(24)]
+    model = drafting(lambda messages: "A reply of many words.")
+    task = Task("replies", "Reply.", ["ticket"], data=rows, **keys)
+    optimizer = CritiqueOptimizer(task.metric, label=task.definition.label, budget=redraft.Budget(max_calls=60))
+    optimizer.compile(SelfRefine(task, model.lm), trainset=rows[:12], valset=rows[12:])
+    assert ("CODE-" in str(model.requests)) == is_label

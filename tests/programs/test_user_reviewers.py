@@ -119,3 +119,18 @@ def test_a_faulty_reviewer_is_named_before_the_first_model_call(job, body, messa
 def test_a_reviewer_with_no_opinion_does_not_stop_a_job():
     path = write_task(IN_TASK_FILE, code="def tense(inputs, output, verb):\n    return None\n")
     assert redraft.evaluate(path, Scripted().lm, limit=2).errors == 0
+
+
+@pytest.mark.parametrize("fix", ["", " \n"])
+def test_a_blank_fix_is_not_tried(fix):
+    def calm(inputs, output):
+        return Finding(value="!" not in output, message="Do not shout.", fix=fix)
+
+    prediction, _ = run(["Rain!", "Rain."], calm, ask_critic=False)
+    assert [attempt.text for attempt in prediction.attempts] == ["Rain!", "Rain."]
+
+
+@pytest.mark.parametrize(("keys", "field"), [({"message": "Cut it."}, "value"), ({"value": 0, "fix": {"a": 1}}, "fix")])
+def test_an_invalid_finding_is_reported_with_its_field(keys, field):
+    with pytest.raises(InputError, match=rf"invalid Finding \({field}: .*write a typed output as JSON"):
+        run(["a"], lambda inputs, output: Finding(**keys))

@@ -13,7 +13,7 @@ from redraft.core.trajectory import Trajectory
 
 STOPS = {
     "approved": "the critic approved",
-    "checks_passed": "the checks passed",
+    "checks_passed": "no check or reviewer found a fault",
     "score_reached": "the score threshold was reached",
     "repeated": "the output repeated itself",
     "unchanged": "the output hardly changed",
@@ -37,7 +37,8 @@ def as_they_come() -> Callable[[int, Attempt], None]:
     def show(index: int, attempt: Attempt) -> None:
         if index not in shown:
             rounds.append(rounds[-1] + (not attempt.fixed_by) if index else 0)
-            say(_title(attempt, rounds[-1]).capitalize(), "bold")
+            title = _title(attempt, rounds[-1])
+            say(title[0].upper() + title[1:], "bold")
         parts = _parts(attempt, "  ")
         for part in parts:
             if part not in shown.get(index, ()):
@@ -82,7 +83,7 @@ def _parts(attempt: Attempt, indent: str) -> list[Text]:
         notes.append((f"Invalid: {score.feedback}" if attempt.invalid else f"Checks: {said}", "yellow"))
     for finding in attempt.findings:
         if finding.objects and not finding.weight and finding.source != CRITIC:
-            notes.append((f"{finding.source.capitalize()}: {finding.message}", "yellow"))
+            notes.append((f"Reviewer {finding.source}: {finding.message}", "yellow"))
     if attempt.p_correct is not None:
         notes.append((f"p_correct: {attempt.p_correct:.2f}", "magenta"))
     if attempt.rating is not None:

@@ -88,5 +88,7 @@ def line_in(file: str, error: BaseException | None) -> int | None:
 
 def describe_error(error: BaseException) -> str:
     if isinstance(error, ValidationError):
-        return f"an invalid {error.title} ({error.errors()[0]['msg']})"
+        first = error.errors()[0]
+        reason = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        return f"an invalid {error.title} ({reason})"
     return f"{type(error).__name__}: {error}"

@@ -155,7 +155,7 @@ class TaskParts:
             raise InputError(f"{self.place(())}nothing scores this task. Add [[checks]], a [metric] or a [rubric].")
         if not definition.metric and definition.checks:
             calls = sum(check.model_calls for check in self.checks)
-            return Scorer("checks", self.spec(with_checks=True).check, model_calls=calls)
+            return Scorer("checks", self.spec(with_checks=True).check, model_calls=calls, reads_only_inputs=True)
         if isinstance(definition.metric, tuple):
             return weighted("metrics", self._metric_parts)
         return self._metric_parts[0]

@@ -65,6 +65,8 @@ class Scorer:
     # Of a check: its name among the task's checks, where that differs from `name`, and whether it must hold.
     source: str = ""
     required: bool = False
+    # Whether it is known to read no column but the inputs, as the checks and a judge of the rubric do.
+    reads_only_inputs: bool = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Scorer":
         return self
@@ -106,6 +108,8 @@ class Scorer:
             fix = "Fix it so that it scores any text."
             if isinstance(error, KeyError):
                 fix = f"It is given the fields {', '.join(row)}; a check never sees the label."
+            if isinstance(error, ValidationError) and error.title == Finding.__name__:
+                fix = "A Finding needs a value from 0 to 1. Its fix is text, so write a typed output as JSON."
             raise InputError(
                 f"{self._place(error)}{self.name} raised {masked(describe_error(error), self.options)} "
                 f"on the output {output[:60]!r}{self._which(row)}. {fix}"
@@ -125,11 +129,11 @@ class Scorer:
 
     def _as_finding(self, result: Any, inputs: Row, output: str) -> Finding:
         score = self._as_score(result, inputs, output)
-        own = (
-            {"fix": result.fix, "evidence": masked(result.evidence, self.options)}
-            if isinstance(result, Finding)
-            else {}
-        )
+        own: Row = {}
+        if isinstance(result, Finding):
+            # A blank text is no output, whether the model or a fix gives it.
+            fix = result.fix if result.fix and result.fix.strip() else None
+            own = {"fix": fix, "evidence": masked(result.evidence, self.options)}
         return Finding(source=self.name, value=score.value, message=score.feedback, parts=score.parts, **own)
 
     @property
@@ -209,7 +213,8 @@ def weighted(name: str, scorers: Sequence[Scorer]) -> Scorer:
     def mean(row: Row, output: str) -> Score:
         return combine([(scorer.name, scorer.weight, scorer(row, output)) for scorer in scorers])
 
-    return Scorer(name, mean, model_calls=sum(scorer.model_calls for scorer in scorers))
+    calls = sum(scorer.model_calls for scorer in scorers)
+    return Scorer(name, mean, model_calls=calls, reads_only_inputs=all(one.reads_only_inputs for one in scorers))
 
 
 def from_mlflow(scorer: Any, use: Use, task: TaskFile, *, is_check: bool, files: CodeFiles | None = None) -> Scorer:
@@ -252,7 +257,8 @@ def scorer_for(use: Use, code: Path | None, needs: Sequence[Path], task: TaskFil
         raise InputError('judge needs a [rubric]: a line per criterion, such as clarity = "Anyone understands it."')
     if strange := [angle for angle in options.get("angles") or () if angle not in task.rubric]:
         raise InputError(unknown_name("angle", strange[0], task.rubric))
-    return Scorer(name, BUILT_IN[name], options, use.weight, MODEL_CALLS.get(name, 0), reads_text=True)
+    calls, only_inputs = MODEL_CALLS.get(name, 0), not takes.keys() & {"label", "column"}
+    return Scorer(name, BUILT_IN[name], options, use.weight, calls, reads_text=True, reads_only_inputs=only_inputs)
 
 
 def _checked_options(name: str, function: ScoreFunction, options: dict[str, Any], *, typed: bool) -> dict[str, Any]:
