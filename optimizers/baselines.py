@@ -1,14 +1,19 @@
-"""The baselines that a tuned loop must beat on the test rows. All of them use its drafter."""
+"""The baselines that a tuned loop must beat on the test rows. All but `NoModel` use its drafter."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+from redraft.core.errors import BadReplyError
 from redraft.optimizers.loop import with_prompts
 from redraft.programs.methods.best_of_n import BestOfN
+from redraft.programs.methods.draft import Draft
 from redraft.programs.methods.self_consistency import SelfConsistency
 from redraft.programs.program import Program
+from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.runnable import Runnable
 from redraft.programs.self_refine import SelfRefine
+from redraft.programs.tree import Tree
 
 UNTUNED, GENERIC = "untuned", "generic feedback"
 MOST_SAMPLES = 8
@@ -31,6 +36,20 @@ def baselines_of(student: Program, tuned: Runnable, drafts_worth: float) -> dict
     if untuned.refiner:
         baselines[GENERIC] = _loop(untuned, repair="improve", rounds=max(1, tuned.rounds), feedback="self")
     return baselines
+
+
+class NoModel(Draft):
+    """Answers with the first trained reviewer that can write a whole output. A row that none can answer fails."""
+
+    def __init__(self, program: Runnable, trained: Sequence[TrainedReviewer]) -> None:
+        super().__init__(program.spec, program.step_models, feedback="self")
+        self.trained = trained
+
+    def draft(self, tree: Tree, sample: int = 0, **options: Any) -> str:
+        for reviewer in self.trained:
+            if (answer := reviewer.answer(tree.inputs)) is not None:
+                return answer
+        raise BadReplyError("no trained reviewer could answer")
 
 
 def only_samples(program: Runnable) -> bool:

@@ -1,6 +1,7 @@
 """The end of a search: comparing with the variant that it started from, and collecting the cheaper programs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from redraft.optimizers.candidates import STUDENT, Candidate
@@ -8,6 +9,7 @@ from redraft.optimizers.choose import NO_EVIDENCE, Outcome, mean, mean_gain, pai
 from redraft.optimizers.compare import decide
 from redraft.optimizers.plan import FEWEST_ROWS
 from redraft.optimizers.trials import Trials
+from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.runnable import Runnable
 
 START = "the variant that it started from"
@@ -21,11 +23,13 @@ class Leftovers:
         cheaper: Programs that cost less than the result, each the best on dev at its cost.
         baselines: The programs that the report compares the result with.
         cut_short: Whether the budget ran out before any loop could be compared with drafting alone.
+        trained: The reviewers that were trained on the labels and tried, whether or not the result uses them.
     """
 
     cheaper: dict[str, Runnable] = field(default_factory=dict)
     baselines: dict[str, Runnable] = field(default_factory=dict)
     cut_short: bool = False
+    trained: Sequence[TrainedReviewer] = ()
 
 
 def against_start(trials: Trials, found: Candidate) -> Candidate:
@@ -49,7 +53,8 @@ def leftovers_of(trials: Trials, chosen: Candidate) -> tuple[Leftovers, float]:
     average = mean(trials.table[chosen]) if trials.table[chosen] else Outcome(0, 1, 0)
     drafts = [mean(results) for c, results in trials.table.items() if results and _is_drafter_of(c, chosen)]
     drafts_worth = average.cost / max(1, drafts[0].cost) if drafts else average.calls
-    return Leftovers(cheaper, cut_short=not has_looped), drafts_worth
+    trained = next(filter(None, (candidate.settings.get("trained") for candidate in trials.table)), ())
+    return Leftovers(cheaper, cut_short=not has_looped, trained=trained), drafts_worth
 
 
 def _is_drafter_of(drafter: Candidate, loop: Candidate) -> bool:

@@ -9,9 +9,10 @@ from redraft.cli.start import command
 from redraft.cli.terminal import say, table
 from redraft.core.critique import APPROVAL, Critique
 from redraft.core.text import as_text, counted, describe
+from redraft.evaluation.credit import reasons
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.heldout import STRONG_ALONE, HeldOut
-from redraft.evaluation.report import Report, in_dollars
+from redraft.evaluation.report import Report, RowResult, in_dollars
 from redraft.evaluation.verdicts import points, score
 from redraft.jobs.compile import Compiled
 from redraft.optimizers.policies import ANY
@@ -44,12 +45,13 @@ def compiled(result: Compiled, out: Path, *, capped: bool) -> None:
     for variant in result.variant.refiners.values() or [result.variant]:
         _chosen(variant, search)
     if held_out.sound:
-        _before_and_after(held_out)
         _ladder(held_out)
         _least_sure(held_out.tuned)
         _parts(held_out)
         check_failures({"Draft fails": held_out.draft, "Tuned fails": held_out.tuned})
         _diagnosis(held_out)
+        _reviewers(held_out)
+        _example(held_out)
     say(f"\n{held_out.verdict}", "bold")
     for note in filter(None, [held_out.against_strong_alone, *held_out.notes]):
         say(note)
@@ -179,7 +181,7 @@ def _ladder(held_out: HeldOut) -> None:
     rungs, priced = held_out.ladder, in_dollars(held_out.reports)
     names = {"untuned": "untuned loop", "tuned": "tuned (the variant)"}
     rows = [line(names.get(r.name, r.name), r, below) for r, below in zip(rungs, [None, *rungs], strict=False)]
-    others = [report for report in held_out.baselines if report is not held_out.drafts]
+    others = held_out.alternatives
     rows += [line(f"or: {report.name}", report, held_out.tuned) for report in others]
     table(["", ">Score", ">Step", ">Fixed/ broken", *cost_columns(priced)], rows)
     say(
@@ -207,22 +209,42 @@ def _parts(held_out: HeldOut) -> None:
         table(["Part of the score", ">Draft", ">Tuned"], rows)
 
 
-def _before_and_after(held_out: HeldOut) -> None:
+def _reviewers(held_out: HeldOut) -> None:
+    if rows := [(one.reviewer, one.changed, one.better, one.worse) for one in held_out.diagnosis.reviewers]:
+        say("\nThe results that each reviewer changed", "bold")
+        table(["Reviewer", ">Changed", ">Better", ">Worse"], rows)
+        say("Each result is compared with its own first draft. Several reviewers may share one.", "dim")
+
+
+def _example(held_out: HeldOut) -> None:
+    """Print a row that refining improved, with its critique. If there is none, print one that tuning improved."""
+    if refined := [row for row in held_out.tuned.scored if "better" in row.changes]:
+        row = _best_example(refined, "refining improved")
+        assert row.trajectory
+        _labelled("Draft", row.trajectory.attempts[0].text)
+        for reviewer, reason in reasons(row.trajectory).items():
+            _labelled(f"Critique ({reviewer})", reason, "yellow")
+        _labelled("Result", row.output, "cyan")
+        return
     drafts = {row.key: row for row in held_out.draft.scored}
     pairs = [(drafts[row.key], row) for row in held_out.tuned.scored if row.key in drafts]
-    better = [(before, after) for before, after in pairs if (after.score or 0) > (before.score or 0)]
-    if not better:
-        return
-    # Prefer a row that the loop changed, then the highest score, then the shortest input.
-    before, after = min(
-        better,
-        key=lambda p: (not (p[1].trajectory and p[1].trajectory.pick), -(p[1].score or 0), len(str(p[1].inputs))),
-    )
-    which = f"One of the {len(better)} test rows" if len(better) > 1 else "The one test row"
-    say(f"\n{which} that got better", "bold")
-    say(f"  {_short(describe(after.inputs, list(after.inputs)))}".replace("\n", "\n  "))
-    say(f"  Before: {_short(before.output or before.error)}".replace("\n", "\n    "))
-    say(f"  After:  {_short(after.output)}".replace("\n", "\n    "), "cyan")
+    if better := [after for before, after in pairs if (after.score or 0) > (before.score or 0)]:
+        row = _best_example(better, "got better")
+        _labelled("Before", drafts[row.key].output or drafts[row.key].error)
+        _labelled("After", row.output, "cyan")
+
+
+def _best_example(rows: list[RowResult], what: str) -> RowResult:
+    """Return the row with the highest score and then the shortest input, and print a heading and that input."""
+    row = min(rows, key=lambda row: (-(row.score or 0), len(str(row.inputs))))
+    which = f"One of the {len(rows)} test rows" if len(rows) > 1 else "The one test row"
+    say(f"\n{which} that {what}", "bold")
+    say(f"  {_short(describe(row.inputs, list(row.inputs)))}".replace("\n", "\n  "))
+    return row
+
+
+def _labelled(label: str, value: object, style: str = "") -> None:
+    say(f"  {label}: {_short(value)}".replace("\n", "\n    "), style)
 
 
 def _short(value: object) -> str:
@@ -251,6 +273,6 @@ def _diagnosis(held_out: HeldOut) -> None:
             f"Round {number} rewrote {change.n}: {change.better} better ({change.fixed} fixed), "
             f"{change.worse} worse ({change.broken} broken)."
         )
-    if diagnosis.rounds:
+    if diagnosis.rounds or (held_out.rounds and diagnosis.reviewers):
         say(f"Picking the best attempt on every row would score {100 * diagnosis.oracle_ceiling:.1f}.")
     faults(*held_out.reports)

@@ -63,9 +63,9 @@ class Trajectory(Viewable, Value, dspy.Prediction):
         return self.attempts[self.pick].failed_required
 
     def depth(self, index: int) -> int:
-        """How many rewrites lie between a draft and this attempt."""
-        parent = self.attempts[index].parent
-        return 0 if parent is None else 1 + self.depth(parent)
+        """How many rewrites lie between a draft and this attempt. A reviewer's fix is not a rewrite."""
+        attempt = self.attempts[index]
+        return 0 if attempt.parent is None else (not attempt.fixed_by) + self.depth(attempt.parent)
 
     @property
     def is_end_result(self) -> bool:

@@ -1,9 +1,10 @@
-"""Why a loop scored as it did: how well its critic judged, and what each round changed."""
+"""Why a loop scored as it did: how well its critic judged, and what each round and each reviewer changed."""
 
 from collections import defaultdict
 from statistics import fmean
 
 from redraft.core.value import Value
+from redraft.evaluation.credit import Credit, credit_reviewers
 from redraft.evaluation.report import Report
 from redraft.evaluation.stats import Difference, paired
 
@@ -12,8 +13,8 @@ class Diagnosis(Value):
     """A text is faulty when the metric gives it less than a full score.
 
     `precision` is the share of the critic's objections that were to faulty texts, and `recall` the share of
-    faulty texts that it objected to. `rounds` pairs each rewrite with the text before it. `oracle_ceiling`
-    picks each row's best attempt by the metric, which no program can do.
+    faulty texts that it objected to. `rounds` pairs each of the model's rewrites with the text before it.
+    `oracle_ceiling` picks each row's best attempt by the metric, which no program can do.
     """
 
     critiques: int
@@ -21,6 +22,7 @@ class Diagnosis(Value):
     recall: float | None
     rounds: tuple[Difference, ...]
     oracle_ceiling: float
+    reviewers: tuple[Credit, ...]
 
 
 def diagnose(report: Report) -> Diagnosis:
@@ -38,7 +40,7 @@ def diagnose(report: Report) -> Diagnosis:
     rewrites: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for row in rows:
         for index, attempt in enumerate(row.trajectory.attempts if row.trajectory else ()):
-            if row.trajectory and attempt.parent is not None:
+            if row.trajectory and attempt.parent is not None and not attempt.fixed_by:
                 change = row.attempt_scores[index], row.attempt_scores[attempt.parent]
                 rewrites[row.trajectory.depth(index)].append(change)
     rounds = [paired([a for a, _ in pairs], [b for _, b in pairs]) for _, pairs in sorted(rewrites.items())]
@@ -48,4 +50,5 @@ def diagnose(report: Report) -> Diagnosis:
         recall=fmean(faults) if faults else None,
         rounds=tuple(rounds),
         oracle_ceiling=fmean(map(max, chains)) if chains else 0.0,
+        reviewers=tuple(credit_reviewers(report)),
     )

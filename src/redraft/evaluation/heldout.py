@@ -16,7 +16,7 @@ from redraft.evaluation.verdicts import points as points
 from redraft.evaluation.verdicts import score as score
 
 TUNED_DRAFTER, START = "tuned drafter", "the starting variant"
-STRONG_ALONE = "strong model alone"
+STRONG_ALONE, NO_MODEL = "strong model alone", "no model"
 
 
 class HeldOut(Viewable, Value):
@@ -25,6 +25,7 @@ class HeldOut(Viewable, Value):
     With `drafter_tuned`, both loops have the tuned drafter. With `only_samples`, the variant reads no feedback.
     `looks` is how many variants have been tested on those rows, this one included. `loop_untried` says why the
     search compared no loop with drafting alone, if it did not. `start` is the variant that the compile started from.
+    `no_model` has the answers of a reviewer that was trained on the labels, if one can answer alone.
     """
 
     draft: Report
@@ -32,6 +33,7 @@ class HeldOut(Viewable, Value):
     tuned: Report
     baselines: tuple[Report, ...] = ()
     start: Report | None = None
+    no_model: Report | None = None
     rounds: int
     drafter_tuned: bool = False
     only_samples: bool = False
@@ -46,7 +48,7 @@ class HeldOut(Viewable, Value):
 
     @property
     def reports(self) -> list[Report]:
-        return [self.draft, self.untuned, self.tuned, *self.baselines]
+        return [self.draft, self.untuned, self.tuned, *self.baselines, *filter(None, [self.no_model])]
 
     @property
     def drafts(self) -> Report:
@@ -67,7 +69,12 @@ class HeldOut(Viewable, Value):
     @property
     def arms(self) -> list[Report]:
         """The ladder from the plain draft to the variant, and then the other baselines."""
-        return [*self.ladder, *(report for report in self.baselines if report is not self.drafts)]
+        return [*self.ladder, *self.alternatives]
+
+    @property
+    def alternatives(self) -> list[Report]:
+        """What could be used in place of the variant, apart from the ladder's own rungs."""
+        return [report for report in (*self.baselines, self.no_model) if report and report is not self.drafts]
 
     @property
     def gain(self) -> Difference:
@@ -113,7 +120,17 @@ class HeldOut(Viewable, Value):
         else:
             finding = self._finding(rivals)
         finding = f"{start.verdict} {finding}" if (start := self.against_start) else finding
-        return finding + (f" But {' and '.join(r.name for r in rivals)} did clearly better." if rivals else "")
+        finding += f" But {' and '.join(r.name for r in rivals)} did clearly better." if rivals else ""
+        return finding + self._no_model_finding()
+
+    def _no_model_finding(self) -> str:
+        if self.no_model is None or not self.no_model.sound or beats(self.tuned, self.no_model):
+            return ""
+        standing = "clearly above" if beats(self.no_model, self.tuned) else "not clearly below"
+        return (
+            f" This task may need no language model: a reviewer that was trained on the labels scores "
+            f"{self.no_model.score_text} alone, which is {standing} the variant."
+        )
 
     @property
     def against_strong_alone(self) -> str:

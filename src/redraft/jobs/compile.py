@@ -187,7 +187,7 @@ class CompileJob:
                 test.start = frozen(self.start.program(self.model_options)) if self.start else None
                 if isinstance(self._optimizer, EscalationOptimizer):
                     test.strong_alone = self._optimizer.alone(tuned)
-                test.loop_untried = self._why_no_loop_was_tried()
+                test.loop_untried, test.trained = self._why_no_loop_was_tried(), self._optimizer.leftovers.trained
                 tune_drafter = self._tune_drafter if self._needs_drafter_baseline else None
                 with run.recording(tuned):
                     held_out = test.run(self._splits.test, tune_drafter, self.estimate.search_calls)

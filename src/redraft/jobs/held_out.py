@@ -7,14 +7,15 @@ from redraft.alignment.cautions import judge_cautions
 from redraft.core.errors import ModelError
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
-from redraft.evaluation.heldout import START, STRONG_ALONE, TUNED_DRAFTER, HeldOut
+from redraft.evaluation.heldout import NO_MODEL, START, STRONG_ALONE, TUNED_DRAFTER, HeldOut
 from redraft.evaluation.report import Report, RowResult, on_the_same_rows
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
 from redraft.models.meter import Meter, metering
-from redraft.optimizers.baselines import GENERIC, UNTUNED, only_samples
+from redraft.optimizers.baselines import GENERIC, UNTUNED, NoModel, only_samples
 from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.plan import FEWEST_CALLS
+from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.runnable import Runnable
 from redraft.programs.steps.step import Step
 from redraft.tasks.task import Task
@@ -33,6 +34,7 @@ class HeldOutEvaluation:
 
     `start` is the variant that the compile started from, which is scored on every row that the new one is.
     So is `strong_alone`, which drafts on the model that the compile could escalate to.
+    `trained` are the reviewers that the search trained on the labels, whose own answers are scored too.
     After `run`, `arms` has the program behind each report, by the report's name.
     """
 
@@ -48,6 +50,7 @@ class HeldOutEvaluation:
     loop_untried: str = ""
     start: Runnable | None = None
     strong_alone: Runnable | None = None
+    trained: Sequence[TrainedReviewer] = ()
     arms: dict[str, Runnable] = field(default_factory=dict)
 
     def run(self, rows: Sequence[Row], tune_drafter: DrafterTuner | None, search_calls: int) -> HeldOut:
@@ -86,6 +89,7 @@ class HeldOutEvaluation:
             tuned=tuned,
             baselines=tuple(baselines),
             start=start,
+            no_model=self._no_model(done),
             rounds=self.tuned.rounds,
             drafter_tuned=drafter_tuned,
             only_samples=only_samples(self.tuned),
@@ -136,6 +140,14 @@ class HeldOutEvaluation:
             self.notes.append("No examples helped the drafter on dev, so the tuned drafter is the draft.")
         return self._usable([self._score(TUNED_DRAFTER, drafter, rows)])
 
+    def _no_model(self, rows: Sequence[Row]) -> Report | None:
+        """Score the trained reviewers' own answers, if they have any and neither the metric nor a check is a judge."""
+        trained = getattr(self.tuned.settings, "trained", ()) or self.trained
+        if not trained or self.task.metric.model_calls or (program := NoModel(self.tuned, trained)).most_calls > 1:
+            return None
+        report = self._run(NO_MODEL, program, rows)
+        return report if any(row.trajectory for row in report.rows) else None
+
     def _usable(self, reports: Sequence[Report]) -> list[Report]:
         if left_out := [report.name for report in reports if report.skipped]:
             self.notes.append(f"The budget left no room for these baselines: {', '.join(left_out)}.")
@@ -150,6 +162,9 @@ class HeldOutEvaluation:
             # Programs that send the same request share a draft, which costs less and makes the comparison paired.
             program = program.deepcopy()
             program.drafter.rates_itself = self.tuned.drafter.rates_itself
+        return self._run(name, program, rows)
+
+    def _run(self, name: str, program: Runnable, rows: Sequence[Row]) -> Report:
         group, labels = self.task.definition.group, self.task.definition.label_columns
         return run_rows(program, rows, self._grade, threads=self.threads, name=name, group=group, labels=labels)
 

@@ -25,6 +25,9 @@ def compile_metrics(search: Search, held_out: HeldOut) -> Metrics:
     metrics |= {name: value for name, value in scores(held_out.tuned).items() if name != "errors"}
     metrics |= {**gains(held_out.gain), "oracle_ceiling": diagnosis.oracle_ceiling}
     metrics |= {"critic_precision": diagnosis.precision, "critic_recall": diagnosis.recall}
+    for credit in diagnosis.reviewers:
+        counts = credit.model_dump(exclude={"reviewer"})
+        metrics |= {f"reviewer_{key_of(credit.reviewer)}_{name}": count for name, count in counts.items()}
     for report in held_out.reports:
         metrics |= {f"{key_of(report.name)}_{name}": value for name, value in scores(report).items()}
     metrics |= {f"tuned_part_{key_of(name)}": value for name, value in held_out.tuned.parts.items()}
