@@ -2,6 +2,7 @@ from contextlib import nullcontext, suppress
 
 import dspy
 import pytest
+from support.agents import tagged
 from support.engine import Scripted
 from support.provider import Rules
 from support.writer import concepts_task
@@ -80,6 +81,17 @@ def test_an_unreadable_reply_is_not_replayed(provider, junk, in_job):
         with suppress(BadReplyError), job(program.models, None, 1) if in_job else nullcontext():
             result = program(question="Where?")
     assert (result.city, len(server.calls)) == ("Oslo", 2)
+
+
+def test_no_unreadable_reply_to_a_module_of_your_own_is_replayed(provider):
+    reply = ["Hm."]
+    server = provider(Rules("hosted_vllm/nova"), lambda messages: reply[0])
+    program = redraft.SelfRefine(dspy.Predict("question -> city"), redraft.connect(server.lm()), rounds=0)
+    with pytest.raises(BadReplyError), job(program.models, None, 1):
+        program(question="Where?")
+    reply[0] = tagged(city="Oslo")
+    with job(program.models, None, 1):
+        assert program(question="Where?").city == "Oslo"
 
 
 def test_a_judges_unreadable_verdict_is_not_replayed(provider):

@@ -381,9 +381,10 @@ def calling_as(step: str, *, examples_vary: bool = False) -> Iterator[None]:
     with context.using(step=step, discards=discards, examples_vary=examples_vary):
         try:
             yield
-        except (BadReplyError, dspy.AdapterParseError):
-            if discards:
-                discards[-1]()
+        except (BadReplyError, dspy.AdapterParseError) as error:
+            # DSPy's own adapters ask again in another format, so the last reply is not the only unreadable one.
+            for discard in discards[-1:] if isinstance(error, BadReplyError) else discards:
+                discard()
             raise
 
 
