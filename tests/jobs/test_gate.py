@@ -172,6 +172,11 @@ def test_a_tracker_that_is_down_fails_no_evaluation(run, client, monkeypatch):
     assert (result.status, "could not be logged" in result.err) == (0, True)
 
 
+def test_a_fraction_is_refused_as_a_threshold_since_any_score_would_pass(run):
+    refused = run("old.json", "--fail-under", 0.9)
+    assert (refused.status, "write 90" in refused.err) == (2, True)
+
+
 def test_a_dry_run_decides_as_promote_does_and_changes_nothing(run, cli, client):
     run("new.json", "--against", "old.json", "--no-track", new=[3])
     assert "would become" in cli("promote", "old.json", "--dry-run").out
@@ -210,6 +215,27 @@ def test_compare_fetches_only_scores_until_rows_are_needed(run, cli, client, hom
     assert all(text in changed for text in ("7 + 7", "Label:</b> 14", "1014", "on 1 row, and worse on 0"))
     assert "6 + 6" not in changed
     assert len(redraft.history()) == 2
+
+
+def test_a_teammate_compares_and_promotes_by_the_evaluations_in_the_tracker(run, cli, client, monkeypatch):
+    def scores(*targets):
+        return [one["score"] for one in cli("compare", *targets, "--json").json["rankings"][0]["entries"]]
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    run("new.json", "--against", "old.json", new=[7])
+    monkeypatch.setenv("REDRAFT_HOME", "ben")
+    assert scores("sums") == [1, 0.95]
+    assert not list(Path("ben/results").glob("*.json"))
+    assert redraft.compare("sums")[0].entries[1].report.rows[7].output == "1014"
+    monkeypatch.setenv("REDRAFT_HOME", "cleo")
+    assert scores("old.json", "new.json") == [1, 0.95]
+    monkeypatch.setenv("REDRAFT_HOME", "dan")
+    assert [cli("promote", name).status for name in ("old.json", "new.json")] == [0, 1]
+    run("new.json", "--no-cache", new=[7, 8])
+    client.delete_run(run("new.json", "--no-cache", "--json", new=[7, 8, 9]).json["run_id"])
+    monkeypatch.setenv("REDRAFT_HOME", "ben")
+    assert scores("sums") == [1, 0.9]
+    assert [result.report.score for result in redraft.history("sums")] == [0.95, 1, 0.9]
 
 
 def test_a_logged_model_with_no_file_of_scores_is_still_compared(run, cli, client, home, monkeypatch):

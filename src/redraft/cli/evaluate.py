@@ -52,6 +52,8 @@ def evaluate(
     from redraft.jobs.targets import open_target
     from redraft.tasks.task import Task
 
+    if fail_under and fail_under < 1:
+        raise InputError(f"--fail-under is from 0 to 100. For {fail_under:.0%}, write {100 * fail_under:g}.")
     if out:
         require_row_file(out)
         opened = open_target(target)
@@ -84,7 +86,7 @@ def evaluate(
             )
         if out and any(row.output for row in report.rows):
             checks = (Task.load(task) if task else opened.task).definition.checks
-            required = any(use.is_required for use in checks)
+            required = bool(report.failed_required) or any(use.is_required for use in checks)
             with writing_rows(out, list(report.rows[0].inputs), scored=True, required=required) as file:
                 for row in report.rows:
                     file.write(row)

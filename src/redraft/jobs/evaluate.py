@@ -113,7 +113,7 @@ def evaluate(
     models = [*program.models, *(other.models if other else ())]
     require_prices(models, budget, task)
     resumable = Resumable(models, "eval", variant.id if variant else task.name, chosen)
-    grade = Grader(task.metric)
+    grade, kept = Grader(task.metric), list[results.Result]()
 
     def score(name: str, program: Runnable, own_rows: list[Row], stage: str) -> Report:
         on_row = row_progress(stage, len(own_rows), on_progress)
@@ -122,7 +122,8 @@ def evaluate(
 
     def keep(variant: Variant | None, report: Report, oldest_reply: float) -> None:
         if variant and held_out and report.sound and not report.all_failed:
-            results.store(results.result_of(variant, task, rows, report, oldest_reply))
+            kept.append(results.result_of(variant, task, rows, report, oldest_reply))
+            results.store(kept[-1])
             library.keep(variant)
             count_look(variant, rows)
 
@@ -151,7 +152,7 @@ def evaluate(
         return evaluation
     params = {"model": " + ".join(dict.fromkeys(lm.name for lm in program.models)), "test_hash": digest(chosen)[:12]}
     params |= {"variant": variant.id, "method": variant.method} if variant else {}
-    return evaluation.but(run_id=log_evaluation(task.name, evaluation, params))
+    return evaluation.but(run_id=log_evaluation(task.name, evaluation, params, kept))
 
 
 @contextmanager

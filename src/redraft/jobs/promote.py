@@ -15,7 +15,8 @@ from redraft.evaluation.verdicts import Gate, gate, gate_difference, points, sco
 from redraft.jobs.targets import Target, open_target
 from redraft.tasks.schema import IN_PYTHON
 from redraft.tracking.bundle import review_files
-from redraft.tracking.catalog import with_rows
+from redraft.tracking.catalog import fetch_evaluations, with_rows
+from redraft.tracking.lookup import results_of_variant
 from redraft.tracking.registry import DEFAULT_ALIAS as DEFAULT_ALIAS
 from redraft.tracking.registry import open_alias
 from redraft.tracking.store import reaching
@@ -55,7 +56,7 @@ def promote(
         raise InputError("only a variant can be promoted. Compile the task first.")
     if not 0 <= margin <= 1:
         raise InputError("margin must be from 0 to 1.")
-    ours = [with_rows(result) for result in stored(variant.id)]
+    ours = [with_rows(result) for result in results_of_variant(variant)]
     if not ours:
         raise InputError(f"{variant.name} has no stored result here. Score it first with `redraft eval`.")
     if str(variant.task.draft.module).startswith(IN_PYTHON):
@@ -72,6 +73,7 @@ def promote(
             raise InputError(f"{reference} holds no variant. Name another alias, or delete this one in MLflow.")
         already = theirs is not None and theirs.id == variant.id
         if theirs and not already:
+            fetch_evaluations(mlflow, variants=[theirs.id])
             mine, other = _pair(ours, [with_rows(result) for result in stored(theirs.id)], reference, (variant, theirs))
             held_out = _held_out(other.report, (variant, theirs))
             difference = gate_difference(mine.report, _answered(held_out))

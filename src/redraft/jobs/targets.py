@@ -21,10 +21,10 @@ from redraft.programs.runnable import Runnable, Source
 from redraft.tasks.task import Task, built_in_tasks
 from redraft.tracking.bundle import require_complete
 from redraft.tracking.datasets import with_datasets
-from redraft.tracking.lookup import find, is_reference, results_of_task, task_names
+from redraft.tracking.lookup import find, is_reference, results_of_task, results_of_variant, task_names
 from redraft.variants.model_options import ModelOptions
 from redraft.variants.provenance import require_harmless
-from redraft.variants.results import Result, stored
+from redraft.variants.results import Result
 from redraft.variants.state import capture, recapture, restore, task_of
 from redraft.variants.variant import Variant
 
@@ -105,7 +105,7 @@ def open_target(target: Target, *, trust_code: bool = False) -> LoadedTarget:
 
 
 def results_of(target: Target) -> tuple[str | None, list[Result]]:
-    """A variant's stored results, and the words that named it. For a task or its name, the tracker's results too."""
+    """Return the words that named a variant, and the variant's or the task's results, here and in the tracker."""
     if isinstance(target, str) and _may_name_a_task(target):
         if found := results_of_task(target):
             return None, found
@@ -115,9 +115,9 @@ def results_of(target: Target) -> tuple[str | None, list[Result]]:
             raise InputError(f"{fault} For a teammate's, set MLFLOW_TRACKING_URI.")
     opened = open_target(target)
     label = None if opened.variant is None or isinstance(target, Variant) else str(target)
-    found = stored(opened.variant.id) if opened.variant else results_of_task(opened.task.name)
+    found = results_of_variant(opened.variant) if opened.variant else results_of_task(opened.task.name)
     if not found:
-        name = label or opened.task.name
+        name = target.name if isinstance(target, Task | Variant) else target
         raise InputError(f"{name} has no stored result here. Score it first: redraft eval {name}")
     return label, found
 

@@ -27,7 +27,7 @@ from redraft.tasks.schema import (
     TaskFile,
     Use,
 )
-from redraft.tasks.scorer import ScoreFunction, Scorer, from_mlflow, scorer_for, weighted
+from redraft.tasks.scorer import REVIEWERS, SCORERS, ScoreFunction, Scorer, from_mlflow, scorer_for, weighted
 from redraft.tasks.spec import TaskSpec
 from redraft.tasks.toml import place_of
 
@@ -124,13 +124,33 @@ class TaskParts:
         """The task's checks. Each has a name of its own, because reports list them by name."""
         named: dict[str, Scorer] = {}
         for n, use in enumerate(self.definition.checks):
-            check = self._scorer(use.without_required(), ("checks", n, "use"))
+            key = ("checks", n, "use")
+            takes_it, names_it = self._takes_required(use, key)
+            check = self._scorer(use if takes_it else use.without_required(), key)
             name = f"{check.name}_{n + 1}" if check.name in (*named, TYPE) else check.name
-            # A function with a parameter called `required` is still given that option.
-            takes_it = "required" in inspect.signature(check.function).parameters
-            options = {**check.options, **(use.model_extra or {})} if takes_it else check.options
-            named[name] = dataclasses.replace(check, source=name, required=use.is_required, options=options)
+            named[name] = dataclasses.replace(check, source=name, required=use.is_required and not names_it)
         return tuple(named.values())
+
+    def _takes_required(self, use: Use, key: Key) -> tuple[bool, bool]:
+        """Return whether the check's function takes the option `required`, and whether it has such a parameter."""
+        if "required" not in (use.model_extra or {}):
+            return False, False
+        with self._at(key):
+            if use.code_file or use.use.startswith(IN_PYTHON):
+                function = self._code(use.use, "function")
+            else:
+                function = SCORERS.get(use.use) or REVIEWERS.get(use.use)
+        parameters = inspect.signature(function).parameters if callable(function) and not is_scorer(function) else {}
+        kinds = {parameter.kind for parameter in parameters.values()}
+        # A wrapper with `*args, **kwargs` would pass the option on to a function that may not take it.
+        takes_any = inspect.Parameter.VAR_KEYWORD in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds
+        return takes_any or "required" in parameters, "required" in parameters
+
+    @property
+    def scoring_uses(self) -> list[Use]:
+        """The task's metrics, less any `required` that no function is given and that so changes no score."""
+        pairs = zip(self.definition.metrics, self._metric_parts, strict=True)
+        return [use if "required" in part.options else use.without_required() for use, part in pairs]
 
     @cached_property
     def required_checks(self) -> tuple[Scorer, ...]:

@@ -41,11 +41,11 @@ class Use(Value):
 
     @property
     def is_required(self) -> bool:
-        """Whether the check must hold. `required` is kept among the options, where a function may have it too."""
+        """Whether it has `required = true`. That is kept among the options, since a function may have one so named."""
         return (self.model_extra or {}).get("required") is True
 
     def without_required(self) -> "Use":
-        """Return a copy without `required = true` or `false`, which has no effect on a score."""
+        """Return a copy without `required = true` or `false`."""
         kept = {key: value for key, value in self if not (key == "required" and isinstance(value, bool))}
         return Use(**kept)
 

@@ -13,6 +13,7 @@ from redraft.core.errors import InputError
 from redraft.core.files import digest, home, write_text
 from redraft.core.threads import in_order
 from redraft.tracking.bundle import RESULT_FILE, files_of
+from redraft.tracking.evaluations import JOB_TAG, RESULTS_FOLDER
 from redraft.tracking.experiments import TASK_TAG, experiments_to_search, is_databricks
 from redraft.tracking.logged_model import NAME_TAG, RESULTS_TAG, SCORES_TAG, VARIANT_TAG
 from redraft.tracking.store import VARIANT_FILE, every_page, found, reaching, threads_for
@@ -21,6 +22,7 @@ from redraft.variants.results import IN_MLFLOW, SCORES, Result
 from redraft.variants.variant import Variant
 
 MODELS_PER_PAGE = 50  # The most that Databricks gives.
+_STEM = re.compile(r"([0-9a-f]+)-[0-9a-f]+-\d+-\d+")
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,38 @@ def fetch_results(mlflow: Any, listed: Sequence[Listing], known: Collection[Resu
     return list({result.key: result for result in (*fetched, *unlisted)}.values())
 
 
+def fetch_evaluations(mlflow: Any, *, task: str | None = None, variants: Collection[str] = ()) -> bool:
+    """Store the scores that `eval` logged for the task or these variants, and return whether any were new here."""
+    if not (experiments := list(experiments_to_search(mlflow))):
+        return False
+    wanted = {
+        stem[0]: (stem[1], f"runs:/{run.info.run_id}/{RESULTS_FOLDER}/{stem[0]}")
+        for run in every_page(partial(mlflow.search_runs, experiments, f"tags.`{JOB_TAG}` = 'eval'"))
+        for stem in map(_STEM.fullmatch, run.data.tags.get(RESULTS_TAG, "").split())
+        if stem and (stem[1] in variants or run.data.tags.get(TASK_TAG, "") == task) and not results.is_stored(stem[0])
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def fetch(stem: str) -> Result | None:
+            variant_id, source = wanted[stem]
+            file = found(lambda: _download(mlflow, source + SCORES, tempfile.mkdtemp(dir=scratch)))
+            return results.store_scores(file, variant_id, f"{source}.json") if file else None
+
+        return any(list(in_order(fetch, wanted, threads_for(mlflow))))
+
+
 def with_rows(scores: Result) -> Result:
     """Return the whole result behind stored scores. If only they came from MLflow, the rest is fetched and kept."""
     if scores.path is None:
         return scores
     if not scores.path.exists():
         with reaching() as mlflow, tempfile.TemporaryDirectory() as scratch:
-            listing = Listing.of(mlflow.get_logged_model(scores.path.with_suffix(IN_MLFLOW).read_text("utf-8")))
-            write_text(scores.path, _download_result(mlflow, listing, scores.variant, scratch).read_text("utf-8"))
+            source = scores.path.with_suffix(IN_MLFLOW).read_text("utf-8")
+            if source.startswith("runs:/"):
+                file = _download(mlflow, source, scratch)
+            else:
+                file = _download_result(mlflow, Listing.of(mlflow.get_logged_model(source)), scores.variant, scratch)
+            write_text(scores.path, file.read_text("utf-8"))
     if (whole := results.read(scores.path)) is None:
         raise InputError(f"{scores.path} can't be read. Score the variant again: redraft eval {scores.variant}")
     return whole.model_copy(update={"report": whole.report.model_copy(update={"name": scores.report.name})})

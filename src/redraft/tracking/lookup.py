@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from redraft.core.errors import InputError, RedraftError, unknown_name
-from redraft.tracking.catalog import Listing, download, download_version, fetch_results, listings
+from redraft.tracking.catalog import Listing, download, download_version, fetch_evaluations, fetch_results, listings
 from redraft.tracking.logged_model import MODEL_TAG
 from redraft.tracking.store import found, reaching, store_exists
 from redraft.variants import library, results
@@ -49,12 +50,22 @@ def fetch(reference: str) -> Variant:
 
 def results_of_task(task: str) -> list[Result]:
     """Those stored here and those in the tracker, oldest first. A named variant's report bears its name."""
-    here = [result for result in results.stored() if result.task == task]
-    listed, fetched = _listings(task, optional=bool(here)), []
-    if listed:
-        with reaching() as mlflow:
-            fetched = fetch_results(mlflow, listed, here)
-    return sorted(with_names([*here, *fetched], listed), key=lambda result: result.time)
+    known, listed = _stored_for(task), []
+    if store_exists():
+        with _warning_if_down(optional=bool(known)), reaching() as mlflow:
+            listed = listings(mlflow, task)
+            known += fetch_results(mlflow, listed, known)
+            if fetch_evaluations(mlflow, task=task):
+                known = _stored_for(task)  # An evaluation may supersede an earlier result.
+    return sorted(with_names(known, listed), key=lambda result: result.time)
+
+
+def results_of_variant(variant: Variant) -> list[Result]:
+    """Return those stored here and those of its evaluations in the tracker, oldest first."""
+    if store_exists():
+        with _warning_if_down(optional=True), reaching() as mlflow:
+            fetch_evaluations(mlflow, variants=[variant.id])
+    return results.stored(variant.id)
 
 
 def with_names(found: Sequence[Result], listed: Sequence[Listing] = ()) -> list[Result]:
@@ -147,15 +158,23 @@ def _names(task: str, listed: Iterable[Listing]) -> dict[str, Name]:
     return {given.name: given for given in sorted([*library.names(task), *logged], key=lambda given: given.time)}
 
 
+def _stored_for(task: str) -> list[Result]:
+    return [result for result in results.stored() if result.task == task]
+
+
 def _listings(task: str | None = None, *, optional: bool) -> list[Listing]:
-    """`optional`: what is stored here can answer, so a tracker that is down is only a warning."""
-    if not store_exists():
-        return []
-    try:
-        with reaching() as mlflow:
+    if store_exists():
+        with _warning_if_down(optional=optional), reaching() as mlflow:
             return listings(mlflow, task)
+    return []
+
+
+@contextmanager
+def _warning_if_down(*, optional: bool) -> Iterator[None]:
+    """`optional`: what is stored here can answer, so a tracker that is down is only a warning."""
+    try:
+        yield
     except RedraftError as error:
         if not optional:
             raise
         logger.warning("%s Only what is stored here is used.", error)
-        return []

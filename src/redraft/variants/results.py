@@ -29,7 +29,7 @@ REVISIONS = {
     **dict.fromkeys(["python_tests", "python_runs", "code_speed", "readability"], 3),
     "aligned_judge": 2,
 }
-# The suffixes of the files beside a result: its scores, and the id of the logged model that has a result not yet here.
+# The suffixes of the files beside a result: its scores, and the logged model or the run that has a result not yet here.
 SCORES, IN_MLFLOW = ".scores", ".mlflow"
 logger = logging.getLogger(__name__)
 
@@ -58,6 +58,11 @@ class Result(Value):
     def key(self) -> str:
         """The same for all results of one variant on the same rows under the same metric."""
         return f"{self.variant}-{self.exam}-{self.report.n}"
+
+    @property
+    def stem(self) -> str:
+        """The name of its files, without a suffix."""
+        return f"{self.key}-{round(1000 * self.time)}"
 
     @property
     def date(self) -> str:
@@ -91,7 +96,7 @@ def result_of(
 def exam_of(variant: Variant, scored_by: Task, rows: Sequence[Row]) -> str:
     """Return a hash of the rows and the metric, which two results must share to be paired."""
     task, code = scored_by.definition, scored_by.scoring_code
-    scoring = [use.without_required() for use in task.metrics]
+    scoring = scored_by.parts.scoring_uses
     # A model that judges its own work gives marks that say nothing about another model's.
     judges = [
         [getattr(use, "model", variant.steps["draft"].model), task.rubric] for use in scoring if use.use in MODEL_CALLS
@@ -122,21 +127,25 @@ def revised_between(results: Sequence[Result]) -> str:
 def store(result: Result) -> None:
     """Add a result to those that are kept. Its scores also go in a small file of their own, which `compare` reads."""
     try:
-        path = home("results") / f"{result.key}-{round(1000 * result.time)}.json"
+        path = home("results") / f"{result.stem}.json"
         write_text(path, result.model_dump_json())
         write_text(path.with_suffix(SCORES), result.scores_json())
     except (OSError, InputError) as error:
         logger.warning("The result could not be kept for `redraft compare`: %s", error)
 
 
-def store_scores(file: Path, variant: str, model_id: str) -> Result | None:
-    """Keep a file of scores that came from a logged model, with a note of where its rows are, and return it."""
+def store_scores(file: Path, variant: str, source: str) -> Result | None:
+    """Keep a file of scores that came from MLflow, with a note of the `source` that has its rows, and return it."""
     if (scores := _read_scores(file)) is None or scores.variant != variant:
         return None
-    path = home("results") / f"{scores.key}-{round(1000 * scores.time)}.json"
-    write_text(path.with_suffix(IN_MLFLOW), model_id)
+    path = home("results") / f"{scores.stem}.json"
+    write_text(path.with_suffix(IN_MLFLOW), source)
     write_text(path.with_suffix(SCORES), file.read_text("utf-8"))
     return scores.model_copy(update={"path": path})
+
+
+def is_stored(stem: str) -> bool:
+    return any((home("results") / f"{stem}{suffix}").exists() for suffix in (".json", IN_MLFLOW))
 
 
 def all_stored(variant: str = "*") -> list[Result]:
