@@ -132,6 +132,9 @@ def _routes(
             for row, recording in plain.items()
         }
         for name, repairs in schedules.items():
+            # A rewrite is recorded only for a draft that the task faults, and a trained reviewer may fault any other.
+            if trained and "rewrite" in repairs:
+                continue
             settings = Option(name, repairs, stop_probability=1.0).settings({"bias": 0.0})
             name = "trained reviewers, " * bool(trained) + name
             yield from _at_each_threshold(trials, base.but(name, prompts=None, **settings, trained=trained), recordings)

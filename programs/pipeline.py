@@ -8,8 +8,10 @@ from pydantic_core import to_jsonable_python
 
 from redraft.core.attempt import END_RESULT
 from redraft.core.errors import InputError
+from redraft.core.finding import Finding
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
+from redraft.models import context
 from redraft.models.connect import Model, as_metered
 from redraft.models.metered import MeteredLM
 from redraft.programs.own_modules import copy_of, find, replace
@@ -79,7 +81,12 @@ class Pipeline(Runnable):
             refiner.default_to(model)
 
     def make_attempts(self, tree: Tree) -> StopReason:
-        tree.add(self.drafter(tree.inputs) if tree.given is None else tree.given, note=END_RESULT)
+        failed: list[Finding] = []
+        with context.using(failed_required=failed):
+            text = self.drafter(tree.inputs) if tree.given is None else tree.given
+        own = tree[tree.add(text, note=END_RESULT)].failed_required
+        if inner := {finding.source: finding for finding in failed if finding.source not in own}:
+            tree.record(0, *inner.values())
         return "round_limit"
 
     def pick(self, tree: Tree) -> int:

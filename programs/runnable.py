@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self, TypeAlias
 
 import dspy
@@ -9,6 +10,7 @@ import greenback
 
 from redraft.core.errors import InputError, unknown_name
 from redraft.core.trajectory import StopReason, Trajectory
+from redraft.models import context
 from redraft.models.connect import Model, as_metered
 from redraft.models.dspy_internals import is_matching_listeners
 from redraft.models.judge import judging
@@ -109,6 +111,12 @@ class Runnable(dspy.Module):
         """The programs inside a pipeline, by their paths in its module. A program has none."""
         return {}
 
+    @property
+    def required_checks(self) -> list[str]:
+        """The names of the checks that must hold, with those of a pipeline's refiners."""
+        parts = (self, *self.refiners.values())
+        return [check.source for part in parts for check in part.spec.running_checks if check.required]
+
     def standalone(self) -> dspy.Module:
         """Return the module that a user calls."""
         return self
@@ -131,9 +139,14 @@ class Runnable(dspy.Module):
         if extra := [name for name in inputs if name not in self.spec.inputs]:
             raise InputError(unknown_name("input", extra[0], self.spec.inputs))
         tree = Tree(self.spec, self.spec.inputs_of(inputs), self.reviewers, streaming(watch), given=draft)
-        with metering() as meter, judging(lambda: self.lm):
+        # A refiner inside this one's drafter only makes drafts, so it does not report to the pipeline.
+        failed = context.current().failed_required
+        alone = nullcontext() if failed is None else context.using(failed_required=None)
+        with metering() as meter, judging(lambda: self.lm), alone:
             stop_reason = self.make_attempts(tree)
             pick = self.pick(tree)
+        if failed is not None:
+            failed += [finding for finding in tree[pick].findings if finding.required and not finding.passed]
         trajectory = Trajectory(
             attempts=tuple(tree.attempts),
             pick=pick,

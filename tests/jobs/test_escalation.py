@@ -103,6 +103,13 @@ def test_only_the_unsure_rows_go_to_the_strong_model_which_is_asked_once_for_eac
     assert "on 25% of the test rows" in result.held_out.against_strong_alone
 
 
+def test_a_task_with_a_check_escalates_when_a_trained_reviewer_faults_a_draft_that_the_check_passes():
+    checks = [{"use": "forbidden_words", "words": ["guarantee"], "required": True}]
+    data = {**DATA, "train": tickets(range(40))}
+    source = Task("triage", "Name the team.", ["ticket"], label="team", metric="exact_match", data=data, checks=checks)
+    assert Models().compile(source, rounds=2, demos=2).held_out.tuned.score == 1
+
+
 def test_the_strong_model_gets_the_tuned_prompt_and_no_other():
     models = Models()
     result = models.compile(rounds=1, demos=4, tune=["draft"])

@@ -10,6 +10,7 @@ from support.files import write_task
 from support.writer import concepts_task, rows
 
 import redraft
+from redraft.core.files import digest
 from redraft.programs.registry import METHODS
 from redraft.tracking.serving import Served
 from redraft.variants.state import capture
@@ -108,6 +109,34 @@ def test_every_output_of_run_and_eval_is_marked(cli, server):
     assert cli(*one, "--json").json["failed_required"] == ["forbidden_words"]
 
 
+PIPELINE = """
+import dspy, redraft
+
+class Two(dspy.Module):
+    def __init__(self):
+        check = {"use": "forbidden_words", "words": ["anchor"], "required": True}
+        self.write = redraft.SelfRefine("concepts -> sentence", checks=[check], rounds=0)
+
+    def forward(self, concepts):
+        return dspy.Prediction(sentence=self.write(concepts=concepts).sentence.lower())
+
+def build():
+    return Two()
+"""
+
+
+def test_a_pipeline_is_marked_when_a_refiner_inside_it_fails_a_required_check(cli, server):
+    server.script = lambda messages: "anchor" if "anchor" in messages[-1]["content"] else "fine"
+    task = write_task('program = "rules.py:build"\nmetric = "concept_coverage"', count=4, code=PIPELINE)
+    for command in ("run", "eval"):
+        cli(command, task, "--data", "task/rows.jsonl", "--out", f"{command}.csv", *server.flags)
+        table = csv.DictReader(Path(f"{command}.csv").read_text("utf-8-sig").splitlines())
+        assert [row["failed_required"] for row in table] == ["forbidden_words", "", "", ""]
+    assert redraft.history()[0].report.check_failures == {"forbidden_words": 0.25}
+    said = cli("run", task, "--input", "concepts=anchor, moon", *server.flags).out
+    assert ("fails a required check: forbidden_words" in said, "round limit" in said) == (True, False)
+
+
 def test_results_from_before_a_check_was_required_still_pair(cli, server):
     for tail in (CHECKS.replace("required = true", ""), CHECKS):
         cli("eval", write_task(tail), *server.flags)
@@ -126,6 +155,25 @@ def test_a_function_keeps_its_own_option_called_required(option):
         return required == option
 
     assert not best_of(["moon"], [{"use": check, "required": option}]).attempts[0].failed
+
+
+@pytest.mark.parametrize("option", [True, False])
+@pytest.mark.parametrize(
+    ("parameter", "read"), [("required", "required"), ("*, required", "required"), ("**options", "options['required']")]
+)
+def test_a_variant_whose_check_needs_an_option_called_required_opens_and_is_scored_by_it(option, parameter, read):
+    code = f"def check(inputs, output, {parameter}):\n    return not {read}\n"
+    task = redraft.Task.load(
+        write_task(f'[[checks]]\nuse = "rules.py:check"\nrequired = {json.dumps(option)}', code=code)
+    )
+    capture(task, redraft.load(task, Scripted().lm, rounds=0)).save("variant.json")
+    report = redraft.evaluate("variant.json", Scripted().lm, data=rows(1), trust_code=True, track=False)
+    assert report.score == (not option)
+    assert report.failed_required == (option and parameter == "**options")
+    # The hash is the one that the release stored, so its results still pair, and those of the other value don't.
+    (result,) = redraft.history()
+    uses = [{"use": "rules.py:check", "weight": 1.0, "required": option}]
+    assert result.exam == digest([sorted(map(digest, task.read(rows(1)))), uses, task.scoring_code])[:12]
 
 
 def test_a_model_loaded_from_mlflow_marks_its_predictions(server, monkeypatch):

@@ -7,7 +7,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from redraft.cli.terminal import plain, say
-from redraft.core.attempt import Attempt
+from redraft.core.attempt import END_RESULT, Attempt
 from redraft.core.finding import CRITIC
 from redraft.core.trajectory import Trajectory
 
@@ -62,7 +62,10 @@ def ending(trajectory: Trajectory, *, is_chain: bool) -> None:
     faults = f" Unusable replies: {'; '.join(trajectory.bad_replies)}." if trajectory.bad_replies else ""
     number = sum(not attempt.fixed_by for attempt in trajectory.attempts[1 : trajectory.pick + 1])
     picked = _title(trajectory.attempts[trajectory.pick], number) if trajectory.pick else "the draft"
-    say(f"\nStopped because {STOPS.get(trajectory.stop_reason, trajectory.stop_reason)}.{faults}")
+    if trajectory.is_end_result:
+        picked = END_RESULT
+    else:
+        say(f"\nStopped because {STOPS.get(trajectory.stop_reason, trajectory.stop_reason)}.{faults}")
     invalid = ", which is not valid" * trajectory.attempts[trajectory.pick].invalid
     say(f"Output ({picked if is_chain else f'#{trajectory.pick + 1}'}{invalid})", "bold")
     say(trajectory.output)
@@ -71,6 +74,8 @@ def ending(trajectory: Trajectory, *, is_chain: bool) -> None:
 
 
 def _title(attempt: Attempt, round_number: int) -> str:
+    if attempt.note == END_RESULT:
+        return "result"
     if attempt.fixed_by:
         return f"a fix by {attempt.fixed_by}"
     return f"round {round_number}" + ", a new draft" * (attempt.parent is None) if round_number else "draft"

@@ -93,12 +93,13 @@ def run_row(program: Runnable, row: Row, grade: Metric | None) -> RowResult:
         except (ModelError, BadReplyError) as error:
             result = result.but(status="error", error=str(error), error_kind=_kind_of(error), **_measured(meter))
             return result if grade is None or result.lost else result.but(score=0.0)
-    picked, checks = trajectory.attempts[trajectory.pick], program.spec.running_checks
+    picked = trajectory.attempts[trajectory.pick]
+    checks = [check.source for check in program.spec.running_checks if not picked.invalid] + program.required_checks
     failed = {finding.source for finding in picked.findings if finding.weight and not finding.passed}
     result = result.but(
         output=trajectory.output,
         trajectory=trajectory,
-        checks={check.source: check.source not in failed for check in checks if check.required or not picked.invalid},
+        checks={name: name not in failed for name in checks},
         failed_required=picked.failed_required,
         bad_replies=len(trajectory.bad_replies),
         **_measured(meter),

@@ -61,9 +61,7 @@ def refine_file(
     with (
         sole_writer(out),
         job(program.models, budget, threads) as meter,
-        writing_rows(
-            out, list(names), scored=False, required=any(use.is_required for use in task.definition.checks)
-        ) as file,
+        writing_rows(out, list(names), scored=False, required=bool(program.required_checks)) as file,
         dspy.context(disable_history=True),
     ):
         meter.remembered = REMEMBERED_REPLIES

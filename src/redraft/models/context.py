@@ -32,6 +32,8 @@ class RunContext(NamedTuple):
     judge: Any = None
     # While a refiner inside a pipeline is tuned: what this run of the pipeline does when it reaches the refiner.
     visit: Any = None
+    # While a pipeline runs: the findings of the required checks that its refiners' results fail.
+    failed_required: list[Any] | None = None
 
 
 _OUTSIDE_ANY_JOB = RunContext()
