@@ -17,6 +17,8 @@ from statistics import fmean
 
 from lab.recordings import FOLDER, RecordedRow, load
 
+from redraft.cli.options import pairs
+from redraft.core.errors import InputError
 from redraft.evaluation.stats import mean_interval
 from redraft.optimizers.choose import Outcome, choose, mean
 from redraft.optimizers.policies import BEST_OF_N, FOLDS, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
@@ -73,7 +75,7 @@ def policies_table(labs: dict[str, Lab], given: Sequence[Sequence[str]]) -> list
         for option, found in lab.results.items():
             results.setdefault(option.name, {})[name] = found
         for words in given:
-            settings = LoopSettings.checked(ask_critic=False, **dict(word.split("=", 1) for word in words))
+            settings = LoopSettings.checked(ask_critic=False, **pairs("--policy", list(words)))
             policy = policy_for(settings, has_checks=True)
             results.setdefault(" ".join(words), {})[name] = {
                 n: replay(policy, row.plain) for n, row in enumerate(lab.rows)
@@ -131,6 +133,8 @@ def main() -> None:
         print(_markdown(policies_table(labs, options.policy)))
     except NotRecordedError as error:
         parser.exit(2, f"That policy needs an attempt that was not recorded: {error}.\n")
+    except InputError as error:
+        parser.exit(2, f"{error}\n")
     if options.splits:
         print(f"\n{_markdown(choice_table(labs, options.dev_rows, options.splits))}")
 

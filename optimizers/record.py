@@ -65,7 +65,9 @@ def record(loop: SelfRefine, row: Row, grade: Metric, lines: Mapping[str, Line],
         tree, takes = drafted.up_to(drafted.last), recording.setdefault(repair, [])
         has_fault = is_faulted(tree)
         can_run = tree.attempts or repair in ("resample", ESCALATE)
-        while can_run and len(takes) < max(line.always, line.while_faulted * has_fault):
+        # The sample that stands in for an unusable draft is not one of the second opinions.
+        always = max(line.always, line.while_faulted * (line.always > 0 and not tree.attempts))
+        while can_run and len(takes) < max(always, line.while_faulted * has_fault):
             takes.append(take(tree, repair))
             has_fault = has_fault and is_faulted(tree)
             drafted = drafted if drafted.attempts else tree.up_to(tree.last)

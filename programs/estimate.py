@@ -1,6 +1,6 @@
 """`p_correct`: the estimated probability that an attempt is right, from a logistic model on its findings.
 
-A compile fits the weights (see `optimizers/fit.py`). The one estimate both stops the loop and picks its result.
+A compile fits the weights (see `optimizers/replay.py`). The one estimate both stops the loop and picks its result.
 """
 
 import math

@@ -39,7 +39,7 @@ class Policy:
         critic_rates_last: Whether the critic reads the last attempt too, though no round is left to repair it.
         applies_edits: Whether a critique that is written as edits becomes a fix.
         reviewers_decide: Whether an attempt that the checks and free reviewers pass counts as passed.
-        rank_by: What ranks the attempts that check equally well: a value of the setting `pick`, or "p_correct".
+        rank_by: What ranks the attempts that check equally well, if there are no `weights`: the setting `pick`.
         known_values, trained: The free reviewers that run after the task's own.
         rated_steps: The steps that ask the model for token probabilities.
     """
@@ -100,23 +100,27 @@ class Policy:
         return not is_faulted or self.repair_for(history, self.repairs[len(history.rounds)]) not in IGNORE_FEEDBACK
 
     def current(self, history: History) -> int:
-        """Return the attempt to repair next: the model's latest text, or a fix of it that ranks higher."""
+        """Return the attempt to repair next: the model's latest text, or a fix of it that ranks higher.
+
+        The weights have no say in this, so that the repairs can be recorded before any weights are fitted.
+        """
         latest = range(history.written, len(history.attempts))
-        return history.written if len(latest) == 1 else max(latest, key=lambda index: self.rank(history, index))
+        return history.written if len(latest) == 1 else max(latest, key=lambda n: self.rank(history, n, fitted=False))
 
     def pick(self, history: History) -> int:
         """Return the attempt that is the result."""
         return max(range(len(history.attempts)), key=lambda index: self.rank(history, index))
 
-    def rank(self, history: History, index: int) -> tuple[float, ...]:
-        """Return the key that attempts are sorted by: the checks, then `rank_by`, then their order.
+    def rank(self, history: History, index: int, *, fitted: bool = True) -> tuple[float, ...]:
+        """Return the key that attempts are sorted by: the checks, then `p_correct` or `rank_by`, then their order.
 
         In a tie the latest attempt wins, as in the paper. But a fix, or a text that still fails a check, wins only
         if it is strictly better than the earlier ones.
         """
         attempt = history[index]
         order = -index if attempt.failed or attempt.fixed_by else index
-        return attempt.check_value, *self._merit(history, index), order
+        merit = (p_correct(self.weights, history, index),) if self.weights and fitted else self._merit(history, index)
+        return attempt.check_value, *merit, order
 
     def most_calls(self, costs: Costs) -> int:
         """Return the most model calls that one input can take."""
@@ -134,8 +138,6 @@ class Policy:
 
     def _merit(self, history: History, index: int) -> tuple[float, ...]:
         """Return the part of an attempt's rank that `rank_by` decides."""
-        if self.rank_by == "p_correct":
-            return (p_correct(self.weights, history, index),)
         attempt = history[index]
         reviews, critic = review_total(attempt), attempt.finding(CRITIC)
         is_approved = bool(critic and critic.passed and not attempt.failed)
@@ -192,7 +194,8 @@ def policy_for(
     starts_over = settings.start_over and has_checks and settings.pick != "pairwise"
     # With checks, the critic explains their failures. With none, it is also the one who finds the faults.
     critic_reviews = settings.review_passing or (settings.ask_critic and not has_checks)
-    rank_by = "p_correct" if settings.weights else settings.pick
+    # With weights, no attempt needs the critic's marks or a judge's preference.
+    rank_by = "last" if settings.weights and settings.pick != "likeliest" else settings.pick
     # The reviewers in the settings only serve the repairs, so they don't run in a loop that has no rounds.
     known_values, trained = (settings.known_values, settings.trained) if settings.rounds else ({}, ())
     # With no critic, a valid output needs no new sample. But "improve" is meant for an output that has no fault.

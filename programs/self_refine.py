@@ -10,7 +10,7 @@ from typing import Any
 from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import apply_edits, read_edits
-from redraft.core.errors import BadReplyError
+from redraft.core.errors import BadReplyError, InputError
 from redraft.core.finding import AGREEMENT, CRITIC, ESCALATE, Finding
 from redraft.core.trajectory import StopReason
 from redraft.programs.estimate import agreement, p_correct
@@ -82,7 +82,9 @@ class SelfRefine(Program):
         if self.select is None:
             return self.policy.pick(tree)
         best = finalists(tree.attempts)
-        return best[self.select([tree[index] for index in best])]
+        if (chosen := self.select([tree[index] for index in best])) not in range(-len(best), len(best)):
+            raise InputError(f"select returned {chosen!r}. It must return an index into the {len(best)} it was given.")
+        return best[chosen]
 
     def write(self, tree: Tree, repair: str) -> int | None:
         """Add the text that a repair, or the first draft, gives. Return its index, or `None` for an unusable reply."""

@@ -1,5 +1,6 @@
 """The settings of the methods, such as how many rounds they run, when they stop and which attempt they return."""
 
+import json
 import os
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -15,6 +16,10 @@ THRESHOLDS = (0.9, 0.8, 0.6)
 
 def _from_commas(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _from_json(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
 
 
 def _from_path(value: Any) -> Any:
@@ -104,11 +109,11 @@ class LoopSettings(Settings):
     repair: Names = Field(default=("rewrite",), min_length=1)
     review_passing: bool = False
     apply_edits: bool = False
-    known_values: dict[str, str] = {}
+    known_values: Annotated[dict[str, str], BeforeValidator(_from_json)] = {}
     stop_confidence: Threshold = None
     stop_approval: Threshold = None
     trained: tuple[TrainedReviewer, ...] = Field(default=(), repr=False)
-    weights: dict[str, float] = {}
+    weights: Annotated[dict[str, float], BeforeValidator(_from_json)] = {}
     stop_probability: Threshold = None
     rebuilds: ClassVar[dict[str, str]] = {"repair": ""}
 

@@ -4,11 +4,11 @@ import math
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.engine import Scripted
 
-from redraft import Score, SelfRefine, Task
+from redraft import Finding, Score, SelfRefine, Task
 from redraft.core.finding import AGREEMENT, BIAS, LIKELIHOOD
 from redraft.evaluation.runner import Grader, run_row
 from redraft.models.meter import metering
@@ -24,15 +24,31 @@ def is_not_bad(inputs, output):
     return Score(not output.startswith("bad"), "It is bad." * output.startswith("bad"))
 
 
+def wants_better(inputs, output):
+    fixes = {"fair": "good", "bad one": "bad two"}
+    return Finding(value=0.3, message="It could be better.", fix=fixes[output]) if output in fixes else None
+
+
 @settings(max_examples=100)
-@given(st.integers(), st.integers(1, 3), st.booleans(), st.sampled_from([OTHER_DRAFTERS, ("resample",) * 2]))
-def test_replaying_any_policy_gives_the_score_and_the_calls_of_a_live_run(seed, rounds, has_checks, second_opinions):
+@example(61, 3, True, [], "last", ("resample",) * 2)
+@given(
+    st.integers(),
+    st.integers(1, 3),
+    st.booleans(),
+    st.sampled_from([[], [wants_better]]),
+    st.sampled_from(["last", "best", "likeliest"]),
+    st.sampled_from([OTHER_DRAFTERS, ("resample",) * 2]),
+)
+def test_replaying_any_policy_gives_the_score_and_the_calls_of_a_live_run(
+    seed, rounds, has_checks, reviewers, pick, second_opinions
+):
     checks = {"checks": [is_not_bad], "feedback": "checks"} if has_checks else {}
-    task, grade = Task("quiz", "Answer.", ["question"], **checks), Grader(lambda row, output: Score(SCORES[output]))
-    situation = Situation(rounds, has_checks, second_opinions=second_opinions[:rounds])
+    task = Task("quiz", "Answer.", ["question"], reviewers=reviewers, **checks)
+    grade = Grader(lambda row, output: Score(SCORES[output]))
+    situation = Situation(rounds, has_checks or bool(reviewers), second_opinions=second_opinions[:rounds])
     rng, replies = random.Random(seed), [*SCORES, "bad one", "bad two", ""]  # An empty reply is unusable.
     model = Scripted(lambda messages: rng.choice(replies))
-    loop = SelfRefine(task, model.lm, rounds=rounds, ask_critic=False, repair=tuple(situation.lines()))
+    loop = SelfRefine(task, model.lm, rounds=rounds, ask_critic=False, pick=pick, repair=tuple(situation.lines()))
     with metering():  # Within one meter, a repeated request gets the same reply.
         recording = record(loop, ROW, grade, situation.lines())
         for option in situation.options():
