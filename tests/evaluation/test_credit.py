@@ -117,7 +117,7 @@ def test_a_compile_shows_the_credit_and_the_score_with_no_model_everywhere(capsy
     out = capsys.readouterr().out
     assert re.search(r"or: no model +80\.0 .* 0\.0 +0 ", out)
     assert re.search(r"\n *classifier +5 +4 +0", out)
-    assert re.search(r"4 test rows that refining improved\n.*\n  Draft: \w+\n  Critique \(classifier\): .+\n  Res", out)
+    assert re.search(r"4 test rows that refining improved\n.*\n  Draft: \w+\n  Critique \(classifier\): .+\n  Fix", out)
 
 
 def test_reviewers_that_the_variant_does_not_need_are_still_scored_alone():

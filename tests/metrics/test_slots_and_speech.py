@@ -15,7 +15,7 @@ TRIP = {"text": "From New York to York on Friday, 2 adults", "slots": {"origin":
 @pytest.mark.parametrize("name", ["slots", "speech", "sql"])
 def test_every_label_scores_in_full_and_passes_the_checks(name):
     task = Task.load(name)
-    assert [len(rows) for rows in task.splits] == [40, 30, 60]
+    assert [len(rows) for rows in task.splits] == [152 if name == "slots" else 40, 30, 60]
     for row in (row for rows in task.splits for row in rows):
         label = as_text(row[task.definition.label])
         assert task.metric(row, label).passed, row

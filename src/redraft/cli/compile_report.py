@@ -224,7 +224,8 @@ def _example(held_out: HeldOut) -> None:
         _labelled("Draft", row.trajectory.attempts[0].text)
         for reviewer, reason in reasons(row.trajectory).items():
             _labelled(f"Critique ({reviewer})", reason, "yellow")
-        _labelled("Result", row.output, "cyan")
+        fixed_by = row.trajectory.attempts[row.trajectory.pick].fixed_by
+        _labelled(f"Fix ({fixed_by})" if fixed_by else "Result", row.output, "cyan")
         return
     drafts = {row.key: row for row in held_out.draft.scored}
     pairs = [(drafts[row.key], row) for row in held_out.tuned.scored if row.key in drafts]
