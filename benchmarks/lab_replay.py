@@ -21,8 +21,8 @@ from redraft.cli.options import pairs
 from redraft.core.errors import InputError
 from redraft.evaluation.stats import mean_interval
 from redraft.optimizers.choose import Outcome, choose, mean
-from redraft.optimizers.policies import BEST_OF_N, FOLDS, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
-from redraft.optimizers.replay import NotRecordedError, replay
+from redraft.optimizers.policies import BEST_OF_N, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
+from redraft.optimizers.replay import FOLDS, NotRecordedError, replay
 from redraft.programs.policy import policy_for
 from redraft.programs.settings import LoopSettings
 

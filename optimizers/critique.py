@@ -11,13 +11,15 @@ from redraft.core.finding import CRITIC
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.choose import SOME_EVIDENCE, STRONG_EVIDENCE
 from redraft.optimizers.compare import best_depth, decide, settle
+from redraft.optimizers.comparer import ComparerSearch
 from redraft.optimizers.critic import NO_CRITIC, CriticSearch, can_drop_critic
 from redraft.optimizers.drafter import DrafterSearch, draft_dev_rows
 from redraft.optimizers.labels import train_reviewers
 from redraft.optimizers.optimizer import Optimizer
+from redraft.optimizers.pairs import Pair
 from redraft.optimizers.proposers.comments import Comment
 from redraft.optimizers.proposers.labels import Labels
-from redraft.optimizers.repairs import choose_repairs, finds_faults, has_open_policy
+from redraft.optimizers.repairs import ChosenPolicy, choose_repairs, finds_faults, has_open_policy
 from redraft.optimizers.replay import PRIOR_WEIGHTS
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
@@ -51,7 +53,8 @@ class CritiqueOptimizer(Optimizer):
         if not student.rounds:
             return drafter
         reviewers = self._train_reviewers(student, trials, labels)
-        policy = self.keep(self._choose_policy(student, trials, drafter, reviewers))
+        policy, pairs = self._choose_policy(student, trials, drafter, reviewers)
+        policy = self.keep(self._teach_comparer(trials, labels, self.keep(policy), pairs))
         critic = self._teach_critic(student, trials, labels, drafter)
         return self._add_critic_if_it_pays(student, trials, policy, critic)
 
@@ -61,6 +64,7 @@ class CritiqueOptimizer(Optimizer):
             "rules": "draft" in tune,
             "drafters": "draft" in tune,
             "repairs": loops and can_drop_critic(student) and (finds_faults(student) or "draft" in tune),
+            "comparisons": loops and has_open_policy(student) and {"draft", "critique"} <= set(tune),
             "critiques": loops and bool({"critique", "refine"} & set(tune)),
             "critics": loops and student.critic is not None,
             "depth": loops,
@@ -84,17 +88,25 @@ class CritiqueOptimizer(Optimizer):
 
     def _choose_policy(
         self, student: Program, trials: Trials, drafter: Candidate, reviewers: Sequence[TrainedReviewer]
-    ) -> Candidate:
+    ) -> ChosenPolicy:
         """Return the best loop that asks no critic. Where no such loop can do anything, that is the drafter alone."""
         if not can_drop_critic(student):
-            return drafter
+            return ChosenPolicy(drafter)
         if has_open_policy(student):
             return choose_repairs(trials, drafter, student.rounds, reviewers, may_draft_again="draft" in self.tune)
         trials.begin("repairs", "Running the loop with no critic on dev rows")
         if (loop := best_depth(trials, drafter.but("no critic", rounds=1, **NO_CRITIC), student.rounds)) is None:
-            return drafter
+            return ChosenPolicy(drafter)
         default, other = (loop, drafter) if finds_faults(student) else (drafter, loop)
-        return decide(trials, "repair", default, [other])
+        return ChosenPolicy(decide(trials, "repair", default, [other]))
+
+    def _teach_comparer(
+        self, trials: Trials, labels: Labels, policy: Candidate, pairs: Mapping[int, Pair]
+    ) -> Candidate:
+        """Return the policy with a critic that chooses between its best two answers, if that helps."""
+        if "comparisons" not in trials.plan.calls:
+            return policy
+        return ComparerSearch(trials, policy, pairs, labels, self.allowance("critique"), self.teacher).teach()
 
     def _teach_critic(self, student: Program, trials: Trials, labels: Labels, drafter: Candidate) -> Candidate | None:
         """Return the user's method with the best critic, or `None` if the method does better with no critic."""
@@ -131,7 +143,9 @@ def _with_reviewers_of(policy: Candidate, critic: Candidate) -> Candidate:
     if not policy.settings.get("trained"):
         return critic
     weights = {**policy.settings["weights"], CRITIC: PRIOR_WEIGHTS[CRITIC]}
-    return critic.but(critic.name, trained=policy.settings["trained"], weights=weights)
+    return critic.but(
+        critic.name, prompts={**policy.prompts, **critic.prompts}, trained=policy.settings["trained"], weights=weights
+    )
 
 
 def calibrated(trials: Trials, candidate: Candidate) -> Candidate:

@@ -25,11 +25,11 @@ from redraft.optimizers.compare import report_choice
 from redraft.optimizers.critic import can_drop_critic
 from redraft.optimizers.critique import CritiqueOptimizer
 from redraft.optimizers.plan import Plan
-from redraft.optimizers.policies import ANY, FEWEST_ROWS_TO_FIT, FOLDS, OTHER_DRAFTERS, Option, Situation
+from redraft.optimizers.policies import ANY, FEWEST_ROWS_TO_FIT, OTHER_DRAFTERS, Option, Situation
 from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.record import Recording, with_reviewers
 from redraft.optimizers.repairs import finds_faults, has_open_policy, record_dev_rows
-from redraft.optimizers.replay import fit_weights, observations, replay, states
+from redraft.optimizers.replay import FOLDS, fit_weights, observations, replay, states
 from redraft.optimizers.trials import Trials
 from redraft.programs.estimate import p_correct
 from redraft.programs.program import Program
@@ -100,7 +100,7 @@ class EscalationOptimizer(CritiqueOptimizer):
         labels = Labels(student.spec, self.label, trials.grade)
         drafter = self.keep(self._teach_drafter(student, trials, labels))
         reviewers = self._train_reviewers(student, trials, labels)
-        cheap = self.keep(self._choose_policy(student, trials, drafter, reviewers))
+        cheap = self.keep(self._choose_policy(student, trials, drafter, reviewers).candidate)
         trials.begin("escalation", "Asking the strong model on dev rows")
         strong = replace(drafter, name=STRONG_ALONE, base=STRONG_ALONE)
         rows = sorted(trials.evaluate(strong, sorted(trials.table[drafter])))

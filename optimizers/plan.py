@@ -34,6 +34,7 @@ STAGES = {
     "drafters": Stage("tuning the drafter", 2.0),
     "repairs": Stage("comparing ways to repair a draft", 3.0),
     "escalation": Stage("asking the strong model", 2.0),
+    "comparisons": Stage("tuning the critic that compares", 1.0),
     "critiques": Stage("finding critiques that help", 1.5),
     "critics": Stage("comparing critics", 2.0),
     "optimizer": Stage("running DSPy's optimizer", 8.0),

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from redraft.core.value import Row
 from redraft.optimizers.choose import SOME_EVIDENCE, Outcome, Results, paired
+from redraft.optimizers.pairs import Pair, close_pair
 from redraft.optimizers.record import Line, Recording
-from redraft.optimizers.replay import fit_weights, observations, replay
+from redraft.optimizers.replay import FOLDS, fit_weights, observations, replay
 from redraft.programs.policy import Policy, policy_for
 from redraft.programs.settings import LoopSettings
 
@@ -16,7 +17,6 @@ OTHER_DRAFTERS = ("draft-2", "draft-3")
 # At this `p_correct` the loop stops at once, unless every attempt fails a check.
 ANY = 0.001
 THRESHOLDS = (0.8, 0.6)
-FOLDS = 4
 # With fewer dev rows than this, `p_correct` is not fitted.
 FEWEST_ROWS_TO_FIT = 12
 BEST_OF_N = "new samples"
@@ -130,9 +130,16 @@ class Replayer:
         """Replay a policy on these rows. Each row is scored with weights that were fitted on the other folds."""
         if option.stop_probability is None:
             return {place: self.outcome(option, {}, row) for place, row in enumerate(rows)}
-        folds = [[row for row in rows if row % FOLDS != fold] for fold in range(FOLDS)]
-        weights = [self.weights(option, others) for others in folds]
+        weights = self._weights_by_fold(option, rows)
         return {place: self.outcome(option, weights[row % FOLDS], row) for place, row in enumerate(rows)}
+
+    def close_pairs(self, option: Option, rows: Sequence[int]) -> dict[int, Pair]:
+        """Return the close pairs that a policy with a `p_correct` ends with, under the same weights as `results`."""
+        if option.stop_probability is None:
+            return {}
+        policies = [replace(self._policy(option), weights=weights) for weights in self._weights_by_fold(option, rows)]
+        pairs = (close_pair(policies[row % FOLDS], self._recordings[option.is_reviewed][row]) for row in rows)
+        return {place: pair for place, pair in enumerate(pairs) if pair}
 
     def weights(self, option: Option, rows: Sequence[int]) -> dict[str, float]:
         """Fit `p_correct` on these rows, for a policy that has one."""
@@ -151,6 +158,9 @@ class Replayer:
         if (key := ("outcome", option, row)) not in self._known:
             self._known[key] = replay(self._policy(option), recording)
         return Outcome(*self._known[key])
+
+    def _weights_by_fold(self, option: Option, rows: Sequence[int]) -> list[dict[str, float]]:
+        return [self.weights(option, [row for row in rows if row % FOLDS != fold]) for fold in range(FOLDS)]
 
     def _observations(self, option: Option, row: int) -> Any:
         if (key := ("observations", option, row)) not in self._known:

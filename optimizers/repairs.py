@@ -1,14 +1,16 @@
 """Choosing what follows the draft when no critic is asked: record each repair once, and replay every policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from statistics import median
+from typing import NamedTuple
 
 from redraft.core.errors import BadReplyError, BudgetSpentError, ModelError
 from redraft.core.finding import ESCALATE
 from redraft.models.meter import metering
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.compare import decide
+from redraft.optimizers.pairs import Pair
 from redraft.optimizers.plan import FEWEST_ROWS
 from redraft.optimizers.policies import FEWEST_ROWS_TO_FIT, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
 from redraft.optimizers.record import Recording, record, with_reviewers
@@ -21,6 +23,13 @@ from redraft.programs.settings import LoopSettings
 # What recording every repair usually takes on a row whose draft has a fault.
 CALLS_PER_FAULTED_ROW = 4
 MOST_WORDS_TO_AGREE = 60
+
+
+class ChosenPolicy(NamedTuple):
+    """A loop with no critic, and the close pairs that it ends with on the dev rows, by their positions."""
+
+    candidate: Candidate
+    pairs: Mapping[int, Pair] = {}
 
 
 def finds_faults(program: Program) -> bool:
@@ -48,7 +57,7 @@ def without_fitted_settings(program: Program) -> Program:
 
 def choose_repairs(
     trials: Trials, drafter: Candidate, rounds: int, trained: Sequence[TrainedReviewer], *, may_draft_again: bool
-) -> Candidate:
+) -> ChosenPolicy:
     """Return the best policy on this drafter. Every policy's results go into the table."""
     trials.begin("repairs", "Recording each repair on dev rows")
     drafted = sorted(trials.evaluate(drafter))
@@ -58,7 +67,7 @@ def choose_repairs(
     if can_fit and may_draft_again:
         situation = situation._replace(second_opinions=_second_opinions(trials, base, drafted, rounds))
     if len(situation.options()) == 1:
-        return drafter
+        return ChosenPolicy(drafter)
     loop = trials.program(base.but("", repair=tuple(situation.lines())))
     assert isinstance(loop, SelfRefine)
     recordings = record_dev_rows(trials, loop, drafted, situation)
@@ -82,8 +91,10 @@ def choose_repairs(
         results = replayer.results(option, every) if len(rows) >= FEWEST_ROWS else {}
         replayed = {rows[place]: outcome for place, outcome in results.items()}
         trials.table[candidates[option]] = replayed if option.repairs else trials.table[drafter]
-    default = candidates.pop(default_among({option: trials.table[own] for option, own in candidates.items()}))
-    return decide(trials, "repair", default, list(candidates.values()))
+    default = candidates[default_among({option: trials.table[own] for option, own in candidates.items()})]
+    chosen = decide(trials, "repair", default, [other for other in candidates.values() if other is not default])
+    pairs = replayer.close_pairs(next(option for option in candidates if candidates[option] is chosen), every)
+    return ChosenPolicy(chosen, {rows[place]: pair for place, pair in pairs.items()})
 
 
 def _second_opinions(trials: Trials, base: Candidate, rows: Sequence[int], rounds: int) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """Replaying a policy on a recording, and fitting `p_correct` to recordings. Neither makes a model call."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from redraft.core.finding import AGREEMENT, BIAS, CHECKS, CRITIC, ESCALATE, FIX, LIKELIHOOD
 from redraft.optimizers.choose import Outcome
@@ -17,7 +18,11 @@ PRIOR_WEIGHTS = {BIAS: 0.0, FIX: -2.0, CHECKS: 2.0, LIKELIHOOD: 3.0, AGREEMENT: 
 OTHER_REVIEWERS_WEIGHT = 2.5
 PRIOR_STANDARD_DEVIATION = 2.0
 MOST_FINDINGS = 8
+# A row is scored with weights that were fitted on the other folds.
+FOLDS = 4
 NEWTON_STEPS = 6
+
+Array = NDArray[Any]
 
 
 class State(NamedTuple):
@@ -72,10 +77,7 @@ def observations(policy: Policy, recording: Recording) -> list[tuple[dict[str, f
 
 
 def fit_weights(rows: Sequence[Sequence[tuple[Mapping[str, float], float]]]) -> dict[str, float]:
-    """Fit a logistic model of the metric's score, with a normal prior on each weight. Each row counts once.
-
-    scikit-learn can shrink only toward zero and takes no fractional labels, so this runs Newton's method itself.
-    """
+    """Fit a logistic model of the metric's score to each row's observations. Each row counts once."""
     seen = [pair for row in rows for pair in row]
     found = dict.fromkeys(name for values, _ in seen for name in values)
     names = [name for name in PRIOR_WEIGHTS if name in found] + [name for name in found if name not in PRIOR_WEIGHTS]
@@ -83,9 +85,18 @@ def fit_weights(rows: Sequence[Sequence[tuple[Mapping[str, float], float]]]) -> 
     x = np.array([[values.get(name, 0.0) for name in names] for values, _ in seen]).reshape(len(seen), len(names))
     y, share = np.array([score for _, score in seen]), np.array([1 / len(row) for row in rows for _ in row])
     prior = np.array([PRIOR_WEIGHTS.get(name, OTHER_REVIEWERS_WEIGHT) for name in names])
-    weights, precision = np.zeros(len(names)), np.eye(len(names)) / PRIOR_STANDARD_DEVIATION**2
+    weights = logistic_fit(x, y, share, prior, np.full(len(names), PRIOR_STANDARD_DEVIATION))
+    return dict(zip(names, weights, strict=True))
+
+
+def logistic_fit(x: Array, y: Array, share: Array, prior: Array, deviation: Array, offset: Any = 0) -> list[float]:
+    """Return the weights of a logistic regression with a normal prior on each. `offset` is added to the log-odds.
+
+    scikit-learn can shrink only toward zero and takes no fractional labels, so this runs Newton's method itself.
+    """
+    weights, precision = np.zeros(len(prior)), np.diag(deviation**-2.0)
     for _ in range(NEWTON_STEPS):
-        p = (1 + np.tanh(x @ weights / 2)) / 2
+        p = (1 + np.tanh((offset + x @ weights) / 2)) / 2
         gradient = x.T @ (share * (p - y)) + precision @ (weights - prior)
         weights -= np.linalg.solve((x.T * (share * p * (1 - p))) @ x + precision, gradient)
-    return {name: round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
+    return [round(float(weight), 3) for weight in weights]

@@ -15,7 +15,7 @@ Verdict = Literal[
     "chosen", "dropped early", "out of calls", "scored lower", "no better", "not clearly better", "not allowed"
 ]
 # What a comparison of candidates decides.
-Decision = Literal[StepName, "repair", "policy", "peer", "method", "final"]
+Decision = Literal[StepName, "repair", "compare", "policy", "peer", "method", "final"]
 
 
 class Example(Value):

@@ -17,6 +17,7 @@ class History:
         similarity: How alike that attempt is to the one before it, from 0 to 1.
         lost_last_round: Whether the latest reply was unusable, and so gave no attempt.
         escalated: The indexes of the attempts that the stronger model wrote, and of the fixes of those.
+        compared: The two attempts that the critic has compared, in the order that it was shown them.
         given: The user's own first draft, if they handed one in.
     """
 
@@ -27,6 +28,7 @@ class History:
     similarity: float = 0.0
     lost_last_round: bool = False
     escalated: tuple[int, ...] = ()
+    compared: tuple[int, ...] = ()
     given: str | None = None
 
     def __getitem__(self, index: int) -> Attempt:

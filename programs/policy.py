@@ -7,9 +7,9 @@ attempts, and gets the decisions that a live run would make.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from redraft.core.finding import CRITIC, ESCALATE, LIKELIHOOD, PREFERENCE
+from redraft.core.finding import COMPARISON, CRITIC, ESCALATE, LIKELIHOOD, PREFERENCE
 from redraft.core.trajectory import StopReason
-from redraft.programs.estimate import p_correct
+from redraft.programs.estimate import log_odds, p_correct
 from redraft.programs.history import History
 from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.settings import Costs, LoopSettings
@@ -24,6 +24,8 @@ VARYING = ("resample", "hint", ESCALATE)
 WRITERS = ("draft", "draft-2", "draft-3", "refine")
 # The most fixes from checks and reviewers that are tried for one text of the model's.
 MOST_FIXES = 3
+# Two attempts are close if `p_correct` gives them log-odds that differ by less than this, which is odds of 20 to 1.
+CLOSE = 3.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Policy:
         critic_explains: Whether the critic reads an attempt that a check or a reviewer has faulted.
         critic_reviews: Whether the critic reads an attempt that nothing has faulted.
         critic_rates_last: Whether the critic reads the last attempt too, though no round is left to repair it.
+        critic_compares: Whether the critic finally chooses between the best two attempts, if they are close.
         applies_edits: Whether a critique that is written as edits becomes a fix.
         reviewers_decide: Whether an attempt that the checks and free reviewers pass counts as passed.
         rank_by: What ranks the attempts that check equally well, if there are no `weights`: the setting `pick`.
@@ -50,6 +53,7 @@ class Policy:
     critic_explains: bool
     critic_reviews: bool
     critic_rates_last: bool
+    critic_compares: bool
     applies_edits: bool
     reviewers_decide: bool
     rank_by: str
@@ -107,6 +111,15 @@ class Policy:
         latest = range(history.written, len(history.attempts))
         return history.written if len(latest) == 1 else max(latest, key=lambda n: self.rank(history, n, fitted=False))
 
+    def close_pair(self, history: History) -> tuple[int, int] | None:
+        """Return the best attempt and the best with another answer, if both pass the checks and they are close."""
+        passing = [index for index, attempt in enumerate(history.attempts) if not attempt.failed]
+        best, *others = sorted(passing, key=lambda index: self.rank(history, index), reverse=True) or [0]
+        second = next((index for index in others if history.answers[index] != history.answers[best]), None)
+        if second is None or log_odds(self.weights, history, best) - log_odds(self.weights, history, second) >= CLOSE:
+            return None
+        return best, second
+
     def pick(self, history: History) -> int:
         """Return the attempt that is the result."""
         return max(range(len(history.attempts)), key=lambda index: self.rank(history, index))
@@ -130,7 +143,7 @@ class Policy:
         critique += (costs.check + critique) * (self.applies_edits and critique > 0)
         comparison = 2 * (self.rank_by == "pairwise")
         rounds = sum(critique + max(1, costs.draft) + checks + comparison for _ in self.repairs)
-        return costs.draft + checks + rounds + critique * self.critic_rates_last
+        return costs.draft + checks + rounds + critique * self.critic_rates_last + 2 * self.critic_compares
 
     def _may_start_over(self, history: History) -> bool:
         """Whether a new sample may replace a stuck attempt. It never replaces a draft that the user handed in."""
@@ -210,6 +223,7 @@ def policy_for(
         critic_explains=settings.ask_critic,
         critic_reviews=critic_reviews,
         critic_rates_last=rank_by == "best" and settings.rounds > 0,
+        critic_compares=COMPARISON in settings.weights and settings.rounds > 0,
         applies_edits=settings.apply_edits,
         reviewers_decide=has_checks or (has_reviewers and not critic_reviews),
         rank_by=rank_by,

@@ -11,11 +11,12 @@ from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError, InputError
-from redraft.core.finding import AGREEMENT, CRITIC, ESCALATE, Finding
+from redraft.core.finding import AGREEMENT, COMPARISON, CRITIC, ESCALATE, Finding
 from redraft.core.trajectory import StopReason
 from redraft.programs.estimate import agreement, p_correct
 from redraft.programs.policy import MOST_FIXES, policy_for
 from redraft.programs.program import Program
+from redraft.programs.reviewers.comparer import Comparer
 from redraft.programs.reviewers.known_values import KnownValues
 from redraft.programs.reviewers.preference import review_preference
 from redraft.programs.runnable import Source
@@ -40,14 +41,17 @@ class SelfRefine(Program):
     settings_type = LoopSettings
     settings: LoopSettings
     is_chain = True
+    comparer: Comparer | None = None
 
     def grow(self, tree: Tree) -> StopReason:
         self.review(tree, self.write(tree, "draft"))
         for repair in self.policy.repairs:
-            if reason := self.stop_reason(tree):
-                return reason
+            if self.stop_reason(tree):
+                break
             self.review(tree, self.refine(tree, repair))
-        return self.stop_reason(tree) or "round_limit"
+        reason = self.stop_reason(tree) or "round_limit"
+        self.compare(tree)
+        return reason
 
     def review(self, tree: Tree, new: int | None) -> None:
         """Try the fixes that the free reviewers proposed for a new attempt, and then ask the critic if need be."""
@@ -72,6 +76,15 @@ class SelfRefine(Program):
         repair = self.policy.repair_for(tree, planned)
         tree.rounds.append(repair)
         return self.write(tree, repair) if repair else None
+
+    def compare(self, tree: Tree) -> None:
+        """If the best two answers are close, record which of them the critic thinks is right."""
+        if self.comparer and (pair := self.policy.close_pair(tree)):
+            chance = self.comparer(tree.inputs, *(tree[index].text for index in pair))
+            if chance is not None:
+                tree.compared = pair
+                tree.record(pair[0], Finding(source=COMPARISON, value=chance))
+                tree.record(pair[1], Finding(source=COMPARISON, value=1 - chance))
 
     def stop_reason(self, tree: Tree) -> StopReason | None:
         if tree.attempts and self.stop_when and self.stop_when(tree.attempts):
@@ -148,6 +161,7 @@ class SelfRefine(Program):
         )
         known_values = [KnownValues(policy.known_values, spec)] if policy.known_values else []
         self.reviewers = (*known_values, *policy.trained)
+        self.comparer = (self.comparer or Comparer(spec, self.step_models)) if policy.critic_compares else None
         for name, step in self.prompts.items():
             step.rates_itself = name in policy.rated_steps
 

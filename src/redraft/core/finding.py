@@ -13,14 +13,15 @@ CRITIC = "critic"
 LIKELIHOOD = "likelihood"
 AGREEMENT = "agreement"
 PREFERENCE = "preference"
+COMPARISON = "comparison"
 RATING = "rating"
 # These come from a model call, and so may differ between two attempts with the same text.
-MODEL_REVIEWERS = (CRITIC, LIKELIHOOD, PREFERENCE, RATING)
+MODEL_REVIEWERS = (CRITIC, LIKELIHOOD, PREFERENCE, COMPARISON, RATING)
 # The inputs of `p_correct` that are not one reviewer's finding.
-BIAS, CHECKS, FIX = "bias", "checks", "fix"
+BIAS, CHECKS, FIX, SHOWN_FIRST = "bias", "checks", "fix", "shown first"
 # The repair that asks a stronger model. Its step, its attempts' note and its input of `p_correct` have this name too.
 ESCALATE = "escalate"
-RESERVED_SOURCES = (TYPE, AGREEMENT, BIAS, CHECKS, FIX, ESCALATE, *MODEL_REVIEWERS)
+RESERVED_SOURCES = (TYPE, AGREEMENT, BIAS, CHECKS, FIX, SHOWN_FIRST, ESCALATE, *MODEL_REVIEWERS)
 
 
 class Finding(Value):

@@ -53,7 +53,8 @@ class LeanAdapter(dspy.Adapter):
         reply = response_text(response) or ""
         name = _output_in_field(signature, demos, inputs)
         # If the field is complete, then only a remark after it was cut off.
-        if response.finish_reason == "length" and not (name and output_field.has_field(reply)):
+        is_complete = _is_one_word(signature) or (name and output_field.has_field(reply))
+        if response.finish_reason == "length" and not is_complete:
             error = LeanParseError("cut-off reply (raise --reply-tokens)", signature, reply)
             error.cut_off_text = reply
             raise error
@@ -116,6 +117,10 @@ def usable_demos(signature: Signature, demos: list[Any]) -> list[Row]:
 def _plain_output(signature: Signature) -> str | None:
     (name, field), *others = signature.output_fields.items()
     return name if not others and field.annotation is str and not _has_keys(signature) else None
+
+
+def _is_one_word(signature: Signature) -> bool:
+    return "first_word" in next(iter(signature.output_fields.values())).json_schema_extra
 
 
 def _output_in_field(signature: Signature, demos: list[Any], inputs: Row) -> str | None:
