@@ -56,7 +56,10 @@ class DrafterSearch:
         default = self._with_all_labels(plain, labelled) if labelled else plain
         draft_dev_rows(trials, default)
         rule_search = RuleSearch(trials, self.student, self.labels, self.teacher)
-        ruled = rule_search.learn(plain, to_beat=mean(trials.table[default]).score if trials.table[default] else 1)
+        to_beat = mean(trials.table[default]).score if trials.table[default] else 1
+        # A local model takes minutes to write rules, and is too small for them to beat a prompt full of labels.
+        is_worth_it = self.teacher or not rule_search.is_local or len(labelled) < 2 * SMALL_SET
+        ruled = rule_search.learn(plain, to_beat) if is_worth_it else None
         trials.begin("drafters", "Comparing drafters on dev rows")
         if ruled:
             trials.evaluate(ruled)
