@@ -90,8 +90,7 @@ def policies_table(labs: dict[str, Lab], given: Sequence[Sequence[str]]) -> list
     for policy, by_set in results.items():
         cells = [_cell(mean(by_set[name])) if name in by_set else "" for name in labs]
         gains = [own.score - labs[name].peer[row].score for name in by_set for row, own in by_set[name].items()]
-        low, high = (2 * bound - 1 for bound in mean_interval([(1 + gain) / 2 for gain in gains]))
-        table.append([policy, *cells, f"{100 * fmean(gains):+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]" * any(gains)])
+        table.append([policy, *cells, gain_with_interval(gains) * any(gains)])
     return [*table, ["the oracle", *(f"{100 * lab.oracle:.1f}" for lab in labs.values()), ""]]
 
 
@@ -112,11 +111,16 @@ def choice_table(labs: dict[str, Lab], dev_rows: int, splits: int) -> list[list[
     ]
 
 
+def gain_with_interval(gains: Sequence[float]) -> str:
+    low, high = (2 * bound - 1 for bound in mean_interval([(1 + gain) / 2 for gain in gains]))
+    return f"{100 * fmean(gains):+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
+
+
 def _cell(outcome: Outcome) -> str:
     return f"{100 * outcome.score:.1f} ({outcome.calls:.1f})"
 
 
-def _markdown(table: list[list[str]]) -> str:
+def markdown(table: list[list[str]]) -> str:
     rule = ["---", *["--:"] * (len(table[0]) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (table[0], rule, *table[1:]))
 
@@ -130,13 +134,13 @@ def main() -> None:
     options = parser.parse_args()
     labs = {name: Lab(rows) for name, rows in load(options.recordings).items()}
     try:
-        print(_markdown(policies_table(labs, options.policy)))
+        print(markdown(policies_table(labs, options.policy)))
     except NotRecordedError as error:
         parser.exit(2, f"That policy needs an attempt that was not recorded: {error}.\n")
     except InputError as error:
         parser.exit(2, f"{error}\n")
     if options.splits:
-        print(f"\n{_markdown(choice_table(labs, options.dev_rows, options.splits))}")
+        print(f"\n{markdown(choice_table(labs, options.dev_rows, options.splits))}")
 
 
 if __name__ == "__main__":

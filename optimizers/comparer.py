@@ -43,16 +43,16 @@ class ComparerSearch:
     allowance: Allowance
     teacher: Model | None
 
-    def teach(self) -> Candidate:
-        """Return the policy with the best critic, or as it is if no critic's verdicts tell the better answer."""
+    def teach(self) -> Candidate | None:
+        """Return the policy with the best critic, or `None` if no critic's verdicts tell the better answer."""
         trials, rows = self.trials, [row for row, pair in self.pairs.items() if pair.gain]
         if len(rows) < FEWEST_PAIRS:
-            return self.policy
+            return None
         trials.begin("comparisons", "Comparing close answers on dev rows")
         plain = self._candidate(PLAIN, Prompt())
         verdicts = {plain: self._ask(plain, rows)}
         if len(rows := list(verdicts[plain])) < FEWEST_PAIRS:
-            return self.policy
+            return None
         for name, prompt in self._other_prompts(self._comparer(plain), len(rows)).items():
             if trials.calls_left >= sum(verdict.calls for verdict in verdicts[plain].values()):
                 candidate = self._candidate(name, prompt)
@@ -60,7 +60,7 @@ class ComparerSearch:
         fitted = {self._fitted(candidate, own): own for candidate, own in verdicts.items() if len(own) == len(rows)}
         chosen = choose_critic(self.pairs, {candidate: _chances(own) for candidate, own in fitted.items()})
         report_choice(trials, "compare", self.policy, list(fitted), chosen or self.policy)
-        return chosen or self.policy
+        return chosen
 
     def _other_prompts(self, comparer: Comparer, calls_each: int) -> dict[str, Prompt]:
         """Return the prompts with examples, and one with instructions that a model wrote from the drafter's faults."""

@@ -16,7 +16,6 @@ from redraft.optimizers.critic import NO_CRITIC, CriticSearch, can_drop_critic
 from redraft.optimizers.drafter import DrafterSearch, draft_dev_rows
 from redraft.optimizers.labels import train_reviewers
 from redraft.optimizers.optimizer import Optimizer
-from redraft.optimizers.pairs import Pair
 from redraft.optimizers.proposers.comments import Comment
 from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.repairs import ChosenPolicy, choose_repairs, finds_faults, has_open_policy
@@ -53,8 +52,9 @@ class CritiqueOptimizer(Optimizer):
         if not student.rounds:
             return drafter
         reviewers = self._train_reviewers(student, trials, labels)
-        policy, pairs = self._choose_policy(student, trials, drafter, reviewers)
-        policy = self.keep(self._teach_comparer(trials, labels, self.keep(policy), pairs))
+        repairs = self._choose_policy(student, trials, drafter, reviewers)
+        self.keep(repairs.candidate)
+        policy = self.keep(self._teach_comparer(trials, labels, repairs))
         critic = self._teach_critic(student, trials, labels, drafter)
         return self._add_critic_if_it_pays(student, trials, policy, critic)
 
@@ -100,13 +100,15 @@ class CritiqueOptimizer(Optimizer):
         default, other = (loop, drafter) if finds_faults(student) else (drafter, loop)
         return ChosenPolicy(decide(trials, "repair", default, [other]))
 
-    def _teach_comparer(
-        self, trials: Trials, labels: Labels, policy: Candidate, pairs: Mapping[int, Pair]
-    ) -> Candidate:
-        """Return the policy with a critic that chooses between its best two answers, if that helps."""
-        if "comparisons" not in trials.plan.calls:
+    def _teach_comparer(self, trials: Trials, labels: Labels, chosen: ChosenPolicy) -> Candidate:
+        """Return the policy, or a loop in which a critic chooses between the best two answers if that is better."""
+        policy, ranking, pairs = chosen
+        if ranking is None or "comparisons" not in trials.plan.calls:
             return policy
-        return ComparerSearch(trials, policy, pairs, labels, self.allowance("critique"), self.teacher).teach()
+        comparing = ComparerSearch(trials, ranking, pairs, labels, self.allowance("critique"), self.teacher).teach()
+        if comparing is None or ranking is policy:
+            return comparing or policy
+        return decide(trials, "repair", policy, [comparing])
 
     def _teach_critic(self, student: Program, trials: Trials, labels: Labels, drafter: Candidate) -> Candidate | None:
         """Return the user's method with the best critic, or `None` if the method does better with no critic."""

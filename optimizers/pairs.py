@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from redraft.core.finding import COMPARISON, SHOWN_FIRST
+from redraft.optimizers.choose import STRONG_EVIDENCE
 from redraft.optimizers.record import Recording
 from redraft.optimizers.replay import FOLDS, logistic_fit, states
 from redraft.programs.estimate import log_odds, verdict_log_odds
@@ -15,8 +16,6 @@ from redraft.programs.policy import Policy
 
 # The mean and the standard deviation of each weight's prior. A small model's probabilities are too sure of themselves.
 PRIORS = {SHOWN_FIRST: (0.0, 1.0), COMPARISON: (0.5, 0.5)}
-# How many standard errors a critic's verdicts must improve the prediction of the better answer by.
-EVIDENCE = 0.5
 
 Critic = TypeVar("Critic")
 # The probability that a critic gave to each pair's first answer, by the row's position.
@@ -89,4 +88,4 @@ def choose_critic(pairs: Mapping[int, Pair], critics: Mapping[Critic, Verdicts])
 
 
 def _lower_bound(differences: Sequence[float]) -> float:
-    return sum(differences) - EVIDENCE * math.hypot(*differences)
+    return sum(differences) - STRONG_EVIDENCE * math.hypot(*differences)

@@ -76,8 +76,9 @@ def make_plan(calls: float, stages: Collection[str], train_rows: int, dev_rows: 
         )
     needs = {name: stage.calls_per_row for name, stage in STAGES.items() if name in stages and name != "drafts"}
     total = sum(needs.values())
-    # Rules that don't help are given up after a few calls, so their share does not reduce the number of dev rows.
-    rows = int(min(dev_rows, max(calls // (1 + total - needs.get("rules", 0)), min(SMALL_SAMPLE, calls // 8))))
+    # These two stages often end after a few calls, so their shares do not reduce the number of dev rows.
+    per_row = 1 + total - needs.get("rules", 0) - needs.get("comparisons", 0)
+    rows = int(min(dev_rows, max(calls // per_row, min(SMALL_SAMPLE, calls // 8))))
     shares = {name: int((calls - rows) * need / total) for name, need in needs.items()}
     shares[next(reversed(shares))] += int(calls) - rows - sum(shares.values())  # What rounding has left over.
     return Plan(dev_rows=rows, calls={"drafts": rows, **shares})

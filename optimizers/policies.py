@@ -135,8 +135,6 @@ class Replayer:
 
     def close_pairs(self, option: Option, rows: Sequence[int]) -> dict[int, Pair]:
         """Return the close pairs that a policy with a `p_correct` ends with, under the same weights as `results`."""
-        if option.stop_probability is None:
-            return {}
         policies = [replace(self._policy(option), weights=weights) for weights in self._weights_by_fold(option, rows)]
         pairs = (close_pair(policies[row % FOLDS], self._recordings[option.is_reviewed][row]) for row in rows)
         return {place: pair for place, pair in enumerate(pairs) if pair}

@@ -26,9 +26,16 @@ MOST_WORDS_TO_AGREE = 60
 
 
 class ChosenPolicy(NamedTuple):
-    """A loop with no critic, and the close pairs that it ends with on the dev rows, by their positions."""
+    """The best loop with no critic, and what a critic that compares could be added to.
+
+    Attributes:
+        ranking: That loop if it has a `p_correct`, and otherwise the first that has one. More drafts may be of no
+            use until a critic chooses among them.
+        pairs: The close pairs that `ranking` ends with, by the dev rows' positions.
+    """
 
     candidate: Candidate
+    ranking: Candidate | None = None
     pairs: Mapping[int, Pair] = {}
 
 
@@ -93,8 +100,11 @@ def choose_repairs(
         trials.table[candidates[option]] = replayed if option.repairs else trials.table[drafter]
     default = candidates[default_among({option: trials.table[own] for option, own in candidates.items()})]
     chosen = decide(trials, "repair", default, [other for other in candidates.values() if other is not default])
-    pairs = replayer.close_pairs(next(option for option in candidates if candidates[option] is chosen), every)
-    return ChosenPolicy(chosen, {rows[place]: pair for place, pair in pairs.items()})
+    if not (ranking := [option for option in candidates if option.stop_probability]):
+        return ChosenPolicy(chosen)
+    option = max(ranking, key=lambda option: candidates[option] is chosen)
+    pairs = {rows[place]: pair for place, pair in replayer.close_pairs(option, every).items()}
+    return ChosenPolicy(chosen, candidates[option], pairs)
 
 
 def _second_opinions(trials: Trials, base: Candidate, rows: Sequence[int], rounds: int) -> tuple[str, ...]:

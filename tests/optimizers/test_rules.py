@@ -154,10 +154,17 @@ def test_rules_that_lose_to_the_labels_on_dev_are_dropped(name, tries_both):
 
     script = coder({"add": [RULE]}).script
     model = Scripted(taught_by_examples, name)
-    program, search = tuned(model)
+    program, search = tuned(model, teacher=model.lm)
     assert (rules_of(program.drafter), len(program.drafter.demos)) == ((), 30)
     assert {c.name: c.outcome for c in search.candidates}["drafter with 1 rule"] == "scored lower"
     assert any(RULE in messages[0]["content"] and len(messages) > 2 for messages in model.requests) == tries_both
+
+
+def test_a_local_model_with_many_labels_writes_no_rules():
+    model = Scripted(coder({"add": [RULE]}).script, "local:small")
+    tuned(model)
+    assert model.requests
+    assert not model.asked("reflect")
 
 
 @pytest.mark.parametrize(
