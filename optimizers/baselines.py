@@ -53,10 +53,10 @@ class NoModel(Draft):
 
 
 def only_samples(program: Runnable) -> bool:
-    """Whether the program draws more drafts and reads no feedback."""
+    """Whether the program draws more drafts, and asks no critic or reviewer about them."""
     if isinstance(program, SelfRefine):
         policy = program.policy
-        reads_feedback = policy.critic_explains or policy.critic_reviews or program.reviewers
+        reads_feedback = policy.critic_explains or policy.critic_reviews or policy.critic_compares or program.reviewers
         return set(policy.repairs) == {"resample"} and not reads_feedback
     return isinstance(program, SelfConsistency | BestOfN)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from redraft.core.errors import BudgetSpentError, InputError, unknown_name
+from redraft.core.errors import BudgetSpentError, InputError, UnreachedError, unknown_name
 from redraft.core.progress import OnProgress, Progress
 from redraft.core.threads import DEFAULT_THREADS
 from redraft.core.usage import Amount, Budget, Spend
@@ -21,7 +21,7 @@ from redraft.optimizers.baselines import baselines_of
 from redraft.optimizers.candidates import STUDENT, Candidate
 from redraft.optimizers.critique_pool import CritiquePool
 from redraft.optimizers.final import START, Leftovers, against_start, leftovers_of
-from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy, UnreachedError
+from redraft.optimizers.pipeline import InnerRefiner, PipelineCopy
 from redraft.optimizers.plan import DEFAULT_CALLS, FEWEST_CALLS, Plan, make_plan, typical_call
 from redraft.optimizers.proposers.labels import label_column
 from redraft.optimizers.proposers.sets import Allowance

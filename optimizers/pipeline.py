@@ -13,7 +13,7 @@ import dspy
 import greenback
 
 from redraft.core.attempt import Attempt
-from redraft.core.errors import BadReplyError, InputError, ModelError
+from redraft.core.errors import BadReplyError, InputError, ModelError, UnreachedError
 from redraft.core.score import Score
 from redraft.core.text import as_text
 from redraft.core.threads import in_order
@@ -22,6 +22,7 @@ from redraft.core.value import Row
 from redraft.models.connect import as_metered
 from redraft.models.context import current, using
 from redraft.models.meter import metering
+from redraft.models.metered import calling_as
 from redraft.optimizers.baselines import GENERIC, UNTUNED
 from redraft.optimizers.final import Leftovers
 from redraft.optimizers.plan import FEWEST_ROWS, SMALL_SAMPLE
@@ -31,15 +32,12 @@ from redraft.programs.own_modules import call, copy_of, find
 from redraft.programs.pipeline import put, refiners_in
 from redraft.programs.program import Program
 from redraft.programs.runnable import Runnable
+from redraft.programs.steps.own_drafter import unreadable
 from redraft.tasks.from_dspy import signature_of
 from redraft.tasks.scorer import Scorer
 
 # A search has a use for about one train row and one dev row for every this many calls.
 CALLS_PER_ROW = 8
-
-
-class UnreachedError(InputError):
-    """The pipeline does not call a refiner on the rows that would tune it."""
 
 
 class _ReachedError(BaseException):
@@ -167,8 +165,7 @@ class InnerRefiner:
         try:
             self._run(row, visit := _Visit())
         except dspy.AdapterParseError as error:
-            fields = ", ".join(error.signature.output_fields)
-            return f"the step that gives {fields} could not read the reply {error.lm_response[:200]!r}."
+            return f"a step before it got an {unreadable(error)}."
         except (BadReplyError, ModelError) as error:
             return f"a step before it failed: {error}"
         labels = {name: value for name, value in row.items() if name not in self.whole.inputs}
@@ -176,7 +173,7 @@ class InnerRefiner:
 
     def _run(self, row: Row, visit: _Visit) -> Any:
         lm = as_metered(dspy.settings.lm or self.refiner.lm)
-        with dspy.context(lm=lm), using(step="pipeline", visit=visit), logging_tools(), suppress(_ReachedError):
+        with dspy.context(lm=lm), calling_as("pipeline"), using(visit=visit), logging_tools(), suppress(_ReachedError):
             return call(self.pipeline, {name: row[name] for name in self.whole.inputs})
 
 

@@ -87,7 +87,7 @@ class Pipeline(Runnable):
         own = tree[tree.add(text, note=END_RESULT)].failed_required
         if inner := {finding.source: finding for finding in failed if finding.source not in own}:
             tree.record(0, *inner.values())
-        return "round_limit"
+        return "finished"
 
     def pick(self, tree: Tree) -> int:
         return 0

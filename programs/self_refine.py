@@ -11,7 +11,7 @@ from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError, InputError
-from redraft.core.finding import AGREEMENT, COMPARISON, CRITIC, ESCALATE, Finding
+from redraft.core.finding import AGREEMENT, COMPARISON, CRITIC, ESCALATE, SHOWN_FIRST, Finding
 from redraft.core.trajectory import StopReason
 from redraft.programs.estimate import agreement, p_correct
 from redraft.programs.policy import MOST_FIXES, policy_for
@@ -83,7 +83,7 @@ class SelfRefine(Program):
             chance = self.comparer(tree.inputs, *(tree[index].text for index in pair))
             if chance is not None:
                 tree.compared = pair
-                tree.record(pair[0], Finding(source=COMPARISON, value=chance))
+                tree.record(pair[0], Finding(source=COMPARISON, value=chance, parts={SHOWN_FIRST: 1}))
                 tree.record(pair[1], Finding(source=COMPARISON, value=1 - chance))
 
     def stop_reason(self, tree: Tree) -> StopReason | None:

@@ -7,6 +7,7 @@ import dspy
 
 from redraft.core.errors import BadReplyError, InputError, RedraftError
 from redraft.core.value import Row
+from redraft.core.viewable import clipped
 from redraft.models.connect import as_metered
 from redraft.models.metered import MeteredLM, calling_as
 from redraft.programs.agent_tools import logging_tools
@@ -18,6 +19,8 @@ from redraft.tasks.spec import TaskSpec
 
 # What DSPy's modules add to a prediction beside its outputs.
 BY_PRODUCTS = ("reasoning", "history", "termination_reason")
+# How each of DSPy's adapters expects a field of the reply to be written.
+FIELD_FORMS = {"XMLAdapter": "<{0}>...</{0}>", "ChatAdapter": "[[ ## {0} ## ]] ...", "JSONAdapter": '"{0}": ...'}
 
 
 class OwnDrafter(Role):
@@ -87,8 +90,7 @@ class OwnDrafter(Role):
                 has_output = any(name in read for name in self.spec.outputs)
                 if text := (self.spec.text_of(read) if has_output else error.lm_response).strip():
                     return Written(self.spec.output_type.tidy(text))
-            fields = ", ".join(error.signature.output_fields)
-            raise BadReplyError(f"draft: unreadable reply, which your module needs to hold {fields}") from None
+            raise BadReplyError(f"draft: {unreadable(error)}") from None
         except RedraftError:
             raise
         except Exception as error:
@@ -125,6 +127,18 @@ class OwnDrafter(Role):
         return spec.text_of(
             result if spec.has_output_fields and isinstance(result, dict) else {spec.outputs[0]: result}
         )
+
+
+def unreadable(error: dspy.AdapterParseError) -> str:
+    """Return the words for a reply that a user's predictor could not read: its start, and the expected form."""
+    # After a failure DSPy asks again for JSON, but the first request has the form that the module normally uses.
+    cause = error.__context__
+    while cause:
+        error, cause = cause if isinstance(cause, dspy.AdapterParseError) else error, cause.__context__
+    form = FIELD_FORMS.get(error.adapter_name, "{0}")
+    fields = ", ".join(form.format(name) for name in error.signature.output_fields)
+    expected = f"{{{fields}}}" if error.adapter_name == "JSONAdapter" else fields
+    return f"unreadable reply {clipped(error.lm_response, 100)!r}, where your module expects {expected}"
 
 
 def require_outputs(spec: TaskSpec, draft: str) -> None:

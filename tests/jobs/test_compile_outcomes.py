@@ -149,3 +149,20 @@ def test_a_compile_says_what_its_rows_can_detect_before_it_spends(cli, server):
     said = cli("compile", write_task(count=90), "--dry-run", *server.flags).out
     assert "30 rows can detect a difference of about" in said
     assert server.requests == []
+
+
+def test_a_dry_run_counts_only_the_test_rows_that_the_cap_covers(cli, server):
+    command = ["compile", write_task(count=72), "--no-track", "--json", "--feedback", "checks", *server.flags]
+    assert cli(*command, "--dry-run").json["sensitivity"]["rows"] == 24
+    planned = cli(*command, "--max-calls", 70, "--dry-run").json["sensitivity"]["rows"]
+    tested = cli(*command, "--max-calls", 70).json["test"]["reports"][0]["n"]
+    assert tested / 2 <= planned <= 2 * tested < 24
+
+
+def test_a_baseline_that_does_not_fit_is_named_with_what_it_needs_and_what_is_left(cli, server):
+    flags = ["--no-track", "--json", "--feedback", "checks", "--max-calls", 100, *server.flags]
+    result = cli("compile", write_task(count=72), *flags).json
+    rows = result["test"]["reports"][0]["n"]
+    left = 100 - result["search"]["spent"]["calls"] - result["test"]["spent"]["calls"]
+    cause = f"it may need {2 * rows} calls for {rows} test rows, and the budget had {left} left."
+    assert f'The baseline "generic feedback" is left out: {cause}' in result["test"]["notes"]

@@ -4,6 +4,7 @@ import logging
 import math
 import random
 import re
+from pathlib import Path
 
 import dspy
 import pytest
@@ -13,6 +14,7 @@ from support.writer import APPROVE
 
 import redraft
 from redraft import Score, SelfRefine, Task
+from redraft.cli import compile_report
 from redraft.core.finding import COMPARISON, SHOWN_FIRST
 from redraft.models import context
 from redraft.optimizers.pairs import Pair, choose_critic, fit_verdicts
@@ -142,11 +144,11 @@ def codes_model(compare):
     return Scripted(script)
 
 
-def compiled(model, **options):
+def compiled(model, **steps):
     rows = [{"ticket": f"ticket {n}", "answer": code(n)} for n in range(190)]
     data = {"train": rows[:100], "dev": rows[100:160], "test": rows[160:]}
     task = Task("codes", "Give the code.", ["ticket"], label="answer", metric="exact_match", data=data)
-    return redraft.compile(task, model.lm, track=False, baselines=False, out="variant.json", **options), task
+    return redraft.compile(task, {"draft": model.lm, **steps}, track=False, baselines=False, out="variant.json"), task
 
 
 @pytest.mark.parametrize(
@@ -180,3 +182,18 @@ def test_a_compile_leaves_out_a_critic_that_always_says_the_same():
     result, _ = compiled(codes_model(lambda messages, is_right: Letter(0.9)))
     assert "compare" not in result.variant.steps
     assert any(one.stage == "compare" for one in result.search.candidates)
+
+
+def test_the_report_describes_a_critic_that_compares_on_the_model_given_for_it(capsys):
+    def compare(messages, is_right):
+        return Letter(0.05 + 0.9 * is_right if "Right answer: " in messages[0]["content"] else 0.6)
+
+    main, critic = codes_model(compare), codes_model(compare)
+    result, _ = compiled(main, compare=critic.lm)
+    assert {"A or B" in messages[-1]["content"] for messages in critic.requests} == {True}
+    compile_report.compiled(result, Path("variant.json"), capped=False)
+    said = capsys.readouterr().out
+    assert re.search(r"comparing critic +with 12 right answers +\d+ +[\d.]+ +chosen", said)
+    assert ("a critic compares them" in said, "No critic is asked" in said) == (True, False)
+    listed, every = map(int, re.search(r"On dev: (\d+) of the (\d+) candidates", said).groups())
+    assert listed == sum(one.stage in compile_report.DECISIONS for one in result.search.candidates) < every

@@ -334,3 +334,15 @@ def test_a_refiner_that_few_rows_reach_does_not_stop_the_others_from_being_tuned
     result = compiled(Desk(reached), Scripted(learns).lm, data=data, search_calls=200)
     assert result.program(question="new").answer == "yes"
     assert any("`special`" in note for note in result.search.notes) == (len(reached) < 4)
+
+
+def test_a_compile_that_met_unreadable_replies_asks_again_once_the_model_is_repaired(cli, serve):
+    write_app()
+    server = serve(lambda messages: "10")
+    compile_it = ("compile", "task.toml", "--search-calls", 60, "--no-track", "--no-baselines", *server.flags)
+    run_it = ("run", "task.toml", "--input", "question=Where is room 57?", "--json", *server.flags)
+    for command in (run_it, compile_it):
+        failed = cli(*command)
+        assert "unreadable reply '10', where your module expects <keywords>...</keywords>" in failed.err + failed.out
+    server.script = guide
+    assert (cli(*compile_it).status, cli(*run_it).json["stop_reason"]) == (0, "finished")

@@ -8,8 +8,9 @@ from rich.tree import Tree
 
 from redraft.cli.terminal import plain, say
 from redraft.core.attempt import END_RESULT, Attempt
-from redraft.core.finding import CRITIC
+from redraft.core.finding import COMPARISON, CRITIC
 from redraft.core.trajectory import Trajectory
+from redraft.evaluation.credit import compared
 
 STOPS = {
     "approved": "the critic approved",
@@ -33,16 +34,19 @@ def as_they_come() -> Callable[[int, Attempt], None]:
     """An attempt is reported again whenever more is known of it, and only the news is printed."""
     shown: dict[int, list[Text]] = {}
     rounds: list[int] = []
+    latest = None
 
     def show(index: int, attempt: Attempt) -> None:
+        nonlocal latest
         if index not in shown:
             rounds.append(rounds[-1] + (not attempt.fixed_by) if index else 0)
-            title = _title(attempt, rounds[-1])
-            say(title[0].upper() + title[1:], "bold")
         parts = _parts(attempt, "  ")
-        for part in parts:
-            if part not in shown.get(index, ()):
-                Console().print(part, soft_wrap=True)
+        news = [part for part in parts if part not in shown.get(index, ())]
+        if news and index != latest:
+            title, latest = _title(attempt, rounds[index]), index
+            say(title[0].upper() + title[1:] + " (continued)" * (index in shown), "bold")
+        for part in news:
+            Console().print(part, soft_wrap=True)
         shown[index] = parts
 
     return show
@@ -66,6 +70,8 @@ def ending(trajectory: Trajectory, *, is_chain: bool) -> None:
         picked = END_RESULT
     else:
         say(f"\nStopped because {STOPS.get(trajectory.stop_reason, trajectory.stop_reason)}.{faults}")
+    if trajectory.pick in compared(trajectory)[1:]:
+        say("The critic compared the best two answers, and its verdict changed the output.")
     invalid = ", which is not valid" * trajectory.attempts[trajectory.pick].invalid
     say(f"Output ({picked if is_chain else f'#{trajectory.pick + 1}'}{invalid})", "bold")
     say(trajectory.output)
@@ -89,6 +95,8 @@ def _parts(attempt: Attempt, indent: str) -> list[Text]:
     for finding in attempt.findings:
         if finding.objects and not finding.weight and finding.source != CRITIC:
             notes.append((f"Reviewer {finding.source}: {finding.message}", "yellow"))
+    if verdict := attempt.finding(COMPARISON):
+        notes.append((f"Critic, comparing two close answers: {verdict.value:.2f} for this one", "cyan"))
     if attempt.p_correct is not None:
         notes.append((f"p_correct: {attempt.p_correct:.2f}", "magenta"))
     if attempt.rating is not None:

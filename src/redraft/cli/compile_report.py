@@ -1,5 +1,6 @@
 """A compile's report as terminal text: what was tried on dev rows, what was chosen, and the scores on test rows."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -8,22 +9,31 @@ from redraft.cli.render import check_failures, cost_cells, cost_columns, faults,
 from redraft.cli.start import command
 from redraft.cli.terminal import say, table
 from redraft.core.critique import APPROVAL, Critique
+from redraft.core.finding import COMPARISON
 from redraft.core.text import as_text, counted, describe
 from redraft.evaluation.credit import reasons
 from redraft.evaluation.diagnosis import Diagnosis, diagnose
 from redraft.evaluation.heldout import STRONG_ALONE, HeldOut
-from redraft.evaluation.report import Report, RowResult, in_dollars
+from redraft.evaluation.report import Report, in_dollars
+from redraft.evaluation.row_result import RowResult
 from redraft.evaluation.verdicts import points, score
 from redraft.jobs.compile import Compiled
 from redraft.optimizers.policies import ANY
-from redraft.optimizers.report import Example, Funnel, Search
+from redraft.optimizers.report import Example, Funnel, Search, Tried
 from redraft.signatures.rules import rules_in, with_rules
 from redraft.variants.prompts import effect
 from redraft.variants.variant import Variant
 
 SHOWN_CHARACTERS = 400
 # The comparisons that are listed, each with what it decides.
-DECISIONS = {"draft": "drafter", "repair": "repair", "peer": "prompt", "method": "method", "final": "variant"}
+DECISIONS = {
+    "draft": "drafter",
+    "repair": "repair",
+    "compare": "comparing critic",
+    "peer": "prompt",
+    "method": "method",
+    "final": "variant",
+}
 REPAIRS = {
     "rewrite": "a rewrite",
     "hint": "a new draft with the feedback as a hint",
@@ -76,15 +86,25 @@ def _search(search: Search, *, has_checks: bool) -> None:
         _funnel(search.funnel, has_checks=has_checks)
     finalists = [c for c in search.candidates if c.stage in DECISIONS]
     if finalists:
-        say(f"\nOn dev: {len(search.candidates)} candidates were compared", "bold")
+        compared = f"{counted(len(search.candidates), 'candidate')} compared"
+        is_all = len(finalists) == len(search.candidates)
+        say(f"\nOn dev: {compared if is_all else f'{len(finalists)} of the {compared} (--json lists all)'}", "bold")
         table(
             ["Choosing the", "Candidate", ">Rows", ">Score", "Outcome"],
-            [(DECISIONS[c.stage], c.name, c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
+            [(DECISIONS[c.stage], _short_name(c), c.rows, f"{100 * c.score:.1f}", c.outcome) for c in finalists],
         )
     if search.stop_reason == "budget":
         say("The search reached its cap, and ended with the best variant so far.")
     for note in search.notes:
         say(note)
+
+
+def _short_name(candidate: Tried) -> str:
+    """Return the candidate's name. The comparing critics all follow one loop, which is named only on its own line."""
+    if candidate.stage != "compare":
+        return candidate.name
+    prompt = re.search(r", then a critic (with .*) compares$", candidate.name)
+    return prompt[1] if prompt else f"none ({candidate.name})"
 
 
 def _funnel(funnel: Funnel, *, has_checks: bool) -> None:
@@ -122,7 +142,9 @@ def _chosen(variant: Variant, search: Search) -> None:
             say(f"  The {name} step is shown {shown}{counted(len(step.examples), 'example')}.")
         own = with_rules(step.instructions, ())
         if any(with_rules(c.instructions, ()) == own for c in search.candidates if c.instructions):
-            say(f"  Added to the {name} step's instructions: {own.splitlines()[-1]}")
+            # The comparing critic's instructions may end in a list of answers, of which one line says nothing.
+            added = f"Added to the {name} step's instructions: {own.splitlines()[-1]}"
+            say("  The compare step has tuned instructions." if name == "compare" else f"  {added}")
     drafter = variant.steps["draft"]
     if rules := rules_in(next(iter(drafter.predictors.values()), drafter).instructions):
         say(f"  Every step is told {counted(len(rules), 'rule')}, learned from failures on train rows:")
@@ -140,6 +162,8 @@ def _chosen(variant: Variant, search: Search) -> None:
         enough = settings["stop_probability"]
         until = f" The loop goes on until that is {enough}." if enough and enough > ANY else ""
         say(f"  The attempt with the highest p_correct is returned.{until}")
+    if compares := COMPARISON in settings.get("weights", ()):
+        say("  When the best two answers are close, a critic compares them, and its verdict counts toward p_correct.")
     if known := settings.get("known_values"):
         first = ", ".join(f"{name}: {value}" for value, name in list(known.items())[:3])
         say(f"  Drafts are corrected by {counted(len(known), 'known value')} from the labels, with no call ({first}).")
@@ -154,7 +178,8 @@ def _chosen(variant: Variant, search: Search) -> None:
         say(f"  The critic's instructions: {critic.instructions}".replace("\n", "\n    "))
     if not (settings.get("ask_critic", True) or settings.get("review_passing")):
         escalates = any(c.name == STRONG_ALONE for c in search.candidates)  # That search tries no critic.
-        say(f"  No critic is asked{'' if escalates else ': none was clearly worth its calls on dev'}.")
+        lead = "The critic writes no feedback" if compares else "No critic is asked"
+        say(f"  {lead}{'' if escalates else ': none was clearly worth its calls on dev'}.")
     elif not critic.examples:
         tried = any(c.examples for c in search.candidates if c.stage == "critique")
         say(f"  The critic has no examples{': no set of them improved it' if tried else ''}.")
@@ -214,6 +239,8 @@ def _reviewers(held_out: HeldOut) -> None:
         say("\nThe results that each reviewer changed", "bold")
         table(["Reviewer", ">Changed", ">Better", ">Worse"], rows)
         say("Each result is compared with its own first draft. Several reviewers may share one.", "dim")
+        if any(reviewer == COMPARISON for reviewer, *_ in rows):
+            say(f'For "{COMPARISON}", it is compared with the answer that led before the critic chose.', "dim")
 
 
 def _example(held_out: HeldOut) -> None:

@@ -16,6 +16,8 @@ from redraft.jobs.estimate import Estimate
 def estimate(plan: Estimate) -> None:
     cost = f", about ${plan.expected_cost:.2f}" if plan.expected_cost else ""
     say(f"Searching on {plan.train_rows} train and {plan.dev_rows} dev rows, then testing on up to {plan.test_rows}.")
+    if plan.expected_test_rows < plan.test_rows:
+        say(f"The cap may cover only about {plan.expected_test_rows} of them, or more if most rows stop early.")
     say(
         f"About {plan.expected_calls} calls{cost}, at most {plan.most_calls}; up to {plan.search_calls} for the search."
     )

@@ -12,6 +12,10 @@ class InputError(RedraftError):
     """Something that the user gave is wrong: a file, a name, a setting, a key, their code."""
 
 
+class UnreachedError(InputError):
+    """The pipeline does not call a refiner on the rows that would tune it."""
+
+
 class ModelError(RedraftError):
     """A model call failed for good. Its row is an error row, never a wrong answer."""
 

@@ -28,6 +28,7 @@ StopReason = Literal[
     "no_gain",
     "not_preferred",
     "no_feedback",
+    "finished",  # A pipeline ran to its end. Each of its refiners stopped for a reason of its own.
 ]
 
 

@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 from redraft.core.text import counted
 from redraft.core.value import Value
 from redraft.evaluation import verdicts
-from redraft.evaluation.report import Report, RowResult
+from redraft.evaluation.report import Report
+from redraft.evaluation.row_result import RowResult
 from redraft.evaluation.stats import ROUNDING, Difference
 
 Kind = Literal["broken", "worse", "fixed", "better"]

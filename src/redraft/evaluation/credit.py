@@ -2,7 +2,7 @@
 
 from redraft.core.attempt import Attempt
 from redraft.core.edits import edits_between, in_words
-from redraft.core.finding import Finding
+from redraft.core.finding import COMPARISON, SHOWN_FIRST, Finding
 from redraft.core.trajectory import Trajectory
 from redraft.core.value import Value
 from redraft.evaluation.report import Report
@@ -12,6 +12,8 @@ from redraft.programs.estimate import NEUTRAL
 
 class Credit(Value):
     """One reviewer's part in the results. Several reviewers may share the credit for one row.
+
+    The critic that compares is measured against the answer that led before its verdict, and not against the draft.
 
     Attributes:
         reviewer: The source of its findings.
@@ -35,7 +37,8 @@ def credit_reviewers(report: Report) -> list[Credit]:
     }
     for trajectory, scores in rows:
         for source in reasons(trajectory):
-            gains.setdefault(source, []).append(scores[trajectory.pick] - scores[0])
+            before = compared(trajectory)[0] if source == COMPARISON else 0
+            gains.setdefault(source, []).append(scores[trajectory.pick] - scores[before])
     found = [
         Credit(
             reviewer=source,
@@ -48,7 +51,21 @@ def credit_reviewers(report: Report) -> list[Credit]:
     return sorted(found, key=lambda credit: -credit.changed)
 
 
+def compared(trajectory: Trajectory) -> list[int]:
+    """Return the indexes of the two attempts that the critic compared, if it did. The first led before its verdict."""
+    verdicts = {n: finding for n, attempt in enumerate(trajectory.attempts) if (finding := attempt.finding(COMPARISON))}
+    return sorted(verdicts, key=lambda index: SHOWN_FIRST not in verdicts[index].parts)
+
+
 def reasons(trajectory: Trajectory) -> dict[str, str]:
+    """Return the reviewers that changed the result, each with its reason in words."""
+    found, pair = _reasons_against_draft(trajectory), compared(trajectory)
+    if trajectory.pick in pair[1:]:
+        found[COMPARISON] = f"It preferred this answer to: {trajectory.attempts[pair[0]].text}"
+    return found
+
+
+def _reasons_against_draft(trajectory: Trajectory) -> dict[str, str]:
     """Return the reviewers that made the result differ from the first draft, each with its reason in words.
 
     A reviewer counts if it wrote a fix that led to the result, or objected to a text that the result replaced. If the
@@ -69,7 +86,7 @@ def reasons(trajectory: Trajectory) -> dict[str, str]:
         if new.fixed_by:
             found.setdefault(new.fixed_by, in_words(edits_between(old.text, new.text)) or "It proposed a fix.")
     for finding in result.findings if was_unprompted else ():
-        if finding.value > _value(draft, finding, missing=NEUTRAL):
+        if finding.source != COMPARISON and finding.value > _value(draft, finding, missing=NEUTRAL):
             found.setdefault(finding.source, "It rated another attempt above the draft.")
     return found
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from redraft.core.text import as_text, counted
 from redraft.evaluation.comparison import Comparison
-from redraft.evaluation.report import Report, RowResult
+from redraft.evaluation.report import Report
+from redraft.evaluation.row_result import RowResult
 from redraft.evaluation.stats import ROUNDING
 
 

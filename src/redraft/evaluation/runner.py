@@ -11,7 +11,8 @@ from redraft.core.threads import in_order
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Spend
 from redraft.core.value import Row
-from redraft.evaluation.report import Report, RowResult
+from redraft.evaluation.report import Report
+from redraft.evaluation.row_result import RowResult
 from redraft.models.judge import judging
 from redraft.models.meter import Meter, metering
 from redraft.programs.runnable import Runnable

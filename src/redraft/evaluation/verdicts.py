@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from redraft.core.text import counted
-from redraft.evaluation.report import Report, units
+from redraft.evaluation.report import Report
+from redraft.evaluation.row_result import units
 from redraft.evaluation.stats import ALPHA, ROUNDING, Difference, Sensitivity, monotone_interval
 
 Outcome = Literal["better", "worse", "not clear"]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from redraft.core.errors import InputError
 from redraft.core.value import Row
-from redraft.evaluation.report import Report, RowResult
+from redraft.evaluation.report import Report
+from redraft.evaluation.row_result import RowResult
 from redraft.jobs.targets import LoadedTarget, Target
 from redraft.programs.runnable import Runnable
 from redraft.tasks.task import Task

@@ -110,7 +110,6 @@ class CompileJob:
         definition = task.definition
         if not definition.group and "group" in self._splits.test[0] and "group" not in definition.inputs:
             logger.warning('If the column "group" marks related rows, add group = "group" to the task.')
-        self.sensitivity = expected_sensitivity(units_of(self._splits.test, definition.inputs, definition.group))
         self._typical = self._optimizer.typical_call(self._untuned, self._splits.train, task.metric.model_calls)
         self.estimate: Estimate = estimate(
             self._untuned,
@@ -125,6 +124,8 @@ class CompileJob:
             strong=self._strong,
             threads=options.threads,
         )
+        tested = self._splits.test[: self.estimate.expected_test_rows]
+        self.sensitivity = expected_sensitivity(units_of(tested, definition.inputs, definition.group))
         self._optimizer.budget = self.estimate.search_budget
         announce_tools(find(self._untuned, dspy.Tool).values())
 

@@ -29,6 +29,8 @@ class Estimate(Value):
     train_rows: int
     dev_rows: int
     test_rows: int
+    # Those of the test rows that the cap is expected to pay for.
+    expected_test_rows: int
     search_budget: Budget
     search_calls: int
     # The calls of each stage of the search, by its description.
@@ -92,7 +94,9 @@ def estimate(
     search = min(0.85 * calls, 2 * min(train_rows, 50) + max(14, 4 * (calls_per_input or 0)) * dev_rows + 60)
     fair = 3 * rows + second_search * min(calls, 5 * dev_rows + 50) if baselines else 0
     # Each row takes two drafts and two loops. With checks, most loops stop after their draft.
-    test = int(rows * (2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1) + (start_calls + 1) // 2) + fair)
+    usual_row = 2 + (0.5 if program.spec.checks else 1.0) * (per_row - 1) + (start_calls + 1) // 2
+    test = int(rows * usual_row + fair)
+    tested = int(min(rows, max(1, (cap - search) / usual_row)))
     expected = int(min(cap, search + test))
     model, is_priced = program.models[0], all(lm.price for lm in [*program.models, *filter(None, [strong])])
     timed = _speed_note(model, threads, program.spec.brief)
@@ -101,6 +105,7 @@ def estimate(
         train_rows=train_rows,
         dev_rows=dev_rows,
         test_rows=rows,
+        expected_test_rows=tested,
         search_budget=share.but(max_calls=each * allowed),
         search_calls=each * allowed,
         plan={STAGES[stage].description: each * planned for stage, planned in plan.calls.items()},

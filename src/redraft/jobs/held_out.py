@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from redraft.alignment.cautions import judge_cautions
 from redraft.core.errors import ModelError
+from redraft.core.text import counted
 from redraft.core.usage import Amount, Budget, Spend
 from redraft.core.value import Row
 from redraft.evaluation.heldout import NO_MODEL, START, STRONG_ALONE, TUNED_DRAFTER, HeldOut
-from redraft.evaluation.report import Report, RowResult, on_the_same_rows
+from redraft.evaluation.report import Report, on_the_same_rows
+from redraft.evaluation.row_result import RowResult
 from redraft.evaluation.runner import Grader, run_rows
 from redraft.metrics import MODEL_CALLS
 from redraft.models.meter import Meter, metering
@@ -80,7 +82,8 @@ class HeldOutEvaluation:
             baselines = [report for report in baselines if report.name == TUNED_DRAFTER or self._usable([report])]
             if done and (others := {name: program for name, program in wanted.items() if name not in self.arms}):
                 self.announce("Testing the baselines")
-                baselines += self._usable([self._within_the_cap(*other, done, meter) for other in others.items()])
+                for name, program in others.items():
+                    baselines += self._within_the_cap(name, program, done, meter)
             if done and tune_drafter:
                 baselines += self._tuned_drafter(done, meter, tune_drafter, search_calls)
         return HeldOut(
@@ -116,15 +119,21 @@ class HeldOutEvaluation:
             rows = rows[size:]
         return on_the_same_rows([Report(name=name, rows=tuple(found)) for name, found in results.items()])
 
-    def _within_the_cap(self, name: str, program: Runnable, rows: Sequence[Row], meter: Meter) -> Report:
-        """Score one baseline if two new calls a row fit, as most rows stop early. Rows that don't fit are `skipped`."""
+    def _within_the_cap(self, name: str, program: Runnable, rows: Sequence[Row], meter: Meter) -> list[Report]:
+        """Score one baseline on all the rows if two new calls a row fit, as most rows stop early. If not, say so."""
         most, results = max(1, program.most_calls - 1), list[RowResult]()
-        while rows and (left := self._calls_left(meter)) >= max(most, min(2, most) * len(rows)):
+        while rows:
+            if (left := self._calls_left(meter)) < (needed := max(most, min(2, most) * len(rows))):
+                each, which = self.typical_call.calls, counted(len(rows), "more test row" if results else "test row")
+                self.notes.append(
+                    f'The baseline "{name}" is left out: it may need {counted(needed * each, "call")} for {which}, '
+                    f"and the budget had {max(0, int(left)) * each} left."
+                )
+                return []
             size = int(min(len(rows), left / most))
             results += self._score(name, program, rows[:size]).rows
             rows = rows[size:]
-        skipped = [RowResult.of(row, program.spec.inputs).but(status="skipped") for row in rows]
-        return Report(name=name, rows=(*results, *skipped))
+        return self._usable([Report(name=name, rows=tuple(results))])
 
     def _tuned_drafter(self, rows: Sequence[Row], meter: Meter, tune: DrafterTuner, search_calls: int) -> list[Report]:
         each = self.typical_call.calls

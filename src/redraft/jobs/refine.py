@@ -11,7 +11,7 @@ from redraft.core.threads import in_order
 from redraft.core.trajectory import Trajectory
 from redraft.core.usage import Budget, Usage
 from redraft.core.value import Row
-from redraft.evaluation.report import RowResult
+from redraft.evaluation.row_result import RowResult
 from redraft.evaluation.runner import run_again, run_row
 from redraft.jobs.evaluate import job, row_progress
 from redraft.jobs.outputs import Resumable, sole_writer

@@ -13,7 +13,7 @@ from redraft.core.errors import InputError, ModelError
 from redraft.core.files import publish, scratch_for
 from redraft.core.text import as_text
 from redraft.core.value import Row
-from redraft.evaluation.report import RowResult
+from redraft.evaluation.row_result import RowResult
 from redraft.jobs.outputs import partial
 from redraft.tasks.columns import RESULT_COLUMNS
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import dspy
 
-from redraft.core.errors import BadReplyError, InputError
+from redraft.core.errors import BadReplyError, InputError, UnreachedError
 from redraft.core.files import digest
 from redraft.core.usage import Price, checked_price
 from redraft.models import context
@@ -96,7 +96,7 @@ def running_job(models: Sequence[MeteredLM]) -> Iterator[None]:
         try:
             yield
             finished = True
-        except BadReplyError:
+        except (BadReplyError, UnreachedError):
             finished = True
             raise
         finally:

@@ -7,7 +7,8 @@ from typing import Any
 from redraft.core.viewable import environment
 from redraft.evaluation.comparison import changes
 from redraft.evaluation.heldout import points, score
-from redraft.evaluation.report import RowResult, comparable_costs
+from redraft.evaluation.report import comparable_costs
+from redraft.evaluation.row_result import RowResult
 from redraft.jobs.compare import Entry, Ranking
 from redraft.page import charts
 from redraft.variants.prompts import as_lines

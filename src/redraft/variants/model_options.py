@@ -13,6 +13,7 @@ from redraft.models.connect import Model, as_metered, names_provider
 from redraft.models.decoding import decoding_in, with_decoding
 from redraft.models.metered import MeteredLM
 from redraft.programs.own_modules import find
+from redraft.programs.reviewers.comparer import Comparer
 from redraft.programs.runnable import Runnable
 from redraft.programs.steps.own_drafter import OwnDrafter
 from redraft.programs.steps.step import Role
@@ -20,6 +21,8 @@ from redraft.tasks.schema import STEPS
 from redraft.tasks.task import Task
 from redraft.variants.variant import ModelState, Variant
 
+# A compile may add this step, so it can be given a model before the program has it.
+COMPARE = Comparer.name
 logger = logging.getLogger(__name__)
 
 
@@ -48,7 +51,8 @@ class ModelOptions:
 
     def models(self, task: Task, variant: Variant | None = None) -> dict[str, Model]:
         escalates = ESCALATE in (*self.by_step, *(variant.steps if variant else ()))
-        return {step: self._model(step, task, variant) for step in (*STEPS, *[ESCALATE] * escalates)}
+        steps = (*STEPS, *[ESCALATE] * escalates, *[COMPARE] * (COMPARE in self.by_step or _compares_apart(variant)))
+        return {step: self._model(step, task, variant) for step in steps}
 
     def main(self, variant: Variant | None = None) -> MeteredLM:
         """Connect `model`, or the default model if there is none."""
@@ -74,7 +78,7 @@ class ModelOptions:
                 elif variant and stored and not _is_main(stored, variant):
                     predictor.lm = self._stored(f"{name}:{path}", stored, variant)
         names = {step: lm.name for step, lm in program.models_by_step.items()}
-        if strange := [step for step in self.by_step if step not in (*names, *STEPS, *states)]:
+        if strange := [step for step in self.by_step if step not in (*names, *STEPS, COMPARE, *states)]:
             raise InputError(f"there is no step {strange[0]!r} to give a model to. The steps are {', '.join(names)}.")
         said = ", ".join(f"{step} runs on {name}" for step, name in names.items())
         if len({*names.values(), *([_name_of(self.model)] if self.model else [])}) > 1 and said not in self._said:
@@ -141,6 +145,12 @@ def _is_main(state: ModelState, variant: Variant) -> bool:
     """Whether a step ran on the drafter's model, and so follows the model that is given for the whole variant."""
     main = variant.steps["draft"]
     return (state.model, state.decoding, state.other_server) == (main.model, main.decoding, False)
+
+
+def _compares_apart(variant: Variant | None) -> bool:
+    """Whether the variant's compare step has a model of its own. Otherwise it follows the critique step's."""
+    states = [variant.steps[step] for step in (COMPARE, "critique") if variant and step in variant.steps]
+    return any(getattr(state, key) != getattr(states[0], key) for state in states for key in ModelState.model_fields)
 
 
 def _decoding_as(state: ModelState | None, lm: MeteredLM) -> MeteredLM:

@@ -17,6 +17,7 @@ from redraft.programs.registry import method_named
 from redraft.programs.runnable import Runnable
 from redraft.programs.self_refine import SelfRefine
 from redraft.programs.settings import LoopSettings
+from redraft.programs.steps.repairs import NEW_DRAFTS
 from redraft.tasks.output import OutputType
 from redraft.tasks.schema import STEPS
 from redraft.tasks.scorer import Scorer
@@ -48,6 +49,8 @@ def describe(source: Task | Variant, placeholder: str = "{%s}") -> dict[str, Any
             }
             if variant and variant.steps[name].nearest:
                 steps[name]["nearest"] = variant.steps[name].nearest
+            if _is_unused(name, program):
+                steps[name]["unused"] = True
     # A user's module makes its own messages, so only what a compile gave it can be shown.
     taught = variant.steps["draft"].examples if variant and definition.module_name and "draft" in variant.steps else ()
     return {
@@ -70,6 +73,19 @@ def as_format_strings(source: Task | Variant) -> dict[str, Any]:
     for message in (message for step in prompts["steps"].values() for message in step["messages"]):
         message["content"] = message["content"].translate(str.maketrans({"{": "{{", "}": "}}", "\0": "{", "\1": "}"}))
     return prompts
+
+
+def _is_unused(step: str, program: Runnable) -> bool:
+    """Whether the program never calls this step under its settings."""
+    if step == "draft" or not (program.rounds and isinstance(program, SelfRefine)):
+        return step != "draft" and not program.rounds
+    policy = program.policy
+    if step == "critique":
+        return not (policy.critic_explains or policy.critic_reviews)
+    if step == "refine":
+        # A plugin's repair may use the refiner.
+        return {*policy.repairs} <= {*NEW_DRAFTS, "hint", "edits"}
+    return any(repair is program.steps[step] and name not in policy.repairs for name, repair in program.repairs.items())
 
 
 def _as_text(message: Row) -> Row:
@@ -154,6 +170,9 @@ def as_lines(prompts: dict[str, Any]) -> list[str]:
             lines += [f"[example]  ({effect(Example(**example))})", *(f"  {line}" for line in shown.splitlines())]
     for name, step in prompts["steps"].items():
         lines += ["", f"== {name}" + (f" ({step['model']})" if step["model"] else "")]
+        if "unused" in step:
+            lines += ["These settings never use this step. `export` has its messages."]
+            continue
         if "nearest" in step:
             lines += [f"Each request shows the {step['nearest']} of these examples that are most like its input."]
         notes = iter(step["examples"])
