@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import raters
 from support.files import ROOT, write_rows
 from support.server import Fault
 
-from redraft import Score, Task, connect
+from redraft import Task
 
 
 def speaker(messages):
@@ -54,9 +53,8 @@ def test_peers_choose_on_dev_keep_the_budget_and_are_paired_with_ours(benchmark,
     assert all(8 < stored(arm)["search_calls"] <= 60 for arm in ("few-shot", "mipro", "gepa"))
     # Half of the rows fail the checks, and are tried four times.
     assert re.search(r"\| GEPA, greedy, then BestOfN \| 8 \| 50\.0 .* \| 2\.5 \|", table)
-    assert re.search(r"\| Our variant over the best peer \|.* \| missed, on 1 of 3 sets \|", table)
-    assert re.search(r"\| The loop over our own tuned drafter \|.* \| missed, on 1 of 3 sets \|", table)
-    assert len(re.findall(r"\| (Tuned feedback over|Over sampling from).* on 1 of 3 sets \|", table)) == 2
+    assert re.search(r"\| The variant over the best peer \|.* \| missed, on 1 of 6 sets \|", table)
+    assert re.search(r"\| GEPA, majority \| 8 \| 50\.0 .* \| 5\.0 \|", table)
     sent = json.dumps(server.requests)
     assert "The right answer is: take seat 1" in sent
     assert not re.search(r"(?<!um )take seat [23]\d[13579]", sent), "a dev or test label was shown"
@@ -79,46 +77,35 @@ def test_an_outage_is_no_score_and_the_arm_resumes(benchmark, server):
     assert all(messages[-1]["content"].startswith("Spoken: um take seat 3") for messages in server.requests)
 
 
-def test_random_examples_replace_those_that_were_chosen_by_their_effect(benchmark, server):
-    import real_work
-
-    def model(messages):
-        """Its critic repeats its first example, and only the metric's message makes the refiner apologise."""
-        if "verdict" in messages[0]["content"] and len(messages) > 2 and "Sorry" not in messages[-1]["content"]:
-            return next(turn["content"] for turn in messages[2::2] if "revise" in turn["content"])
-        return raters.model(messages)
-
-    def metric(row, output):
-        is_told = int(row["message"][-2]) % 4 == 0
-        return Score(float("Sorry" in output), raters.COMMENT if is_told else "Do better.")
-
-    server.script = model
-    task = Task("support", "Answer.", ["message"], data=[raters.message(n) for n in range(24)], metric=metric)
-    bench = real_work.Bench(task, connect("scripted", api_base=server.url), Path("out/snips"), 160, 4)
-    ours, drawn = bench.result("ours")["test"]["tuned"], bench.result("random-examples")
-    assert drawn["pool"] > drawn["helped"] > 0
-    assert drawn["test"]["examples at random"].keys() == ours.keys()
-    used = json.loads(Path("out/snips/ours.outputs.json").read_text())["program"]
-    assert "Do better." not in used
-    assert any("Do better." in json.dumps(messages[1:-1]) for messages in server.requests[-8:])
+def test_a_variant_with_no_critic_scores_the_same_without_one(benchmark):
+    table = benchmark("ours", "no-critic", "untuned-critic")
+    (ours, (ablated,)) = stored("ours")["test"]["tuned"], stored("no-critic")["test"].values()
+    assert [row[0] for row in ablated.values()] == [row[0] for row in ours.values()]
+    assert re.search(r"without the model critic \|.* \+0\.0 .*\| missed, on 1 of 6 sets \|", table)
 
 
 def test_the_targets_are_judged_from_the_stored_scores(benchmark):
-    from real_work_tables import DRAFTER, OURS, tables
+    from public_tasks import SIX_SETS
+    from real_work_tables import NO_CRITIC, OURS, tables
 
-    def rows(right):
-        return {str(n): [float(n < right), 1, 10] for n in range(100)}
+    def rows(right, tokens=10):
+        return {str(n): [float(n < right), 1, tokens, 0.9] for n in range(100)}
 
-    for name, drafter in {"spider": 60, "snips": 66, "disfl_qa": 80}.items():
-        arms = {"ours": {OURS: rows(70), DRAFTER: rows(drafter)}, "gepa": {"weak": rows(20), "strong": rows(65)}}
+    for name in SIX_SETS:
+        arms = {
+            "ours": {OURS: rows(70)},
+            "no-critic": {NO_CRITIC: rows(68)},
+            "gepa": {"weak": rows(20), "strong": rows(63, tokens=8)},
+        }
         Path("out", name).mkdir(parents=True)
         for arm, test in arms.items():
             Path("out", name, f"{arm}.json").write_text(json.dumps({"model": "m", "commit": "c", "test": test}))
     table = tables(Path("out"))
-    assert re.search(r"over the best peer .*(\| \+5\.0 \[[^|]*){4}\| met \|", table)
-    assert re.search(r"own tuned drafter .*\+10\.0 .*\+4\.0 .*-10\.0 .*\| missed \|", table)
-    assert re.search(r"over the untuned critic.s .*\| not measured \|", table)
-    assert f"Clearly above our variant on disfl_qa: {DRAFTER}." in table
+    assert re.search(r"over the best peer .*(\| \+7\.0 \[[^|]*){7}\| met \|", table)
+    assert re.search(r"tokens a row.*(\| 125% ){6}\|  \| missed \|", table)
+    assert re.search(r"without the model critic .*\+2\.0 .*\| missed \|", table)
+    assert re.search(r"over untuned ones .*\| not measured \|", table)
+    assert re.search(r"calibration error .*\| 0\.200 \| missed \|", table)
 
 
 def test_counts_that_overflow_are_skipped_and_the_descent_ends_after_two_lower_scores(benchmark, server):
@@ -169,5 +156,5 @@ def test_the_peers_get_the_format_that_is_best_with_all_the_examples_that_fit(be
     server.script = model
     benchmark("adapters")
     tried = stored("adapters")["tried"]
-    assert (tried["lean, 8"], tried["chat, 8"], tried["lean, 64"]) == (0, 1 / 8, 0.5)
+    assert (tried["chat"], tried["lean"]) == (1 / 8, 0.5)
     assert stored("adapters")["adapter"] == "lean"
