@@ -12,7 +12,7 @@ from redraft.optimizers.candidates import Candidate, Prompt
 from redraft.optimizers.cases import find_faults
 from redraft.optimizers.choose import Outcome, mean
 from redraft.optimizers.compare import report_choice
-from redraft.optimizers.pairs import Pair, choose_critic, fit_verdicts, gains
+from redraft.optimizers.pairs import FEWEST_PAIRS, Pair, choose_critic, fit_verdicts, gains
 from redraft.optimizers.proposers.comparers import PLAIN, Mistake, comparer_prompts
 from redraft.optimizers.proposers.instructions import propose_instruction
 from redraft.optimizers.proposers.labels import Labels
@@ -21,8 +21,6 @@ from redraft.optimizers.record import cost_of
 from redraft.optimizers.trials import Trials, or_none
 from redraft.programs.reviewers.comparer import Comparer
 
-# With fewer dev pairs than this whose answers score differently, no critic can be told from chance.
-FEWEST_PAIRS = 4
 MISTAKES_SHOWN = 6
 
 

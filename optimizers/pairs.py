@@ -8,14 +8,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from redraft.core.finding import COMPARISON, SHOWN_FIRST
-from redraft.optimizers.choose import STRONG_EVIDENCE
 from redraft.optimizers.record import Recording
-from redraft.optimizers.replay import FOLDS, logistic_fit, states
+from redraft.optimizers.replay import FOLDS, Array, logistic_fit, states
 from redraft.programs.estimate import log_odds, verdict_log_odds
 from redraft.programs.policy import Policy
 
 # The mean and the standard deviation of each weight's prior. A small model's probabilities are too sure of themselves.
 PRIORS = {SHOWN_FIRST: (0.0, 1.0), COMPARISON: (0.5, 0.5)}
+# With fewer pairs than this whose answers score differently, no critic can be told from chance.
+FEWEST_PAIRS = 4
+# A critic that guesses has this much evidence in about one search of twelve.
+LEAST_EVIDENCE = 1.4
 
 Critic = TypeVar("Critic")
 # The probability that a critic gave to each pair's first answer, by the row's position.
@@ -70,22 +73,20 @@ def gains(pairs: Mapping[int, Pair], verdicts: Verdicts) -> dict[int, float]:
 
 
 def choose_critic(pairs: Mapping[int, Pair], critics: Mapping[Critic, Verdicts]) -> Critic | None:
-    """Return the critic whose verdicts best predict the better answer, or `None` if none beats having no verdict.
+    """Return the critic whose verdicts best tell the better answer, or `None` if they may all be guesses.
 
-    A few dozen rows have too few pairs to count the results that a critic changes. Its log loss uses every pair.
+    The critics are one model under different prompts, so their verdicts are added up and tested once. Testing each
+    by itself would take a higher threshold, which a dozen pairs seldom reach.
     """
-
-    def losses(verdicts: Verdicts) -> list[float]:
-        leads = leads_after(pairs, verdicts).items()
-        return [abs(pairs[row].gain) * np.logaddexp(0, lead if pairs[row].gain > 0 else -lead) for row, lead in leads]
-
-    def merit(critic: Critic) -> float:
-        undecided = dict.fromkeys(critics[critic], 0.5)
-        return _lower_bound([old - new for old, new in zip(losses(undecided), losses(critics[critic]), strict=True)])
-
-    best = max(critics, key=merit, default=None)
-    return best if best is not None and merit(best) > 0 else None
+    if not critics or len(rows := list(next(iter(critics.values())))) < FEWEST_PAIRS:
+        return None
+    odds = {critic: np.array([verdict_log_odds(own[row]) for row in rows]) for critic, own in critics.items()}
+    if _evidence([pairs[row] for row in rows], np.sum([*odds.values()], axis=0)) < LEAST_EVIDENCE:
+        return None
+    return max(critics, key=lambda critic: _evidence([pairs[row] for row in rows], odds[critic]))
 
 
-def _lower_bound(differences: Sequence[float]) -> float:
-    return sum(differences) - STRONG_EVIDENCE * math.hypot(*differences)
+def _evidence(pairs: Sequence[Pair], odds: Array) -> float:
+    """Return the correlation of the verdicts' log-odds with the errors of `p_correct`, in standard errors."""
+    errors = np.array([abs(pair.gain) * ((pair.gain < 0) - 1 / (1 + math.exp(-pair.lead))) for pair in pairs])
+    return float(np.corrcoef(odds, errors)[0, 1]) * math.sqrt(len(pairs) - 1) if np.ptp(odds) and np.ptp(errors) else 0
