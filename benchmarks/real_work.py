@@ -38,7 +38,7 @@ from redraft.core.text import as_text
 from redraft.evaluation.runner import run_rows
 from redraft.jobs.evaluate import job
 from redraft.models.context import using
-from redraft.models.local import engine_for
+from redraft.models.local import LocalEngine
 from redraft.models.metered import MeteredLM
 from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.pairs import Pair, fit_verdicts
@@ -167,11 +167,10 @@ def optimized(bench: Bench, *, name: str, optimize: Callable[..., Any]) -> Resul
 
 @contextmanager
 def more_context(model: MeteredLM) -> Iterator[None]:
-    """A local model is loaded again for the block, and again after it. The user's own settings come first."""
-    if not model.name.startswith("local:"):
+    """The embedded engine is loaded again for the block, and again after it. The user's own settings come first."""
+    if not isinstance(engine := getattr(model.inner, "engine", None), LocalEngine):
         yield
         return
-    engine = engine_for(model.name.removeprefix("local:"))
     engine.close()
     with patch.dict(os.environ, MORE_CONTEXT | os.environ), closing(engine):
         yield

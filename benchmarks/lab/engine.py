@@ -26,7 +26,8 @@ from redraft.models.metered import MeteredLM
 from redraft.models.slots import shared_length
 
 REPO = "HuggingFaceTB/SmolLM3-3B"
-NAME = "SmolLM3-3B, int8"
+# The search saves calls in its own ways on a local model, and knows one by this prefix.
+NAME = "local:SmolLM3-3B-int8"
 # llama.cpp's default sampler, which the embedded engine uses.
 TOP_K, TOP_P, MIN_P = 40, 0.95, 0.05
 TOKENS_PER_PASS = 256
