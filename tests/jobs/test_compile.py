@@ -154,7 +154,7 @@ def test_a_dry_run_makes_no_call_and_its_bound_holds(cli, server):
 def test_a_dry_run_prints_each_stage_and_their_calls_add_up_to_the_search(cli, server):
     command = ["compile", write_task(), *server.flags, "--dry-run", "--search-calls", 333]
     plan, said = cli(*command, "--json").json["plan"], " ".join(cli(*command).out.split())
-    assert (sum(plan.values()), len(plan)) == (333, 7)
+    assert (sum(plan.values()), len(plan)) == (333, 8)
     assert all(f"{stage} {calls}" in said for stage, calls in plan.items())
 
 

@@ -405,7 +405,7 @@ def test_the_examples_that_a_module_of_your_own_was_given_are_shown(cli):
 
 def test_a_pipeline_that_never_reaches_its_refiner_says_why():
     model = Scripted(lambda messages: "No idea.")
-    with dspy.context(lm=model.lm), pytest.raises(redraft.InputError, match=r"`code`: .* gives ticket .* 'No idea\.'"):
+    with dspy.context(lm=model.lm), pytest.raises(redraft.InputError, match=r"`code`: .* 'No idea\.'.*<ticket>"):
         CritiqueOptimizer(right_code).compile(Desk(), trainset=EMAILS)
 
 
