@@ -6,6 +6,7 @@ from typing import Any, Self
 from redraft.core.errors import BadReplyError, BudgetSpentError, InputError
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
+from redraft.metrics import PROPOSE_FIXES
 from redraft.programs.runnable import Runnable, Source, roles_in
 from redraft.programs.saving import SavedSettings
 from redraft.programs.settings import Costs, Settings
@@ -78,7 +79,7 @@ class Program(Runnable):
     def most_calls(self) -> int:
         """The most model calls that one input can take."""
         scorers = (*self.spec.running_checks, *self.spec.reviewers)
-        has_fixes = bool(self.reviewers) or any(not scorer.reads_text for scorer in scorers)
+        has_fixes = bool(self.reviewers) or any(not one.reads_text or one.name in PROPOSE_FIXES for one in scorers)
         check, critique = sum(scorer.model_calls for scorer in scorers), getattr(self.critic, "calls", 1)
         costs = Costs(int(self.drafter.calls), check, critique, self.spec, has_fixes)
         return self.calls_for(costs) if self.settings.rounds else costs.attempt

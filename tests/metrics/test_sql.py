@@ -8,6 +8,7 @@ from support.engine import Scripted
 import redraft
 from redraft import InputError, Task
 from redraft.metrics.sql import sql_match, sql_runs
+from redraft.tasks.calling import as_score
 from redraft.variants.state import capture
 
 SCRIPT = """
@@ -92,9 +93,44 @@ def test_a_sound_query_passes(database, query):
     ],
 )
 def test_the_check_says_what_would_be_right(database, query, feedback):
-    score = sql_runs({}, query, databases=database)
+    score = as_score(sql_runs({}, query, databases=database))
     assert score.value < 0.5
     assert feedback in score.feedback
+
+
+@pytest.mark.parametrize(
+    ("query", "fix"),
+    [
+        ("SELECT title FROM people", "SELECT teams.title FROM people JOIN teams ON people.team = teams.id"),
+        (
+            "SELECT id, t.title FROM people WHERE sex = 'F'",
+            "SELECT people.id, teams.title FROM people JOIN teams ON people.team = teams.id WHERE sex = 'F'",
+        ),
+        (
+            "SELECT p.title FROM people p JOIN teams t ON t.team = p.team",
+            "SELECT t.title FROM people AS p JOIN teams AS t ON p.team = t.id",
+        ),
+        (
+            "SELECT title FROM teams EXCEPT SELECT title FROM people",
+            "SELECT title FROM teams EXCEPT SELECT teams.title FROM people JOIN teams ON people.team = teams.id",
+        ),
+        # The schema does not say which of two keys is meant, or what an unknown name should be.
+        ("SELECT title FROM grounds", None),
+        ("SELECT label FROM teams", None),
+        ("SELECT city FROM (SELECT id FROM people)", None),
+        ("SELECT title, label FROM people", None),
+        ("SELECT title FROM teams WHERE team NOT IN (SELECT team FROM people)", None),
+    ],
+)
+def test_the_check_fixes_a_column_in_the_wrong_table_where_the_schema_has_one_way(database, query, fix):
+    assert getattr(sql_runs({}, query, databases=database), "fix", None) == fix
+
+
+def test_the_loop_takes_the_checks_fix_with_no_further_call(database):
+    check, model = {"use": "sql_runs", "databases": database}, Scripted(lambda messages: "SELECT title FROM people")
+    result = redraft.SelfRefine(Task("sql", "Write SQL.", ["question"], checks=[check]), model.lm)(question="Titles?")
+    assert result.output == "SELECT teams.title FROM people JOIN teams ON people.team = teams.id"
+    assert result.usage.calls == 1
 
 
 def test_an_empty_result_may_be_allowed_and_a_wrong_spelling_still_fails(database):

@@ -7,6 +7,7 @@ One that has a parameter `subject` is told what the task asks for.
 import inspect
 from collections.abc import Callable
 
+from redraft.core.finding import Finding
 from redraft.core.score import Score
 from redraft.metrics.acronym import acronym
 from redraft.metrics.aligned import aligned_judge
@@ -29,11 +30,12 @@ _OTHERS = (judge, pairwise_judge, aligned_judge, concept_coverage, acronym, sent
 _SLOTS = (slot_f1, known_keys, values_in_text)
 _SPEECH = (same_words, no_new_words, no_corrections)
 _SQL = (sql_match, sql_runs)
-BUILT_IN: dict[str, Callable[..., Score]] = {
+BUILT_IN: dict[str, Callable[..., Score | Finding]] = {
     function.__name__: function for function in (*_FORM, *_ANSWERS, *_CODE, *_SLOTS, *_SPEECH, *_SQL, *_OTHERS)
 }
 # The option of each that names a database, which is looked for beside the task's rows and beside its file.
 DATABASE_OPTIONS = {function.__name__: "databases" for function in _SQL}
 MODEL_CALLS = {"judge": 1, "pairwise_judge": 2, "aligned_judge": 1}
+PROPOSE_FIXES = frozenset({sql_runs.__name__})
 READ_LABEL = frozenset(name for name, function in BUILT_IN.items() if "label" in inspect.signature(function).parameters)
 RUN_CODE = frozenset(function.__name__ for function in (*_CODE, program_answer))

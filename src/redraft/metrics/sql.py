@@ -14,6 +14,7 @@ from pydantic import PositiveFloat
 
 from redraft.core.errors import InputError
 from redraft.core.fences import code_blocks
+from redraft.core.finding import Finding
 from redraft.core.score import Score
 from redraft.core.text import as_text, counted
 from redraft.core.value import Row
@@ -34,16 +35,18 @@ def sql_runs(
     column: str = "db_id",
     seconds: PositiveFloat = 2,
     allow_empty: bool = False,
-) -> Score:
+) -> Score | Finding:
     """The query runs, reads a table, looks for values as they are stored, and returns rows."""
     from redraft.metrics.sql_faults import Query  # sqlglot takes a while to import.
+    from redraft.metrics.sql_fixes import fixed_query
 
     with open_database(_path(row, databases, column), seconds) as database:
         query = Query(sql_in(output), database)
         try:
             result = database.run(query.text)
         except QueryError as error:
-            return Score(0, query.explain(str(error)))
+            message, fix = query.explain(str(error)), fixed_query(query, str(error))
+            return Finding(value=0, message=message, fix=fix) if fix else Score(0, message)
         if not result.tables:
             return Score(0, f"The query reads no table. The tables are: {', '.join(database.columns)}.")
         if faults := [*query.misread_names(), *query.names.self_comparisons()]:

@@ -29,6 +29,13 @@ class Source(NamedTuple):
         return f"{self.alias}.{column}".removeprefix(".")
 
 
+class Join(NamedTuple):
+    """A table to join, and the conditions that it could be joined on."""
+
+    source: Source
+    conditions: list[str]
+
+
 class Names:
     def __init__(self, tree: exp.Expr, database: Database) -> None:
         self.tree, self.database, self._scopes = tree, database, dict[int, Scope]()
@@ -40,16 +47,21 @@ class Names:
         return [table for table in self.database.columns if table.lower() in named]
 
     def source_of(self, column: exp.Column) -> Source | None:
-        meant = (source for source in self._sources(column) if column.table.lower() in ("", source.alias.lower()))
+        meant = (source for source in self.sources(column) if column.table.lower() in ("", source.alias.lower()))
         return next((source for source in meant if source.has(column.name)), None)
+
+    def source_named(self, column: exp.Column) -> Source | None:
+        """Return the source whose alias is written before a column, whether or not it has that column."""
+        owner = column.table.lower()
+        return next((source for source in self.sources(column) if owner and source.alias.lower() == owner), None)
 
     def missing_column(self, name: str) -> str:
         owner, _, column = name.rpartition(".")
-        use = self._wrong_use(owner, column)
-        sources, holders = list(self._sources(use)), self.database.holders(column)
-        meant = next((source for source in sources if owner and source.alias.lower() == owner.lower()), None)
+        use = self.wrong_use(name)
+        sources, holders = list(self.sources(use)), self.database.holders(column)
+        meant = self.source_named(use)
         fault = f"{meant} has no column {column}." if meant else f"There is no column {name}."
-        other = _compared_with(use)
+        other = compared_with(use)
         partner = self.source_of(other) if other else None
         if meant and other and partner and other.name.lower() == column.lower():
             # To point to the other side's column would join every row with every row.
@@ -74,20 +86,21 @@ class Names:
                 continue
             source = self.source_of(left)
             if source and (source, left.name.lower()) == (self.source_of(right), right.name.lower()):
-                keys = [on for other in self._sources(left) if other != source and (on := self._on(source, other))]
+                keys = [on for other in self.sources(left) if other != source and (on := self._on(source, other))]
                 advice = f"Join the tables ON {keys[0]}." if keys else "Compare it with the other table's column."
                 yield f"{test.sql('sqlite')} compares a column with itself. {advice}"
 
-    def _wrong_use(self, owner: str, column: str) -> exp.Column:
+    def wrong_use(self, name: str) -> exp.Column:
         """A name may be right in one SELECT and wrong in another."""
+        owner, _, column = name.rpartition(".")
         uses = (
             node
             for node in self.tree.find_all(exp.Column)
             if (node.table.lower(), node.name.lower()) == (owner.lower(), column.lower())
         )
-        return next((node for node in uses if not self.source_of(node)), exp.column(column))
+        return next((node for node in uses if not self.source_of(node)), exp.column(column, owner or None))
 
-    def _sources(self, node: exp.Expr) -> Iterator[Source]:
+    def sources(self, node: exp.Expr) -> Iterator[Source]:
         """Those of its own SELECT, and then of the ones around it that it can see."""
         scope = self._scopes.get(id(node.parent_select))
         while scope:
@@ -108,30 +121,37 @@ class Names:
     def _table(self, table: str) -> Source:
         return Source(table, table, self.database.columns[table])
 
-    def _joins(self, sources: list[Source], wanted: list[str]) -> str:
-        """The fewest joins on foreign keys that reach one of these tables."""
-        paths, seen = deque((source, "") for source in sources), {source.table for source in sources}
+    def join_path(self, sources: list[Source], wanted: list[str]) -> list[Join]:
+        """Return the fewest joins on foreign keys that reach one of these tables, or none if it can't be reached."""
+        paths, seen = deque((source, list[Join]()) for source in sources), {source.table for source in sources}
         while paths:
             last, joins = paths.popleft()
             for source in map(self._table, self.database.columns):
-                if source.table not in seen and (on := self._on(last, source)):
+                if source.table not in seen and (conditions := self.join_conditions(last, source)):
                     seen.add(source.table)
-                    paths.append((source, longer := f"{joins} Join {source} ON {on}.".strip()))
+                    paths.append((source, longer := [*joins, Join(source, conditions)]))
                     if source.table in wanted:
                         return longer
-        return "Use that table."
+        return []
+
+    def join_conditions(self, one: Source, other: Source) -> list[str]:
+        """Return a condition for each foreign key between the two."""
+        conditions = (
+            f"{child.qualified(key)} = {parent.qualified(target)}"
+            for child, parent in ((one, other), (other, one))
+            for key, target in self.database.foreign_keys(child.table, parent.table)
+        )
+        return list(dict.fromkeys(conditions))
+
+    def _joins(self, sources: list[Source], wanted: list[str]) -> str:
+        steps = [f"Join {source} ON {', or ON '.join(keys)}." for source, keys in self.join_path(sources, wanted)]
+        return " ".join(steps) or "Use that table."
 
     def _on(self, one: Source, other: Source) -> str:
-        return ", or ON ".join(
-            dict.fromkeys(
-                f"{child.qualified(key)} = {parent.qualified(target)}"
-                for child, parent in ((one, other), (other, one))
-                for key, target in self.database.foreign_keys(child.table, parent.table)
-            )
-        )
+        return ", or ON ".join(self.join_conditions(one, other))
 
 
-def _compared_with(column: exp.Column) -> exp.Column | None:
+def compared_with(column: exp.Column) -> exp.Column | None:
     sides = column.parent.iter_expressions() if isinstance(column.parent, exp.Predicate) else ()
     return next((side for side in sides if isinstance(side, exp.Column) and side is not column), None)
 
