@@ -56,7 +56,8 @@ def fit_verdicts(pairs: Mapping[int, Pair], verdicts: Verdicts) -> dict[str, flo
     x = np.array([[1, verdict_log_odds(chance)] for chance in verdicts.values()]).reshape(-1, 2)
     leads, gains = (np.array([getattr(pairs[row], name) for row in verdicts]) for name in ("lead", "gain"))
     shares = abs(gains) / fmean(abs(gains)) if any(gains) else gains
-    weights = logistic_fit(x, gains < 0, shares, *np.array(list(PRIORS.values())).T, offset=leads)
+    prior, deviation = np.array(list(PRIORS.values())).T
+    weights = logistic_fit(x, gains < 0, shares, prior, deviation, offset=leads)
     return dict(zip(PRIORS, weights, strict=True))
 
 
