@@ -64,7 +64,7 @@ INTERVAL = r"[+-]?[\d.]+ \[[^]]*\d\]"
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
     tables = ""
     for folder in sorted(RESULTS.iterdir()):
-        if folder.name not in ("real-work", "llmbar", "spider", "lab", "escalation", "strong-model"):
+        if folder.name not in ("real-work", "six-sets", "llmbar", "spider", "lab", "escalation", "strong-model"):
             shutil.copytree(folder, Path("runs", folder.name))
             tables += benchmark(of=folder.name)
     page = (ROOT / "docs/benchmarks.md").read_text()

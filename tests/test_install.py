@@ -70,7 +70,8 @@ def test_the_main_job_runs_when_installed(source, wheel, server, kind):
     install(wheel if kind == "wheel" else f"git+{source.as_uri()}")
     result = json.loads(call("env/bin/redraft", "compile", "constrained", "--max-calls", 120, *server.flags, "--json"))
     assert result["run_id"]
-    assert result["search"]["funnel"]["kept"] > 0
+    scores = {report["name"]: report["score"] for report in result["reports"]}
+    assert scores["tuned"] > scores["draft"]
     call("env/bin/redraft", "init", "mine")
 
 

@@ -76,5 +76,5 @@ def test_the_page_in_a_browser(page):
             assert rows.locator(changed).text_content() == words
         assert HOSTILE[:-1] in rows.inner_text()
         tab.locator(".prompts summary").click()
-        assert "rounds=" in tab.locator(".prompts ins").inner_text()
+        assert "rounds=" in tab.locator(".prompts ins").first.inner_text()
         assert (requests, tab.title()) == ([page.as_uri()], "concepts: variants compared")
