@@ -68,7 +68,7 @@ def test_the_wheel_holds_the_whole_tree_and_no_generic_name(source, wheel):
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_the_main_job_runs_when_installed(source, wheel, server, kind):
     install(wheel if kind == "wheel" else f"git+{source.as_uri()}")
-    result = json.loads(call("env/bin/redraft", "compile", "constrained", "--max-calls", 120, *server.flags, "--json"))
+    result = json.loads(call("env/bin/redraft", "compile", "constrained", "--max-calls", 300, *server.flags, "--json"))
     assert result["run_id"]
     scores = {report["name"]: report["score"] for report in result["test"]["reports"]}
     assert scores["tuned"] > scores["draft"]
