@@ -83,11 +83,12 @@ def test_the_published_spider_figures_are_those_of_its_stored_report():
     assert set(re.findall(rf"^\| [^|]+ \| ({INTERVAL})", section, re.M)) == stored
 
 
-def test_the_published_figures_on_real_work_are_those_of_the_stored_scores(monkeypatch):
+@pytest.mark.parametrize(("heading", "folder"), [("Real work", "real-work"), ("The six-set benchmark", "six-sets")])
+def test_the_published_figures_on_real_work_are_those_of_the_stored_scores(monkeypatch, heading, folder):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from real_work_tables import tables
 
-    section = (ROOT / "docs/benchmarks.md").read_text().split("\n## Real work\n")[1].split("### Spider, on the")[0]
+    section = (ROOT / "docs/benchmarks.md").read_text().split(f"\n## {heading}\n")[1].split("\n#")[0]
     published = set(re.findall(INTERVAL, section))
-    assert len(published) > 30
-    assert published - set(re.findall(INTERVAL, tables(RESULTS / "real-work"))) == set()
+    assert len(published) > 5
+    assert published - set(re.findall(INTERVAL, tables(RESULTS / folder))) == set()

@@ -83,6 +83,16 @@ def test_the_published_policies_are_those_of_the_recordings(monkeypatch, capsys)
     assert capsys.readouterr().out in (ROOT / "docs/benchmarks.md").read_text()
 
 
+def test_the_published_gains_of_the_critic_are_those_of_the_recordings(monkeypatch, capsys):
+    import lab_critic
+
+    monkeypatch.setattr(sys, "argv", ["lab_critic.py", "--splits", "1"])
+    lab_critic.main()
+    gains = capsys.readouterr().out.partition("| the search's choice")[0]
+    assert "a critic with no examples" in gains
+    assert gains in (ROOT / "docs/benchmarks.md").read_text()
+
+
 @pytest.mark.real_model
 def test_the_batched_network_agrees_with_transformers(tmp_path):
     import torch
