@@ -75,6 +75,18 @@ def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
     assert scores - published == set(), "a program that was measured is left out"
 
 
+def test_the_published_figures_on_escalation_are_those_of_the_stored_scores(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import escalation
+
+    for path in (RESULTS / "escalation").glob("*.json"):
+        escalation.report(path.stem, json.loads(path.read_text()))
+    section = (ROOT / "docs/benchmarks.md").read_text().split("\n## Escalation\n")[1].split("\n#")[0]
+    published = set(re.findall(INTERVAL, section))
+    assert len(published) > 10
+    assert published - set(re.findall(INTERVAL, capsys.readouterr().out)) == set()
+
+
 def test_the_published_spider_figures_are_those_of_its_stored_report():
     section = (ROOT / "docs/benchmarks.md").read_text().split("### Spider, on the default model")[1].split("\n#")[0]
     reports = json.loads((RESULTS / "spider/default-model.json").read_text())["reports"]
