@@ -61,6 +61,11 @@ RESULTS = ROOT / "benchmarks/results"
 INTERVAL = r"[+-]?[\d.]+ \[[^]]*\d\]"
 
 
+def section(heading):
+    """Return the text of the benchmarks page from this heading to the next."""
+    return (ROOT / "docs/benchmarks.md").read_text().split(f"# {heading}\n")[1].split("\n#")[0]
+
+
 def test_the_published_figures_are_those_of_the_stored_scores(benchmark):
     tables = ""
     for folder in sorted(RESULTS.iterdir()):
@@ -81,26 +86,25 @@ def test_the_published_figures_on_escalation_are_those_of_the_stored_scores(monk
 
     for path in (RESULTS / "escalation").glob("*.json"):
         escalation.report(path.stem, json.loads(path.read_text()))
-    section = (ROOT / "docs/benchmarks.md").read_text().split("\n## Escalation\n")[1].split("\n#")[0]
-    published = set(re.findall(INTERVAL, section))
+    published = set(re.findall(INTERVAL, section("Escalation")))
     assert len(published) > 10
     assert published - set(re.findall(INTERVAL, capsys.readouterr().out)) == set()
 
 
 def test_the_published_spider_figures_are_those_of_its_stored_report():
-    section = (ROOT / "docs/benchmarks.md").read_text().split("### Spider, on the default model")[1].split("\n#")[0]
     reports = json.loads((RESULTS / "spider/default-model.json").read_text())["reports"]
     figures = [[100 * value for value in (report["score"], *report["interval"])] for report in reports]
     stored = {"{:.1f} [{:.1f}, {:.1f}]".format(*figure) for figure in figures}
-    assert set(re.findall(rf"^\| [^|]+ \| ({INTERVAL})", section, re.M)) == stored
+    assert set(re.findall(rf"^\| [^|]+ \| ({INTERVAL})", section("Spider, on the default model"), re.M)) == stored
 
 
-@pytest.mark.parametrize(("heading", "folder"), [("Real work", "real-work"), ("The six-set benchmark", "six-sets")])
-def test_the_published_figures_on_real_work_are_those_of_the_stored_scores(monkeypatch, heading, folder):
+@pytest.mark.parametrize(
+    ("heading", "folder", "more_than"), [("Real work", "real-work", 30), ("The six-set benchmark", "six-sets", 5)]
+)
+def test_the_published_figures_on_real_work_are_those_of_the_stored_scores(monkeypatch, heading, folder, more_than):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from real_work_tables import tables
 
-    section = (ROOT / "docs/benchmarks.md").read_text().split(f"\n## {heading}\n")[1].split("\n#")[0]
-    published = set(re.findall(INTERVAL, section))
-    assert len(published) > 5
+    published = set(re.findall(INTERVAL, section(heading)))
+    assert len(published) > more_than
     assert published - set(re.findall(INTERVAL, tables(RESULTS / folder))) == set()

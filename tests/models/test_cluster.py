@@ -1,6 +1,7 @@
 """On a real local Ray cluster."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -38,8 +39,8 @@ def test_a_compile_equals_that_of_one_process_though_a_worker_is_killed(ray, ser
         model = redraft.connect("scripted", api_base=server.url)
         return redraft.compile(concepts_task(), model, budget=Budget(max_calls=300), track=False)
 
-    def untimed_rows(result):
-        return {report.name: [row.but(seconds=None) for row in report.rows] for report in result.held_out.reports}
+    def untimed(result):
+        return re.sub(r'"seconds":[^,}]+', "", result.held_out.model_dump_json())
 
     once = threading.Lock()
 
@@ -53,8 +54,7 @@ def test_a_compile_equals_that_of_one_process_though_a_worker_is_killed(ray, ser
     with redraft.cluster("local", 2) as cluster:
         spread = compile(server)
     assert once.locked()
-    assert (spread.variant, spread.search, spread.held_out.spent) == (alone.variant, alone.search, alone.held_out.spent)
-    assert untimed_rows(spread) == untimed_rows(alone)
+    assert (spread.variant, untimed(spread), spread.search) == (alone.variant, untimed(alone), alone.search)
     assert compile(server).usage.paid.calls == 0
 
 
