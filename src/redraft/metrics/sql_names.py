@@ -91,7 +91,7 @@ class Names:
                 yield f"{test.sql('sqlite')} compares a column with itself. {advice}"
 
     def wrong_use(self, name: str) -> exp.Column:
-        """A name may be right in one SELECT and wrong in another."""
+        """Return the first use of a column name that refers to nothing. It may be right in another SELECT."""
         owner, _, column = name.rpartition(".")
         uses = (
             node
@@ -101,7 +101,7 @@ class Names:
         return next((node for node in uses if not self.source_of(node)), exp.column(column, owner or None))
 
     def sources(self, node: exp.Expr) -> Iterator[Source]:
-        """Those of its own SELECT, and then of the ones around it that it can see."""
+        """Yield the sources that a node can see: those of its own SELECT, and then those of enclosing ones."""
         scope = self._scopes.get(id(node.parent_select))
         while scope:
             for alias, _ in scope.references:
