@@ -55,7 +55,7 @@ DEFAULT_ARMS = dict.fromkeys(REAL_WORK, OUR_ARMS) | {
 }
 # The dev rows that choose a peer's prompt format, and its number of nearest examples.
 CHOICE_ROWS = 40
-# With nearest examples each row has its own prompt prefix, and the batched engine caches only six.
+# With nearest examples each row has its own prompt prefix, and the batched engine caches only a few.
 NEAREST_COUNTS, NEAREST_THREADS = (8, 16, 32), 4
 OUTPUTS_TO_READ = 20
 # A peer's examples nearly fill the default context. This leaves MIPROv2 and GEPA room for longer instructions.

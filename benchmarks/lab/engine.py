@@ -8,6 +8,7 @@ import functools
 import queue
 import threading
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,7 @@ NAME = "local:SmolLM3-3B-int8"
 # llama.cpp's default sampler, which the embedded engine uses.
 TOP_K, TOP_P, MIN_P = 40, 0.95, 0.05
 TOKENS_PER_PASS = 256
-KEPT_PROMPTS, KEPT_PREFIXES = 96, 6
+KEPT_PROMPTS, KEPT_PREFIXES = 96, 12
 
 
 @dataclass
@@ -60,7 +61,7 @@ class BatchEngine:
     def __init__(self) -> None:
         self._waiting: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._recent: deque[tuple[tuple[int, ...], Cache]] = deque(maxlen=KEPT_PROMPTS)
-        self._prefix_cache = functools.lru_cache(KEPT_PREFIXES)(self._read_prefix)
+        self._prefixes: dict[tuple[int, ...], Cache] = {}  # From the least recently used to the most.
         self._lock, self._network = threading.Lock(), None
 
     def complete(self, request: lm15.Request) -> lm15.Response:
@@ -121,18 +122,18 @@ class BatchEngine:
 
     def _read_prefix(self, tokens: tuple[int, ...]) -> Cache:
         cache = self._network.new_cache(len(tokens))
-        for start in range(0, len(tokens), TOKENS_PER_PASS):
+        _copy_longest_start(cache, tokens, self._prefixes.items())
+        for start in range(cache.length, len(tokens), TOKENS_PER_PASS):
             self._network.read([(cache, tokens[start : start + TOKENS_PER_PASS])])
         return cache
 
     def _admit(self, call: Call) -> None:
         """Give the call a cache, holding as much of its prompt as a recent call has read."""
-        prefix = self._prefix_cache(call.prefix)
+        prefix = self._prefixes[call.prefix] = self._prefixes.pop(call.prefix, None) or self._read_prefix(call.prefix)
+        if len(self._prefixes) > KEPT_PREFIXES:
+            del self._prefixes[next(iter(self._prefixes))]
         call.cache = self._network.new_cache(len(call.prompt) + call.body["max_tokens"], prefix)
-        known = [(shared_length(read, call.prompt[:-1]), old) for read, old in self._recent if old.prefix is prefix]
-        if known:
-            length, old = max(known, key=lambda pair: pair[0])
-            call.cache.states[..., :length, :], call.cache.length = old.states[..., :length, :], length
+        _copy_longest_start(call.cache, call.prompt[:-1], (pair for pair in self._recent if pair[1].prefix is prefix))
 
     def _write(self, call: Call, logprobs: torch.Tensor) -> None:
         if not call.written and (call.prompt, call.cache.prefix) not in [(p, old.prefix) for p, old in self._recent]:
@@ -152,6 +153,13 @@ class BatchEngine:
             call.done.set_result("stop")
         elif len(call.written) >= call.body["max_tokens"]:
             call.done.set_result("length")
+
+
+def _copy_longest_start(cache: Cache, tokens: tuple[int, ...], known: Iterable[tuple[tuple[int, ...], Cache]]) -> None:
+    """Fill an empty cache from the known sequence that shares the longest start with the tokens."""
+    if shared := [(shared_length(read, tokens), old) for read, old in known]:
+        length, old = max(shared, key=lambda pair: pair[0])
+        cache.states[..., :length, :], cache.length = old.states[..., :length, :], length
 
 
 def batched_model(journal: Path) -> MeteredLM:
