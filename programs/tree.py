@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from redraft.core.attempt import Attempt
@@ -64,7 +65,10 @@ class Tree(History):
         tool_results = getattr(text, "tool_results", "") or ("" if parent is None else self[parent].tool_results)
         attempt = Attempt(text=str(text), parent=parent, findings=tuple(findings), tool_results=tool_results, **fields)
         self.other_fields.append(getattr(text, "fields", None) or self._inherited_fields(parent, text))
-        return self._tell(self.append(attempt, canonical_answer(self.spec, attempt)))
+        # Finding the answer may run the text as a query or a program.
+        may_run = self.spec.running_checks or self.spec.is_code
+        read = partial(canonical_answer, self.spec, self.inputs, attempt)
+        return self._tell(self.append(attempt, off_loop(read) if may_run else read()))
 
     def record(self, index: int, *findings: Finding, **fields: Any) -> None:
         """Add findings to an attempt, or change its other fields."""

@@ -8,6 +8,7 @@ from scipy.special import betainc
 
 from redraft.core.attempt import Attempt
 from redraft.core.edits import object_in
+from redraft.core.value import Row
 from redraft.tasks.spec import TaskSpec
 
 SURE = 0.95
@@ -47,11 +48,11 @@ def consensus(texts: Sequence[str], weights: Sequence[float] | None = None) -> i
     return agreement.index(max(agreement))
 
 
-def canonical_answer(spec: TaskSpec, attempt: Attempt) -> object:
+def canonical_answer(spec: TaskSpec, inputs: Row, attempt: Attempt) -> object:
     """Return a value that is equal for two attempts that give the same answer. An invalid one equals no other."""
     if attempt.invalid:
         return object()
-    answer = spec.answer(attempt.text) if spec.answer else object_in(attempt.text)
+    answer = spec.answer(attempt.text) if spec.answer else spec.result(inputs, attempt.text) or object_in(attempt.text)
     return " ".join(attempt.text.casefold().split()) if answer is None else answer
 
 

@@ -7,7 +7,7 @@ from support.engine import Scripted
 
 import redraft
 from redraft import InputError, Task
-from redraft.metrics.sql import sql_match, sql_runs
+from redraft.metrics.sql import query_result, sql_match, sql_runs
 from redraft.tasks.calling import as_score
 from redraft.variants.state import capture
 
@@ -319,3 +319,27 @@ def test_a_limit_that_cuts_through_a_tie_accepts_any_of_the_tied_rows(database, 
         return sql_match({"gold": f"SELECT name FROM people {clauses}"}, query, label="gold", databases=database).passed
 
     assert list(filter(passes, right + wrong)) == right
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "agree"),
+    [
+        ("SELECT name, id FROM people", "```sql\nSELECT p.id * 1.0, p.name FROM people p\n```", True),
+        ("SELECT sum(pay) FROM people", "SELECT 0.6 FROM teams LIMIT 1", True),
+        ("SELECT 1 UNION ALL SELECT 2", "SELECT 2 UNION ALL SELECT 1", True),
+        ("SELECT name FROM people ORDER BY pay", "SELECT name FROM people ORDER BY pay DESC", False),
+        ("SELECT sex FROM people", "SELECT DISTINCT sex FROM people", False),
+        ("SELECT 1", "SELECT '1'", False),
+    ],
+)
+def test_two_queries_agree_if_they_have_the_same_result(database, one, other, agree):
+    assert (query_result({}, one, databases=database) == query_result({}, other, databases=database)) == agree
+    assert query_result({}, "SELECT nothing FROM people", databases=database) is None
+
+
+def test_p_correct_counts_queries_with_one_result_as_agreeing(database):
+    task = Task("ask", "Write SQL.", ["question"], checks=[{"use": "sql_runs", "databases": str(database)}])
+    model = Scripted(["SELECT max(id) FROM teams", "SELECT count(*) FROM people", "SELECT count(name) FROM people"])
+    loop = redraft.SelfRefine(task, model.lm, repair="resample", rounds=2, weights={"agreement": 4}, stop_probability=1)
+    first, second, third = loop(question="How many people?").attempts
+    assert first.p_correct < second.p_correct == third.p_correct

@@ -21,7 +21,7 @@ from redraft.metrics.readability import readability
 from redraft.metrics.sentiment import sentiment
 from redraft.metrics.slots import known_keys, slot_f1, values_in_text
 from redraft.metrics.speech import no_corrections, no_new_words, same_words
-from redraft.metrics.sql import sql_match, sql_runs
+from redraft.metrics.sql import query_result, sql_match, sql_runs
 
 _FORM = (max_words, min_words, required_words, forbidden_words, regex, json_schema)
 _ANSWERS = (exact_match, numeric_match, token_f1, field_match, program_answer)
@@ -37,5 +37,7 @@ BUILT_IN: dict[str, Callable[..., Score | Finding]] = {
 DATABASE_OPTIONS = {function.__name__: "databases" for function in _SQL}
 MODEL_CALLS = {"judge": 1, "pairwise_judge": 2, "aligned_judge": 1}
 PROPOSE_FIXES = frozenset({sql_runs.__name__})
+# For a check that runs the output: a function with the check's arguments, which gives the result in a comparable form.
+RESULT_OF = {sql_runs.__name__: query_result}
 READ_LABEL = frozenset(name for name, function in BUILT_IN.items() if "label" in inspect.signature(function).parameters)
 RUN_CODE = frozenset(function.__name__ for function in (*_CODE, program_answer))

@@ -3,9 +3,10 @@
 `databases` is one SQLite file or `.sql` script, or a folder of them from which the row's `column` picks one.
 """
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from pydantic import PositiveFloat
 
 from redraft.core.errors import InputError
 from redraft.core.fences import code_blocks
+from redraft.core.files import digest
 from redraft.core.finding import Finding
 from redraft.core.score import Score
 from redraft.core.text import as_text, counted
@@ -87,6 +89,22 @@ def sql_match(
         return Score(0, fault) if fault else Score(1)
 
 
+def query_result(
+    row: Row, output: str, *, databases: Path, column: str = "db_id", seconds: float = 2, **_: Any
+) -> Hashable | None:
+    """Return a value that is equal for two queries with the same result, or `None` for a query that does not run.
+
+    The order of the columns does not count, and that of the rows counts only in a query that sorts.
+    """
+    with open_database(_path(row, databases, column), seconds) as database:
+        try:
+            result = database.run(query := sql_in(output))
+        except QueryError:
+            return None
+    rows = [sorted(map(_canonical, values)) for values in _rounded(result.rows)]
+    return digest(rows if re.search(r"\border\s+by\b", query, re.I) else sorted(rows))
+
+
 def sql_in(reply: str) -> str:
     """Return the reply's last block of SQL, or else its last unmarked block, or else all of it."""
     blocks = sorted(code_blocks(reply, ("sql", "sqlite")), key=lambda block: bool(block.language))
@@ -112,6 +130,10 @@ def _rounded(rows: Rows) -> Rows:
         return float(f"{value:.{SIGNIFICANT_DIGITS}g}") if inexact else value
 
     return [tuple(map(rounded, row)) for row in rows]
+
+
+def _canonical(value: Any) -> str:
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _ranks(ascending: Rows, descending: Rows) -> list[int]:

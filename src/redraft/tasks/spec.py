@@ -11,6 +11,7 @@ from redraft.core.errors import InputError
 from redraft.core.score import Score
 from redraft.core.text import as_text, describe
 from redraft.core.value import Row
+from redraft.metrics import RESULT_OF
 from redraft.tasks.output import InvalidOutputError, OutputType
 from redraft.tasks.schema import Feedback, StepName, StepPrompt
 from redraft.tasks.scorer import Scorer, run_checks
@@ -68,6 +69,11 @@ class TaskSpec:
 
     def check(self, inputs: Row, output: str) -> Score:
         return run_checks(self.checks, self.inputs_of(inputs), output)
+
+    def result(self, inputs: Row, output: str) -> Hashable | None:
+        """Return what running the output gives, in a form that can be compared, if a check runs it."""
+        check = next((check for check in self.running_checks if check.reads_text and check.name in RESULT_OF), None)
+        return RESULT_OF[check.name](inputs, output, **check.options) if check and not self.output_type else None
 
     def parse(self, output: str) -> tuple[Any, str]:
         """The output as the task's type, or else `None` and what is wrong with it."""
