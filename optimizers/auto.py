@@ -6,6 +6,7 @@ from typing import Any
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.compare import race
 from redraft.optimizers.critique import CritiqueOptimizer
+from redraft.optimizers.estimate import fit_estimate, with_estimate
 from redraft.optimizers.loop import with_prompts
 from redraft.optimizers.plan import DEFAULT_CALLS
 from redraft.optimizers.trials import Trials
@@ -35,7 +36,9 @@ class MethodRace(CritiqueOptimizer):
             )
         loop = self.keep(super().search_for(student, trials))
         trials.begin("methods", "Comparing the methods on dev rows")
+        # The loop's own estimate was fitted on other drafters' attempts, and may count a critic that the others lack.
+        estimate = fit_estimate(trials, student, loop, trials.trained_reviewers)
         trials.programs |= {rival.name: with_prompts(rival, loop.build(student)) for rival in self.rivals}
-        rivals = [Candidate(rival.name, base=rival.name) for rival in self.rivals]
+        rivals = [with_estimate(Candidate(rival.name, base=rival.name), rival, estimate) for rival in self.rivals]
         trials.table[named := loop.but(student.name)] = trials.table[loop]
         return race(trials, "method", named, rivals, every_one=True)

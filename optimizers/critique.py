@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from redraft.core.finding import CRITIC
+from redraft.core.value import Row
 from redraft.optimizers.candidates import Candidate
 from redraft.optimizers.choose import SOME_EVIDENCE, STRONG_EVIDENCE
 from redraft.optimizers.compare import best_depth, decide, settle
 from redraft.optimizers.comparer import ComparerSearch
 from redraft.optimizers.critic import NO_CRITIC, CriticSearch, can_drop_critic
 from redraft.optimizers.drafter import DrafterSearch, draft_dev_rows
+from redraft.optimizers.estimate import can_use_estimate, fit_estimate, with_estimate
 from redraft.optimizers.labels import train_reviewers
 from redraft.optimizers.optimizer import Optimizer
 from redraft.optimizers.proposers.comments import Comment
@@ -52,17 +54,19 @@ class CritiqueOptimizer(Optimizer):
         if not student.rounds:
             return drafter
         reviewers = self._train_reviewers(student, trials, labels)
-        repairs = self._choose_policy(student, trials, drafter, reviewers)
+        estimate = self._fit_estimate(student, trials, drafter, reviewers)
+        repairs = self._choose_policy(student, trials, drafter, reviewers, estimate)
         self.keep(repairs.candidate)
         policy = self.keep(self._teach_comparer(trials, labels, repairs))
         critic = self._teach_critic(student, trials, labels, drafter)
-        return self._add_critic_if_it_pays(student, trials, policy, critic)
+        return self._add_critic_if_it_pays(student, trials, policy, critic and with_estimate(critic, student, estimate))
 
     def stages(self, student: Program) -> list[str]:
         tune, loops = self.steps_to_tune(student), student.rounds > 0
         needed = {
             "rules": "draft" in tune,
             "drafters": "draft" in tune,
+            "estimate": can_use_estimate(student),
             "repairs": loops and can_drop_critic(student) and (finds_faults(student) or "draft" in tune),
             "comparisons": loops and has_open_policy(student) and {"draft", "critique"} <= set(tune),
             "critiques": loops and bool({"critique", "refine"} & set(tune)),
@@ -81,13 +85,23 @@ class CritiqueOptimizer(Optimizer):
 
     def _train_reviewers(self, student: Program, trials: Trials, labels: Labels) -> list[TrainedReviewer]:
         """Train small statistical reviewers on the train labels. That takes no model call."""
-        if not (has_open_policy(student) and "critique" in self.tune and self.demos != 0):
+        may_learn = "critique" in self.tune or (student.critic is None and "draft" in self.tune)
+        if not ((has_open_policy(student) or can_use_estimate(student)) and may_learn and self.demos != 0):
             return []
         trials.announce("Training reviewers on the labels")
         return train_reviewers(labels.as_examples(trials.train[:MOST_LABELS], may_score=trials.typical_call.calls == 1))
 
-    def _choose_policy(
+    def _fit_estimate(
         self, student: Program, trials: Trials, drafter: Candidate, reviewers: Sequence[TrainedReviewer]
+    ) -> Row:
+        """Return the settings of a `p_correct` for another method. Plain Self-Refine's is fitted with its policy."""
+        if not can_use_estimate(student):
+            return {}
+        trials.begin("estimate", "Fitting p_correct on dev rows")
+        return fit_estimate(trials, student, drafter, reviewers)
+
+    def _choose_policy(
+        self, student: Program, trials: Trials, drafter: Candidate, reviewers: Sequence[TrainedReviewer], estimate: Row
     ) -> ChosenPolicy:
         """Return the best loop that asks no critic. Where no such loop can do anything, that is the drafter alone."""
         if not can_drop_critic(student):
@@ -95,7 +109,8 @@ class CritiqueOptimizer(Optimizer):
         if has_open_policy(student):
             return choose_repairs(trials, drafter, student.rounds, reviewers, may_draft_again="draft" in self.tune)
         trials.begin("repairs", "Running the loop with no critic on dev rows")
-        if (loop := best_depth(trials, drafter.but("no critic", rounds=1, **NO_CRITIC), student.rounds)) is None:
+        plain = with_estimate(drafter.but("no critic", rounds=1, **NO_CRITIC), student, estimate)
+        if (loop := best_depth(trials, plain, student.rounds)) is None:
             return ChosenPolicy(drafter)
         default, other = (loop, drafter) if finds_faults(student) else (drafter, loop)
         return ChosenPolicy(decide(trials, "repair", default, [other]))
@@ -142,7 +157,7 @@ class CritiqueOptimizer(Optimizer):
 
 def _with_reviewers_of(policy: Candidate, critic: Candidate) -> Candidate:
     """Return the critic with the policy's trained reviewers. The fit saw no critic, so it gets its prior weight."""
-    if not policy.settings.get("trained"):
+    if not policy.settings.get("trained") or "weights" in critic.settings:
         return critic
     weights = {**policy.settings["weights"], CRITIC: PRIOR_WEIGHTS[CRITIC]}
     return critic.but(

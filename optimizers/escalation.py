@@ -100,7 +100,7 @@ class EscalationOptimizer(CritiqueOptimizer):
         labels = Labels(student.spec, self.label, trials.grade)
         drafter = self.keep(self._teach_drafter(student, trials, labels))
         reviewers = self._train_reviewers(student, trials, labels)
-        cheap = self.keep(self._choose_policy(student, trials, drafter, reviewers).candidate)
+        cheap = self.keep(self._choose_policy(student, trials, drafter, reviewers, estimate={}).candidate)
         trials.begin("escalation", "Asking the strong model on dev rows")
         strong = replace(drafter, name=STRONG_ALONE, base=STRONG_ALONE)
         rows = sorted(trials.evaluate(strong, sorted(trials.table[drafter])))

@@ -53,8 +53,7 @@ def leftovers_of(trials: Trials, chosen: Candidate) -> tuple[Leftovers, float]:
     average = mean(trials.table[chosen]) if trials.table[chosen] else Outcome(0, 1, 0)
     drafts = [mean(results) for c, results in trials.table.items() if results and _is_drafter_of(c, chosen)]
     drafts_worth = average.cost / max(1, drafts[0].cost) if drafts else average.calls
-    trained = next(filter(None, (candidate.settings.get("trained") for candidate in trials.table)), ())
-    return Leftovers(cheaper, cut_short=not has_looped, trained=trained), drafts_worth
+    return Leftovers(cheaper, cut_short=not has_looped, trained=trials.trained_reviewers), drafts_worth
 
 
 def _is_drafter_of(drafter: Candidate, loop: Candidate) -> bool:

@@ -32,6 +32,7 @@ STAGES = {
     "drafts": Stage("drafting the dev rows", 1.0),
     "rules": Stage("learning rules from failures", 4.0),
     "drafters": Stage("tuning the drafter", 2.0),
+    "estimate": Stage("fitting p_correct", 2.0),
     "repairs": Stage("comparing ways to repair a draft", 3.0),
     "escalation": Stage("asking the strong model", 2.0),
     "comparisons": Stage("tuning the critic that compares", 1.0),

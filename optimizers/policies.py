@@ -70,7 +70,7 @@ class Situation(NamedTuple):
         lines = {"resample": Line(self.rounds), "rewrite": Line(self.rounds), "hint": Line(1)}
         for repair in self.second_opinions:
             lines[repair] = lines.get(repair, Line(0))._replace(always=self.second_opinions.count(repair))
-        return lines
+        return {repair: line for repair, line in lines.items() if self.rounds or line.always}
 
     def options(self) -> list[Option]:
         """Return the policies to try, with the default first."""

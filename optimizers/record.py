@@ -13,8 +13,9 @@ from redraft.core.value import Row
 from redraft.evaluation.report import RowResult
 from redraft.evaluation.runner import Metric
 from redraft.models.meter import Meter, metering
+from redraft.programs.estimating import try_fixes
 from redraft.programs.reviewers.free import Reviewer
-from redraft.programs.self_refine import SelfRefine, try_fixes
+from redraft.programs.self_refine import SelfRefine
 from redraft.programs.steps.writers import Written
 from redraft.programs.tree import Tree
 

@@ -18,7 +18,7 @@ from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
 from redraft.programs.reviewers.trained import TrainedReviewer
 from redraft.programs.self_refine import SelfRefine
-from redraft.programs.settings import LoopSettings
+from redraft.programs.settings import EstimateSettings, LoopSettings
 
 # What recording every repair usually takes on a row whose draft has a fault.
 CALLS_PER_FAULTED_ROW = 4
@@ -55,11 +55,12 @@ def has_open_policy(program: Program) -> bool:
 
 def without_fitted_settings(program: Program) -> Program:
     """Return the program without the policy that an earlier search fitted, which holds only for its drafter."""
-    if not (isinstance(program, SelfRefine) and program.settings.weights):
+    if not (isinstance(program.settings, EstimateSettings) and program.settings.weights):
         return program
-    repair = program.settings.repair
-    repair = LoopSettings().repair if set(repair) <= {"resample", *OTHER_DRAFTERS} or ESCALATE in repair else repair
-    return program.with_settings(weights={}, trained=(), stop_probability=None, repair=repair)
+    program = program.with_settings(weights={}, trained=(), stop_probability=None)
+    repair = getattr(program.settings, "repair", ())
+    is_fitted = repair and (set(repair) <= {"resample", *OTHER_DRAFTERS} or ESCALATE in repair)
+    return program.with_settings(repair=LoopSettings().repair) if is_fitted else program
 
 
 def choose_repairs(

@@ -19,6 +19,7 @@ from redraft.optimizers.plan import Plan
 from redraft.optimizers.record import cost_of
 from redraft.optimizers.report import Tried
 from redraft.programs.program import Program
+from redraft.programs.reviewers.trained import TrainedReviewer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -80,6 +81,11 @@ class Trials:
         """Whether candidates are weighed by their dollars. If any model is free or has no price, tokens are used."""
         programs = filter(None, self.programs.values())
         return all(lm.price and any(lm.price) for program in programs for lm in program.models)
+
+    @property
+    def trained_reviewers(self) -> Sequence[TrainedReviewer]:
+        """The reviewers that were trained on the labels, if any candidate has run with them."""
+        return next(filter(None, (candidate.settings.get("trained") for candidate in self.table)), ())
 
     def program(self, candidate: Candidate) -> Program:
         return candidate.build(self.programs[candidate.base])

@@ -22,8 +22,6 @@ IGNORE_FEEDBACK = ("resample", "improve", "draft-2", "draft-3", ESCALATE)
 VARYING = ("resample", "hint", ESCALATE)
 # The steps that write an output of the task.
 WRITERS = ("draft", "draft-2", "draft-3", "refine")
-# The most fixes from checks and reviewers that are tried for one text of the model's.
-MOST_FIXES = 3
 # Two attempts are close if `p_correct` gives them log-odds that differ by less than this, which is odds of 20 to 1.
 CLOSE = 3.0
 
@@ -138,12 +136,11 @@ class Policy:
     def most_calls(self, costs: Costs) -> int:
         """Return the most model calls that one input can take."""
         critique = costs.critique * (self.critic_explains or self.critic_reviews)
-        checks = costs.check * (1 + MOST_FIXES * costs.has_fixes)
         # A fix by the critic is checked, and then the critic reads it.
         critique += (costs.check + critique) * (self.applies_edits and critique > 0)
         comparison = 2 * (self.rank_by == "pairwise")
-        rounds = sum(critique + max(1, costs.draft) + checks + comparison for _ in self.repairs)
-        return costs.draft + checks + rounds + critique * self.critic_rates_last + 2 * self.critic_compares
+        rounds = sum(critique + max(1, costs.draft) + costs.checks + comparison for _ in self.repairs)
+        return costs.attempt + rounds + critique * self.critic_rates_last + 2 * self.critic_compares
 
     def _may_start_over(self, history: History) -> bool:
         """Whether a new sample may replace a stuck attempt. It never replaces a draft that the user handed in."""
@@ -228,7 +225,7 @@ def policy_for(
         reviewers_decide=has_checks or (has_reviewers and not critic_reviews),
         rank_by=rank_by,
         weights=settings.weights,
-        stop_probability=settings.stop_probability if settings.weights else None,
+        stop_probability=settings.threshold,
         stop_score=settings.stop_score,
         stop_confidence=settings.stop_confidence,
         stop_approval=settings.stop_approval,

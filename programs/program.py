@@ -82,7 +82,7 @@ class Program(Runnable):
         has_fixes = bool(self.reviewers) or any(not one.reads_text or one.name in PROPOSE_FIXES for one in scorers)
         check, critique = sum(scorer.model_calls for scorer in scorers), getattr(self.critic, "calls", 1)
         costs = Costs(int(self.drafter.calls), check, critique, self.spec, has_fixes)
-        return self.calls_for(costs) if self.settings.rounds else costs.attempt
+        return self.calls_for(costs) if self.settings.rounds else costs.draft + costs.check
 
     def calls_for(self, costs: Costs) -> int:
         """Return the most model calls that one input can take at these costs, given at least one round."""

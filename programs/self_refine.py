@@ -11,11 +11,10 @@ from redraft.core.attempt import Attempt
 from redraft.core.critique import Critique
 from redraft.core.edits import apply_edits, read_edits
 from redraft.core.errors import BadReplyError, InputError
-from redraft.core.finding import AGREEMENT, COMPARISON, CRITIC, ESCALATE, SHOWN_FIRST, Finding
+from redraft.core.finding import COMPARISON, CRITIC, ESCALATE, SHOWN_FIRST, Finding
 from redraft.core.trajectory import StopReason
-from redraft.programs.estimate import agreement, p_correct
-from redraft.programs.policy import MOST_FIXES, policy_for
-from redraft.programs.program import Program
+from redraft.programs.estimating import EstimatingProgram, try_fixes
+from redraft.programs.policy import policy_for
 from redraft.programs.reviewers.comparer import Comparer
 from redraft.programs.reviewers.known_values import KnownValues
 from redraft.programs.reviewers.preference import review_preference
@@ -30,7 +29,7 @@ from redraft.programs.steps.writers import Refiner
 from redraft.programs.tree import Tree
 
 
-class SelfRefine(Program):
+class SelfRefine(EstimatingProgram):
     """The loop, for a DSPy signature, a string such as "question -> answer", a DSPy module that drafts, or a `Task`.
 
     Each part can be your own: `drafter`, `critic`, `refiner`, `reviewers`, `repair`, `stop_when` and `select`.
@@ -165,13 +164,6 @@ class SelfRefine(Program):
         for name, step in self.prompts.items():
             step.rates_itself = name in policy.rated_steps
 
-    def make_attempts(self, tree: Tree) -> StopReason:
-        reason = super().make_attempts(tree)
-        for index in range(len(tree.attempts)) if self.policy.weights else ():
-            finding = Finding(source=AGREEMENT, value=agreement(tree, index))
-            tree.record(index, finding, p_correct=p_correct(self.policy.weights, tree, index))
-        return reason
-
     def calls_for(self, costs: Costs) -> int:
         return self.policy.most_calls(costs)
 
@@ -180,15 +172,3 @@ class SelfRefine(Program):
         own = {"stop_when": self.stop_when, "select": self.select, "similarity": self.similarity is not word_similarity}
         own |= {name: name not in ("draft", *repairs.REPAIRS) for name in self.repairs}
         return [*super().own_parts, *(name for name, is_own in own.items() if is_own)]
-
-
-def try_fixes(tree: Tree, start: int) -> None:
-    """Add each new text that a finding proposes as an attempt. A fix may itself be fixed by another reviewer."""
-    index, sources = start, set[str]()
-    while index <= tree.last:
-        for finding in tree[index].findings:
-            may_fix = finding.source not in sources and len(sources) < MOST_FIXES
-            if may_fix and finding.fix and not tree.has(finding.fix):
-                sources.add(finding.source)
-                tree.add(finding.fix, index, fixed_by=finding.source)
-        index += 1

@@ -1,6 +1,7 @@
 """Self-Refine with a number of rounds that adapts to each input: it refines while its confidence is low and rising.
 
-A compile tunes the threshold `confident` on the dev rows. The calls that measure confidence count toward the cost.
+With a fitted `p_correct`, this is only a preset of the loop: rewrites and new samples until `stop_probability`. The
+code here measures confidence where there is none. The calls that it takes count toward the cost.
 """
 
 from statistics import fmean
@@ -40,13 +41,24 @@ class AdaptiveSettings(LoopSettings):
     rebuilds: ClassVar[dict[str, str]] = {**LoopSettings.rebuilds, "signal": "", "scorer": "score"}
     offline: ClassVar[Row] = {"scorer": None}
 
+    @property
+    def names_a_reward(self) -> bool:
+        return bool(self.signal or self.scorer)
+
     def signal_for(self, spec: TaskSpec) -> str:
         return self.signal or ("checks" if spec.checks else "agreement" if spec.answer else "scores")
 
     def cheaper(self) -> Self | None:
         return super().cheaper() or (self.but(samples=self.samples - 1) if self.samples > 2 else None)
 
+    def to_stop_at(self, threshold: float | None) -> Row:
+        # A doubtful draft may have no feedback to rewrite it from, but it can be sampled again.
+        repair = ("rewrite", *["resample"] * (self.rounds - 1)) if self.repair == ("rewrite",) else self.repair
+        return super().to_stop_at(threshold) | {"repair": repair}
+
     def to_replay(self, spec: TaskSpec) -> list[Row]:
+        if self.threshold:
+            return super().to_replay(spec)
         return [{"confident": level, "stop_without_gain": stop} for level in LEVELS for stop in (False, True)]
 
 
@@ -67,11 +79,12 @@ class Adaptive(SelfRefine):
         # Each of the model's texts is scored, and so is the critic's fix of it.
         scored = (1 + self.settings.rounds) * (1 + self.policy.applies_edits)
         signal = {"scores": scored, "agreement": self.settings.samples * costs.draft}
-        return super().calls_for(costs) + signal.get(self.signal, 0)
+        return super().calls_for(costs) + (0 if self.settings.threshold else signal.get(self.signal, 0))
 
     def stop_reason(self, tree: Tree) -> StopReason | None:
         stop = super().stop_reason(tree)
-        if not (self.settings.rounds and tree.attempts) or stop in ("checks_passed", "repeated", "bad_reply"):
+        is_measured = self.settings.rounds and tree.attempts and not self.settings.threshold
+        if not is_measured or stop in ("checks_passed", "repeated", "bad_reply"):
             return stop
         current = self.policy.current(tree)
         if (confidence := tree[current].rating) is None:

@@ -36,7 +36,7 @@ class CoveSettings(LoopSettings):
     rebuilds: ClassVar[dict[str, str]] = {**LoopSettings.rebuilds, "form": "critique", "questions": ""}
 
     def to_replay(self, spec: TaskSpec) -> list[Row]:
-        return [{}]
+        return super().to_replay(spec) if self.threshold else [{}]
 
 
 class Answerer(Step):

@@ -1,7 +1,7 @@
 """Multi-agent debate (Du et al. 2023, arXiv 2305.14325): agents answer, read each other, answer again, and vote.
 
 `rounds` does not count the opening answers. An agent votes with its last readable answer, so it keeps its vote if it
-only replies "I agree".
+only replies "I agree". With `p_correct`, the agents debate only while no answer is likely enough to be right.
 """
 
 from typing import Any, ClassVar, Self
@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 from redraft.core.trajectory import StopReason
 from redraft.models.connect import beside
 from redraft.models.metered import MeteredLM
-from redraft.programs.program import Program
-from redraft.programs.settings import Costs, Names, Settings
+from redraft.programs.estimating import EstimatingProgram
+from redraft.programs.settings import Costs, EstimateSettings, Names
 from redraft.programs.steps import votes
 from redraft.programs.steps.select import finalists
 from redraft.programs.steps.step import Models
@@ -21,7 +21,7 @@ from redraft.programs.tree import Tree
 from redraft.signatures.debate import debate_signature
 
 
-class DebateSettings(Settings):
+class DebateSettings(EstimateSettings):
     """`models` are assigned to the agents in turn."""
 
     agents: int = Field(default=3, ge=2, le=32)
@@ -30,7 +30,7 @@ class DebateSettings(Settings):
     offline: ClassVar[dict[str, Any]] = {"models": ()}
 
     def most_calls(self, costs: Costs) -> int:
-        return self.agents * (costs.attempt + self.rounds * (1 + costs.check))
+        return self.agents * (costs.attempt + self.rounds * (1 + costs.checks))
 
     def cheaper(self) -> Self | None:
         return super().cheaper() or (
@@ -48,7 +48,7 @@ class Debater(Writer):
     name, kin = "debate", "refine"
 
 
-class Debate(Program):
+class Debate(EstimatingProgram):
     name = "debate"
     settings_type = DebateSettings
     settings: DebateSettings
@@ -63,8 +63,8 @@ class Debate(Program):
         ballots: dict[int, int] = {}
 
         def record(agent: int, text: str) -> None:
-            latest[agent] = tree.add(text, latest.get(agent), note=f"agent {agent + 1}")
-            if agent not in ballots or votes.answer_of(self.spec, tree[-1]) is not None:
+            latest[agent] = self.add(tree, text, latest.get(agent), note=f"agent {agent + 1}")
+            if agent not in ballots or votes.ballot(self.spec, tree, latest[agent]) is not None:
                 ballots[agent] = latest[agent]
             tree.standing = list(ballots.values())
 
@@ -72,13 +72,15 @@ class Debate(Program):
         for agent, text in tree.fan(lambda agent: self.draft(tree, agent, model=self._model(agent)), agents):
             record(agent, text)
         for _ in range(self.settings.rounds if len(latest) > 1 else 0):
+            if self.settings.threshold and (reason := self.settled(tree)):
+                return reason
             # Every call of a round is made before any is recorded, so no agent sees an answer of this round.
             for agent, text in tree.fan(lambda agent: self._reconsider(tree, latest, agent), list(latest)):
                 record(agent, text)
         return "round_limit"
 
-    def pick(self, tree: Tree) -> int:
-        return votes.elect(self.spec, tree.attempts, finalists(tree.attempts, tree.standing))
+    def pick_without_estimate(self, tree: Tree) -> int:
+        return votes.elect(self.spec, tree, finalists(tree.attempts, tree.standing))
 
     @property
     def models(self) -> list[MeteredLM]:

@@ -3,21 +3,22 @@
 Unlike the paper, this uses one step scorer in place of two trained reward models. Its confidence divides the answers'
 entropy by the maximum for that number of samples, because the paper's test calls every input easy at three samples or
 fewer. The mean reward is measured on train rows, and the best solutions are carried from round to round.
+With `p_correct`, that is the reward and decides which inputs are easy, and the step scorer only guides the reviews.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import fmean
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import Field
 
 from redraft.core.score import Unit
 from redraft.core.trajectory import StopReason
 from redraft.core.value import Row
-from redraft.programs.program import Program
-from redraft.programs.settings import Costs, SampleSettings
+from redraft.programs.estimating import EstimatingProgram
+from redraft.programs.settings import Costs, SampleSettings, ScorerSettings
 from redraft.programs.steps import votes
 from redraft.programs.steps.critics import Critic, with_check_results
 from redraft.programs.steps.select import finalists
@@ -29,17 +30,14 @@ from redraft.programs.tree import Tree
 CONFIDENT = 0.5
 
 
-class MagicoreSettings(SampleSettings):
+class MagicoreSettings(SampleSettings, ScorerSettings):
     """A compile measures `mean_reward`, which depends on the scorer. Without it, only agreement makes an input easy."""
 
     samples: int = Field(default=3, ge=2, le=256)
     mean_reward: Unit | None = None
-    scorer: str | None = None
-    rebuilds: ClassVar[dict[str, str]] = {"scorer": "score"}
-    offline: ClassVar[Row] = {"scorer": None}
 
     def most_calls(self, costs: Costs) -> int:
-        return self.samples * (costs.attempt + 1 + self.rounds * (3 + costs.check))
+        return self.samples * (costs.attempt + 1 + self.rounds * (3 + costs.checks))
 
 
 def confidence(answers: Sequence[Hashable | None], weights: Sequence[float]) -> float:
@@ -62,7 +60,7 @@ def is_easy(answers: Sequence[Hashable | None], rewards: Sequence[float], mean_r
     return (mean_reward is not None and quality >= mean_reward) or confidence(answers, rewards) >= CONFIDENT
 
 
-class Magicore(Program):
+class Magicore(EstimatingProgram):
     name = "magicore"
     settings_type = MagicoreSettings
     settings: MagicoreSettings
@@ -74,15 +72,15 @@ class Magicore(Program):
 
     def grow(self, tree: Tree) -> StopReason:
         solved = tree.fan(lambda sample: self.draft(tree, sample), range(self.settings.samples))
-        self._keep_best(tree, [tree.add(text) for _, text in solved])
+        self._keep_best(tree, [self.add(tree, text) for _, text in solved])
         for sample in range(self.settings.rounds):
             if not tree.standing or self._easy(tree):
                 return "confident"
             self._review_and_refine(tree, sample)
         return "round_limit"
 
-    def pick(self, tree: Tree) -> int:
-        return votes.elect(self.spec, tree.attempts, finalists(tree.attempts, tree.standing), weighted=True)
+    def pick_without_estimate(self, tree: Tree) -> int:
+        return votes.elect(self.spec, tree, finalists(tree.attempts, tree.standing), weighted=True)
 
     def calibrated(self, inputs: Sequence[Row]) -> Self:
         def reward(row: Row) -> float | None:
@@ -90,32 +88,40 @@ class Magicore(Program):
             self._keep_best(tree, [tree.add(self.draft(tree))])
             return tree[0].rating
 
+        if self.settings.weights:
+            return self
         rewards = [found for _, found in Tree(self.spec, {}).fan(reward, inputs) if found is not None]
         return self.with_settings(mean_reward=fmean(rewards)) if rewards else self
 
     def _review_and_refine(self, tree: Tree, sample: int) -> None:
         """Run one round. Later rounds are sampled, so that a solution that was kept does not get the same review."""
+        if self.settings.weights:
+            self._score(
+                tree, [n for n in tree.standing if len(split_steps(tree[n].text)) > 1 and not tree[n].step_scores]
+            )
         for index, critique in tree.fan(lambda index: self._review(tree, index, sample), tree.standing):
             tree.record(index, critique.finding)
         faulted = [index for index in tree.standing if tree[index].feedback]
         refined = tree.fan(lambda index: self.refiner(tree.inputs, [tree[index]], 0, sample), faulted)
-        self._keep_best(tree, [tree.add(text, index) for index, text in refined])
+        self._keep_best(tree, [self.add(tree, text, index) for index, text in refined])
 
-    def _keep_best(self, tree: Tree, new: list[int]) -> None:
-        for index, scores in tree.fan(lambda index: self.scorer(tree.inputs, tree[index].text), new):
+    def _score(self, tree: Tree, solutions: list[int]) -> None:
+        for index, scores in tree.fan(lambda index: self.scorer(tree.inputs, tree[index].text), solutions):
             outcome = scores._replace(answer=score.value) if (score := tree[index].score) else scores
             tree.rate(index, outcome.rating, scores.steps)
-        pool = [*tree.standing, *new]
-        best = finalists(tree.attempts, pool) if pool else []
-        ranked = sorted(pool, key=lambda index: (index not in best, -(tree[index].rating or 0.0)))
+
+    def _keep_best(self, tree: Tree, new: list[int]) -> None:
+        if not self.settings.weights:
+            self._score(tree, new)
+        ranked = sorted([*tree.standing, *new], key=lambda index: self.rank(tree, index), reverse=True)
         tree.standing = ranked[: self.settings.samples]
 
     def _easy(self, tree: Tree) -> bool:
-        chains = [tree[index] for index in tree.standing]
-        if self.spec.checks:
-            return any(chain.score and chain.score.passed for chain in chains)
-        answers = [votes.answer_of(self.spec, chain) for chain in chains]
-        return is_easy(answers, [chain.rating or 0.0 for chain in chains], self.settings.mean_reward)
+        if self.spec.checks or self.settings.threshold:
+            return bool(self.settled(tree))
+        answers = [votes.ballot(self.spec, tree, index) for index in tree.standing]
+        rewards = [self.reward(tree, index) or tree[index].rating or 0.0 for index in tree.standing]
+        return is_easy(answers, rewards, self.settings.mean_reward)
 
     def _review(self, tree: Tree, index: int, sample: int) -> Any:
         """Ask the critic for a review, and tell it each step's score and which step is the first bad one."""

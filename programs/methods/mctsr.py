@@ -3,17 +3,21 @@
 Unlike the paper's code, this never sees a label, identifies nodes by position and not by text, and samples each reward
 anew. Grades are capped at 95, so that a higher grade is never worse, and scaled to 0..1, so that the exploration term
 has an effect. `rounds` is the number of rollouts. With check feedback, the checks give the reward.
+With `p_correct`, that is the reward and takes no call, and expanding the dummy root samples a new draft.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
 from pydantic import Field
 
 from redraft.core.trajectory import StopReason
-from redraft.programs.program import Program
-from redraft.programs.settings import Costs, Rounds, Settings
+from redraft.programs.estimate import NEUTRAL
+from redraft.programs.estimating import EstimatingProgram
+from redraft.programs.settings import Costs, EstimateSettings, Rounds
 from redraft.programs.steps.critics import Critic, with_check_results
 from redraft.programs.steps.step import Models, Step
 from redraft.programs.steps.writers import Refiner
@@ -21,18 +25,22 @@ from redraft.programs.tree import Tree
 from redraft.signatures.rate import grade_signature
 
 DUMMY = "I don't know."
+# The dummy root where there is a `p_correct`. As an attempt, its text would count against the others' agreement.
+NO_ATTEMPT = -1
 HIGHEST_GRADE = 95
 FULL_CHILDREN = 3
 
 
-class TreeSettings(Settings):
+class TreeSettings(EstimateSettings):
     rounds: Rounds = 3
     exploration: float = Field(default=0.3, ge=0)
 
     def most_calls(self, costs: Costs) -> int:
+        if self.weights:
+            return costs.attempt + self.rounds * (max(2, costs.draft) + costs.checks)
         if not costs.spec.checks:
             return costs.draft + 2 + 4 * self.rounds
-        return costs.attempt + costs.check + self.rounds * (2 + costs.check)
+        return costs.attempt + costs.check + self.rounds * (2 + costs.checks)
 
 
 def value(rewards: Sequence[float]) -> float:
@@ -69,7 +77,7 @@ class Grader(Step):
     name, kin = "grade", "critique"
 
 
-class TreeSearch(Program):
+class TreeSearch(EstimatingProgram):
     name = "mctsr"
     settings_type = TreeSettings
     settings: TreeSettings
@@ -80,32 +88,43 @@ class TreeSearch(Program):
         self.grader = None if spec.checks else Grader(spec, grade_signature, models)
 
     def grow(self, tree: Tree) -> StopReason:
-        rewards: list[list[float]] = [[], []]
-        tree.standing = [tree.add(self.draft(tree))]
-        self._reward(tree, rewards, [0, tree.add(DUMMY, note="dummy root")], 0)
+        # The nodes are attempts, by their indexes. A node's text may be a reviewer's fix of what the model wrote.
+        tree.standing = [self.add(tree, self.draft(tree))]
+        dummy = NO_ATTEMPT if self.settings.weights else tree.add(DUMMY, note="dummy root")
+        parents: dict[int, int | None] = dict.fromkeys([*tree.standing, dummy])
+        rewards: dict[int, list[float]] = defaultdict(list, {NO_ATTEMPT: [NEUTRAL]})
+        self._reward(tree, rewards, list(parents), 0)
         for rollout in range(1, self.settings.rounds + 1):
-            if any((score := tree[node].score) and score.passed for node in tree.standing):
-                return "checks_passed"
-            node = select([attempt.parent for attempt in tree.attempts], rewards, self.settings.exploration)
-            for _, text in tree.fan(lambda node: self._rewrite(tree, node), [node]):
-                tree.standing.append(tree.add(text, node))
-                rewards.append([])
-                self._reward(tree, rewards, [node, tree.last], rollout)
+            if reason := self.settled(tree):
+                return reason
+            nodes = list(parents)
+            places = [None if parent is None else nodes.index(parent) for parent in parents.values()]
+            node = nodes[select(places, [rewards[node] for node in nodes], self.settings.exploration)]
+            # Expansions after the first are sampled, so that they don't repeat it.
+            sample = list(parents.values()).count(node) + len(tree.bad_replies)
+            for _, text in tree.fan(partial(self._expand, tree, sample), [node]):
+                tree.standing.append(child := self.add(tree, text, None if node == NO_ATTEMPT else node))
+                parents[child] = node
+                self._reward(tree, rewards, [node, child], rollout)
         return "round_limit"
 
-    def _rewrite(self, tree: Tree, node: int) -> str:
-        """Critique and rewrite a node. Expansions after the first are sampled, so that they don't repeat it."""
-        sample = sum(attempt.parent == node for attempt in tree.attempts) + len(tree.bad_replies)
+    def _expand(self, tree: Tree, sample: int, node: int) -> str:
+        """Critique and rewrite a node."""
+        if node == NO_ATTEMPT:
+            return self.draft(tree, 1 + sample)
         tree.record(node, self.critic(tree.inputs, with_check_results(tree[node]), sample).finding)
-        return str(self.refiner(tree.inputs, [tree[node]], 0, sample))
+        text: str = self.refiner(tree.inputs, [tree[node]], 0, sample)
+        return text
 
-    def _reward(self, tree: Tree, rewards: list[list[float]], nodes: list[int], rollout: int) -> None:
+    def _reward(self, tree: Tree, rewards: dict[int, list[float]], nodes: list[int], rollout: int) -> None:
         def grade(node: int) -> float:
+            if (estimate := self.reward(tree, node)) is not None:
+                return estimate
             if (score := tree[node].score) or not self.grader:
                 return score.value if score else 0.0
             given = self.grader.ask(1 + rollout, tree.inputs, draft=tree[node].text).grade
             return float(max(-100, min(given, HIGHEST_GRADE)) + 100) / 200
 
-        for node, reward in tree.fan(grade, nodes):
+        for node, reward in tree.fan(grade, [node for node in nodes if node != NO_ATTEMPT]):
             rewards[node].append(reward)
             tree.rate(node, value(rewards[node]))

@@ -1,10 +1,11 @@
 """Self-Consistency (Wang et al. 2022, arXiv 2203.11171): sample, and return the majority answer.
 
-Sampling stops once the leading answer is 95% sure to win. For free text, the result is the sample most like the others.
+Samples that fail the checks have no vote, and sampling stops once the leading answer is 95% sure to win. For free text,
+the result is the sample most like the others. With `p_correct`, an answer's share of the vote is one of its inputs.
 """
 
 from redraft.core.trajectory import StopReason
-from redraft.programs.program import Program
+from redraft.programs.estimating import EstimatingProgram
 from redraft.programs.settings import Costs, Samples, SampleSettings
 from redraft.programs.steps import votes
 from redraft.programs.steps.select import finalists
@@ -21,20 +22,22 @@ class VoteSettings(SampleSettings):
         return self.samples * costs.attempt
 
 
-class SelfConsistency(Program):
+class SelfConsistency(EstimatingProgram):
     name = "self-consistency"
     settings_type = VoteSettings
     settings: VoteSettings
-    usual_feedback = "self"
+    usual_feedback = "checks"
 
     def grow(self, tree: Tree) -> StopReason:
-        samples, answers = range(self.settings.samples), []
+        samples = range(self.settings.samples)
         for wave in [samples[:FIRST_WAVE], *(samples[n : n + WAVE] for n in samples[FIRST_WAVE::WAVE])]:
             for _, text in tree.fan(lambda sample: self.draft(tree, sample), wave):
-                answers.append(votes.answer_of(self.spec, tree[tree.add(text)]))
-            if votes.settled(answers):
+                tree.standing.append(self.add(tree, text))
+            if votes.settled([votes.ballot(self.spec, tree, n) for n in tree.standing if not tree[n].failed]):
                 return "agreed"
+            if self.settings.threshold and (reason := self.settled(tree)):
+                return reason
         return "sampled"
 
-    def pick(self, tree: Tree) -> int:
-        return votes.elect(self.spec, tree.attempts, finalists(tree.attempts))
+    def pick_without_estimate(self, tree: Tree) -> int:
+        return votes.elect(self.spec, tree, finalists(tree.attempts, tree.standing))

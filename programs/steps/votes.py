@@ -1,5 +1,6 @@
 """Pure functions that choose among answers by voting. `None` stands for an unreadable answer, which has no vote."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -9,6 +10,7 @@ from scipy.special import betainc
 from redraft.core.attempt import Attempt
 from redraft.core.edits import object_in
 from redraft.core.value import Row
+from redraft.programs.history import History
 from redraft.tasks.spec import TaskSpec
 
 SURE = 0.95
@@ -48,23 +50,33 @@ def consensus(texts: Sequence[str], weights: Sequence[float] | None = None) -> i
     return agreement.index(max(agreement))
 
 
-def canonical_answer(spec: TaskSpec, inputs: Row, attempt: Attempt) -> object:
-    """Return a value that is equal for two attempts that give the same answer. An invalid one equals no other."""
+class Words(str):
+    """The answer of an output that has no canonical form: its text, without case and extra spaces."""
+
+
+def canonical_answer(spec: TaskSpec, inputs: Row, attempt: Attempt) -> Hashable:
+    """Return a value that is equal for two attempts that give the same answer. An invalid one equals no other.
+
+    That is the metric's reading of the answer, or else a query's result, or else a JSON object's content.
+    """
     if attempt.invalid:
         return object()
-    answer = spec.answer(attempt.text) if spec.answer else spec.result(inputs, attempt.text) or object_in(attempt.text)
-    return " ".join(attempt.text.casefold().split()) if answer is None else answer
+    answer = spec.answer(attempt.text) if spec.answer else spec.result(inputs, attempt.text)
+    if answer is None and not spec.answer and (parsed := object_in(attempt.text)) is not None:
+        return json.dumps(parsed, sort_keys=True)
+    return Words(" ".join(attempt.text.casefold().split())) if answer is None else answer
 
 
-def answer_of(spec: TaskSpec, attempt: Attempt) -> Hashable | None:
-    if attempt.invalid:
-        return None
-    return spec.answer(attempt.text) if spec.answer else " ".join(attempt.text.casefold().split())
+def ballot(spec: TaskSpec, history: History, index: int) -> Hashable | None:
+    """Return the answer that an attempt votes for. It has no vote if it is invalid, or if no answer can be read."""
+    answer = history.answers[index]
+    return None if history[index].invalid or (spec.answer and isinstance(answer, Words)) else answer
 
 
-def elect(spec: TaskSpec, attempts: Sequence[Attempt], among: Sequence[int], *, weighted: bool = False) -> int:
-    """Return the attempt that wins a vote on the answers, or the consensus text if answers can't be compared."""
-    weights = [attempts[index].rating or 0.0 for index in among] if weighted else None
-    if spec.answer:
-        return among[plurality([answer_of(spec, attempts[index]) for index in among], weights)]
-    return among[consensus([attempts[index].text for index in among], weights)]
+def elect(spec: TaskSpec, history: History, among: Sequence[int], *, weighted: bool = False) -> int:
+    """Return the attempt that wins a vote on the answers, or the consensus if they are texts that all differ."""
+    ballots = [ballot(spec, history, index) for index in among]
+    weights = [history[index].rating or 0.0 for index in among] if weighted else None
+    if len(set(ballots)) == len(ballots) and all(isinstance(one, Words) for one in ballots):
+        return among[consensus([history[index].text for index in among], weights)]
+    return among[plurality(ballots, weights)]

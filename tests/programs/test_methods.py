@@ -69,7 +69,7 @@ def test_a_vote_is_settled_by_the_beta_rule(first, second, sure):
 def test_four_that_agree_end_the_vote_and_free_text_gets_the_consensus():
     assert len(BySample(["7"] * 8).run(SUM, "self-consistency").attempts) == 4
     texts = ["green frogs sing", "red fox runs", "red fox sleeps now", "a red dog runs"]
-    assert BySample(texts).run(SHORT, "self-consistency", samples=4).output == "red fox runs"
+    assert BySample(texts).run(SHORT, "self-consistency", samples=4, feedback="self").output == "red fox runs"
 
 
 @given(st.lists(st.sampled_from([None, 1, 2, 3]), min_size=1))

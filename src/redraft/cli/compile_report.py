@@ -150,18 +150,20 @@ def _chosen(variant: Variant, search: Search) -> None:
         say(f"  Every step is told {counted(len(rules), 'rule')}, learned from failures on train rows:")
         for rule in rules:
             say(f"  - {rule}")
-    if not settings["rounds"] or "critique" not in variant.steps:
+    if not settings["rounds"]:
+        return
+    for reviewer in settings.get("trained", ()):
+        say(f"  A reviewer was trained on the labels, and takes no call. {reviewer.describe()}")
+    if settings.get("weights"):
+        enough = settings["stop_probability"]
+        until = f" Attempts are made until that is {enough}." if enough and enough > ANY else ""
+        say(f"  The attempt with the highest p_correct is returned.{until}")
+    if "critique" not in variant.steps:
         return
     if (repairs := settings.get("repair", ("rewrite",))) != ("rewrite",):
         say(f"  A fault is repaired by {', then '.join(REPAIRS.get(name, name) for name in repairs)}.")
     if settings.get("start_over"):
         say("  When a rewrite checks no better, it starts over from a new draft.")
-    for reviewer in settings.get("trained", ()):
-        say(f"  A reviewer was trained on the labels, and takes no call. {reviewer.describe()}")
-    if settings.get("weights"):
-        enough = settings["stop_probability"]
-        until = f" The loop goes on until that is {enough}." if enough and enough > ANY else ""
-        say(f"  The attempt with the highest p_correct is returned.{until}")
     if compares := COMPARISON in settings.get("weights", ()):
         say("  When the best two answers are close, a critic compares them, and its verdict counts toward p_correct.")
     if known := settings.get("known_values"):

@@ -12,13 +12,16 @@ from redraft.models.adapter import ADAPTER
 from redraft.models.connect import as_metered
 from redraft.models.decoding import decoding_of
 from redraft.models.metered import MeteredLM
+from redraft.optimizers.candidates import tell_rules
 from redraft.optimizers.report import example_of
 from redraft.programs.migrations import FORMAT, current_demo
 from redraft.programs.pipeline import put
 from redraft.programs.registry import method_named
 from redraft.programs.runnable import Runnable
+from redraft.programs.settings import EstimateSettings, Settings
 from redraft.programs.steps.own_drafter import OwnDrafter
 from redraft.programs.steps.step import Step
+from redraft.signatures.rules import rules_in
 from redraft.tasks.schema import SPLITS, STEPS
 from redraft.tasks.task import Task
 from redraft.variants.model_options import ModelOptions
@@ -148,7 +151,7 @@ def task_of(variant: Variant, *, trust_code: bool = False) -> Task:
 
 
 def restore(variant: Variant, task: Task, options: ModelOptions, method: str | None = None, **changes: Any) -> Runnable:
-    """Build the variant's program. Another `method` keeps the prompts that it has in common."""
+    """Build the variant's program. Another `method` keeps the prompts in common, the rules and `p_correct`."""
     kind, own = method_named(method or variant.method), method in (None, variant.method)
     program = kind(task, options.models(task, variant), **({**vars(variant.settings), **changes} if own else changes))
     if own and (lacking := [name for name in program.prompts if name in STEPS and name not in variant.steps]):
@@ -159,10 +162,22 @@ def restore(variant: Variant, task: Task, options: ModelOptions, method: str | N
     outdated = {step for name, step in program.settings.rebuilds.items() if own and settings[name] != stored[name]}
     if not own and not (kind.has_plain_critic and method_named(variant.method).has_plain_critic):
         outdated.add("critique")
+    if not own:
+        program.configure(program.settings.but(**_estimate_for(program.settings, variant.settings) | changes))
     apply_prompts(variant, program, outdated)
+    if not own and "draft" in variant.steps:
+        tell_rules(program, rules_in(variant.steps["draft"].instructions))
     options.assign(program, variant)
     # A pipeline's refiners have just been given their stored settings.
     return program.with_settings(**changes) if program.refiners and changes else program
+
+
+def _estimate_for(settings: Settings, stored: Settings) -> Row:
+    """Return the settings that give another method a variant's `p_correct`, if it has one and they can use it."""
+    if not (isinstance(stored, EstimateSettings) and isinstance(settings, EstimateSettings) and stored.weights):
+        return {}
+    estimate = {"trained": stored.trained, "weights": stored.weights}
+    return {} if settings.names_a_reward else estimate | settings.to_stop_at(stored.stop_probability)
 
 
 def apply_prompts(variant: Variant, program: Runnable, outdated: set[str]) -> None:
