@@ -15,16 +15,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from lab.recordings import FOLDER, RecordedRow, load
+from lab.recordings import FOLDER, RecordedRow, load, without_checks
 
 from redraft.cli.options import pairs
 from redraft.core.errors import InputError
 from redraft.evaluation.stats import mean_interval
 from redraft.optimizers.choose import Outcome, choose, mean
 from redraft.optimizers.policies import BEST_OF_N, OTHER_DRAFTERS, Option, Replayer, Situation, default_among
+from redraft.optimizers.record import Recording
 from redraft.optimizers.replay import FOLDS, NotRecordedError, replay
 from redraft.programs.policy import policy_for
 from redraft.programs.settings import LoopSettings
+from redraft.programs.steps.votes import plurality
 
 ROUNDS = LoopSettings().rounds
 
@@ -34,11 +36,13 @@ class Lab:
     """One set's recorded rows, with every policy that a compile would try on them."""
 
     rows: Sequence[RecordedRow]
+    has_checks: bool = True
 
     def __post_init__(self) -> None:
         plain, reviewed = [row.plain for row in self.rows], [row.reviewed or row.plain for row in self.rows]
-        self.replayer = Replayer(LoopSettings(), plain, reviewed, has_checks=True)
-        self.options = Situation(ROUNDS, True, any(row.reviewed for row in self.rows), OTHER_DRAFTERS).options()
+        self.replayer = Replayer(LoopSettings(), plain, reviewed, has_checks=self.has_checks)
+        is_reviewed = any(row.reviewed for row in self.rows)
+        self.options = Situation(ROUNDS, self.has_checks, is_reviewed, OTHER_DRAFTERS).options()
         self.every_row = range(len(self.rows))
         self.results = {option: self.replayer.results(option, self.every_row) for option in self.options}
 
@@ -111,6 +115,28 @@ def choice_table(labs: dict[str, Lab], dev_rows: int, splits: int) -> list[list[
     ]
 
 
+def no_checks_table(labs: dict[str, Lab], dev_rows: int, splits: int) -> list[list[str]]:
+    """Compare the search's choice with the better of the greedy draft and a vote, where no check was written."""
+    lines, rng = {}, random.Random(0)
+    for name, lab in labs.items():
+        bare = Lab([without_checks(row) for row in lab.rows], has_checks=False)
+        ours = fmean(bare.split(rng.choices(bare.every_row, k=dev_rows))[0].score for _ in range(splits))
+        greedy, voted = (fmean(_voted(row.plain, samples) for row in bare.rows) for samples in (0, ROUNDS))
+        lines[name] = [greedy, voted, ours, ours - max(greedy, voted)]
+    lines["mean"] = [fmean(column) for column in zip(*lines.values(), strict=True)]
+    formats = [".1f", ".1f", ".1f", "+.1f"]
+    return [
+        ["With no checks", "The greedy draft", "`majority` of four", "`choose`", "Over the better of those"],
+        *([name, *map(format, (100 * value for value in values), formats)] for name, values in lines.items()),
+    ]
+
+
+def _voted(recording: Recording, samples: int) -> float:
+    """Return the score of the commonest answer among the greedy draft and some samples. A tie goes to the draft."""
+    takes = [take for take in (*recording["draft"], *recording["resample"][:samples]) if take.attempts]
+    return takes[plurality([take.answers[0] for take in takes])].scores[0] if takes else 0.0
+
+
 def gain_with_interval(gains: Sequence[float]) -> str:
     low, high = (2 * bound - 1 for bound in mean_interval([(1 + gain) / 2 for gain in gains]))
     return f"{100 * fmean(gains):+.1f} [{100 * low:+.1f}, {100 * high:+.1f}]"
@@ -140,7 +166,8 @@ def main() -> None:
     except InputError as error:
         parser.exit(2, f"{error}\n")
     if options.splits:
-        print(f"\n{markdown(choice_table(labs, options.dev_rows, options.splits))}")
+        for table in (choice_table, no_checks_table):
+            print(f"\n{markdown(table(labs, options.dev_rows, options.splits))}")
 
 
 if __name__ == "__main__":

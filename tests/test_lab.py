@@ -1,6 +1,7 @@
 """The replay lab: what it records, that its recordings hold no text, and that the published table is theirs."""
 
 import json
+import json
 import re
 import sys
 from pathlib import Path
@@ -65,6 +66,16 @@ def test_a_stored_recording_has_no_text_and_replays_as_the_loop_runs(task):
     }
     assert scores[()] == scores[("resample",) * 3] == 6
     assert scores[("rewrite", "resample", "resample")] == scores[("hint", "resample", "resample")] == 12
+
+
+def test_with_no_checks_their_findings_and_fixes_are_gone():
+    from lab.recordings import from_line, without_checks
+
+    draft = [0, 0, 0.0, None, "", [["runs", 0.0, 1.0, 1], ["likelihood", 0.4, 0, 0]]]
+    fixes = [[n, n, 1.0, 0, source, [["runs", 1.0, 1.0, 0]]] for n, source in enumerate(("runs", "tagger"), 1)]
+    (take,) = without_checks(from_line(json.dumps(["dev", {"draft": [[1, 9, 0, [draft, *fixes]]]}, {}]))).plain["draft"]
+    assert [[finding.source for finding in attempt.findings] for attempt in take.attempts] == [["likelihood"], []]
+    assert (take.attempts[1].fixed_by, take.answers, take.scores) == ("tagger", [0, 2], [0, 1])
 
 
 def test_the_committed_recordings_hold_only_names_and_numbers():

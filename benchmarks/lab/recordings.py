@@ -65,6 +65,19 @@ def from_line(line: str) -> RecordedRow:
     return RecordedRow(fold, *({name: [take(*one) for one in takes] for name, takes in view.items()} for view in views))
 
 
+def without_checks(row: RecordedRow) -> RecordedRow:
+    """Return the row as it would be in a task with no hand-written check: without their findings and their fixes."""
+
+    def bare(take: Take) -> Take:
+        checks = {finding.source for attempt in take.attempts for finding in attempt.findings if finding.weight}
+        kept = [n for n, attempt in enumerate(take.attempts) if attempt.fixed_by not in checks]
+        attempts = [one.but(findings=[f for f in one.findings if not f.weight]) for one in take.attempts]
+        parts = ([values[n] for n in kept] for values in (attempts, take.answers, take.scores))
+        return Take(*parts, take.calls, take.cost, take.similarity)
+
+    return RecordedRow(row.fold, *({name: list(map(bare, takes)) for name, takes in view.items()} for view in row[1:]))
+
+
 def load(folder: Path = FOLDER) -> dict[str, list[RecordedRow]]:
     """Return each set's rows, by the set's name."""
     files = sorted(folder.glob("*.jsonl"))
