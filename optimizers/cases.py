@@ -11,6 +11,7 @@ from redraft.optimizers.plan import SMALL_SAMPLE
 from redraft.optimizers.report import example_of
 from redraft.optimizers.trials import Trials
 from redraft.programs.program import Program
+from redraft.programs.steps.step import Role
 from redraft.tasks.spec import TaskSpec
 
 GOOD_SCORE = 0.8
@@ -58,14 +59,12 @@ def find_faults(trials: Trials, drafter: Program, faults: int, calls: float) -> 
     """
     step, rows = drafter.drafter, trials.train
     demos = list(step.predict.demos) if getattr(step, "predict", None) else []
-    sources = {id(demo): trials.example_rows.get(digest(example_of(demo).fields)) for demo in demos}
-
-    def shows(demo: Row, row: Row) -> bool:
-        return sources[id(demo)] is row or (sources[id(demo)] is None and step.demo(row).items() <= dict(demo).items())
-
-    if 3 * len(unshown := [row for row in rows if not any(shows(demo, row) for demo in demos)]) < len(rows):
-        unshown = [*unshown, *(row for row in rows[::-1] if row not in unshown)][: max(1, len(rows) // 3)]
-        step.predict.demos = [demo for demo in demos if not any(shows(demo, row) for row in unshown)]
+    sources = [_rows_shown_by(demo, step, trials) for demo in demos]
+    shown = set[int]().union(*sources)
+    if 3 * len(unshown := [row for row in rows if id(row) not in shown]) < len(rows):
+        unshown = [*unshown, *(row for row in rows[::-1] if id(row) in shown)][: max(1, len(rows) // 3)]
+        hidden = set(map(id, unshown))
+        step.predict.demos = [demo for demo, own in zip(demos, sources, strict=True) if own.isdisjoint(hidden)]
     floor, cases, done = max(0.0, trials.calls_left - calls), list[Case](), 0
     while (lacking := faults - sum(not case.score.passed for case in cases)) > 0:
         size = int(min(max(lacking, SMALL_SAMPLE, done // 2), (trials.calls_left - floor) // drafter.most_calls))
@@ -75,3 +74,10 @@ def find_faults(trials: Trials, drafter: Program, faults: int, calls: float) -> 
         done += len(batch)
     trials.drafted_train_rows = max(trials.drafted_train_rows, done)
     return cases
+
+
+def _rows_shown_by(demo: Row, step: Role, trials: Trials) -> set[int]:
+    """Return the ids of the train rows that an example shows. Those of the task's own are found by their inputs."""
+    if (source := trials.example_rows.get(digest(example_of(demo).fields))) is not None:
+        return {id(source)}
+    return {id(row) for row in trials.train if step.demo(row).items() <= dict(demo).items()}

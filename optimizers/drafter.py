@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from redraft.core.errors import ModelError
@@ -18,14 +19,19 @@ from redraft.optimizers.policies import OTHER_DRAFTERS
 from redraft.optimizers.proposers.critiques import gives_label, revise
 from redraft.optimizers.proposers.labels import Labels
 from redraft.optimizers.proposers.sets import Allowance, can_retrieve, complementary, windows
+from redraft.optimizers.proposers.shorten import size_of
 from redraft.optimizers.report import Example
 from redraft.optimizers.rules import RuleSearch
 from redraft.optimizers.trials import Trials, or_none
 from redraft.programs.program import Program
 from redraft.programs.steps.step import Step
 
-# The most labels that example sets are drawn from.
-MOST_LABELS = 144
+# The most labels that fixed sets of examples are drawn from.
+MOST_IN_SETS = 144
+# The most labels that a variant stores, to show each input the most similar ones.
+MOST_STORED = Allowance(examples=2000, tokens=200_000)
+# A local model must read these anew for each input, which is slow.
+MOST_LOCAL_TOKENS = 400
 SMALL_SET = 8
 FAULTS_TO_REPAIR = 5
 
@@ -79,27 +85,39 @@ class DrafterSearch:
     def _labelled(self) -> list[Example]:
         """Return the train labels as examples. If the metric calls a model, only a few labels are scored."""
         trials = self.trials
-        count = MOST_LABELS if trials.typical_call.calls == 1 else min(SMALL_SET, trials.plan.calls["drafters"] // 4)
-        rows = trials.train[: count if self.allowance.examples else 0]
-        texts = trials.map(self.labels.as_output, rows)
+        if not self.allowance.examples:
+            return []
+        if trials.typical_call.calls > 1:
+            return self._labels_of(trials.train[: min(SMALL_SET, trials.plan.calls["drafters"] // 4)])
+        first = self._labels_of(trials.train[:MOST_IN_SETS])
+        room = int(MOST_STORED.tokens / max(1, fmean(map(size_of, first)))) if first else 0
+        return first + self._labels_of(trials.train[MOST_IN_SETS : min(room, MOST_STORED.examples)])
+
+    def _labels_of(self, rows: Sequence[Row]) -> list[Example]:
+        texts = self.trials.map(self.labels.as_output, rows)
         return self._examples([Output(row, text, "label", 1.0) for row, text in zip(rows, texts, strict=True) if text])
 
     def _with_all_labels(self, plain: Candidate, labelled: list[Example]) -> Candidate:
         """Return the drafter with as many labels as fit. It also carries other sets, for the other drafters."""
-        first, *others = windows(labelled, 1 + len(OTHER_DRAFTERS), self.allowance)
+        first, *others = windows(labelled[:MOST_IN_SETS], 1 + len(OTHER_DRAFTERS), self.allowance)
         prompts = {"draft": Prompt(first)}
         if isinstance(self.student.drafter, Step) and len(labelled) >= 2 * SMALL_SET:
             prompts |= {name: Prompt(examples) for name, examples in zip(OTHER_DRAFTERS, others, strict=True)}
         return _taught(plain, counted(len(first), "labelled example"), prompts)
 
     def _with_fewer_labels(self, plain: Candidate, labelled: list[Example]) -> Iterator[Candidate]:
-        step, nearest = self.student.drafter, self.allowance.room_for(labelled, SMALL_SET)
-        if isinstance(step, Step) and can_retrieve(step) and len(labelled) > 2 * nearest > 0:
-            name = f"the {nearest} most similar of {len(labelled)} labelled examples"
-            yield _taught(plain, name, {"draft": Prompt(labelled, nearest=nearest)})
+        stored = MOST_STORED.first_of(labelled)
+        if len(stored) > 2 * (nearest := self.allowance.room_for(stored, SMALL_SET)) > 0 and self._may_retrieve(stored):
+            name = f"the {nearest} most similar of {len(stored)} labelled examples"
+            yield _taught(plain, name, {"draft": Prompt(stored, nearest=nearest)})
         if len(self.allowance.first_of(labelled)) >= 2 * SMALL_SET:
-            few = complementary(labelled, SMALL_SET, self.allowance.tokens)
+            few = complementary(labelled[:MOST_IN_SETS], SMALL_SET, self.allowance.tokens)
             yield _taught(plain, counted(len(few), "labelled example"), {"draft": Prompt(few)})
+
+    def _may_retrieve(self, stored: list[Example]) -> bool:
+        """Whether to try each input's most similar labels. On a local model, they must be many and short."""
+        is_worth_reading = len(stored) > MOST_IN_SETS and SMALL_SET * fmean(map(size_of, stored)) <= MOST_LOCAL_TOKENS
+        return isinstance(step := self.student.drafter, Step) and (can_retrieve(step) or is_worth_reading)
 
     def _with_own_outputs(self, plain: Candidate) -> list[Candidate]:
         """Return drafters whose examples are good drafts, or good rewrites made with the metric's feedback."""

@@ -1,7 +1,6 @@
 """The replay lab: what it records, that its recordings hold no text, and that the published table is theirs."""
 
 import json
-import json
 import re
 import sys
 from pathlib import Path

@@ -205,12 +205,28 @@ def test_a_drafter_that_lost_its_race_is_kept_if_it_is_the_best_at_its_cost():
 
 
 @pytest.mark.parametrize(("name", "retrieves"), [("hosted", True), ("local:small", False)])
-def test_the_nearest_examples_are_tried_unless_the_model_is_local(name, retrieves):
+def test_with_few_labels_the_nearest_examples_are_tried_unless_the_model_is_local(name, retrieves):
     result = redraft.compile(coding_task(), Scripted(coder, name=name).lm, rounds=0, limit=1, search_calls=150, **QUICK)
     showing_all, *others = result.search.candidates
     # Such a drafter stores every example, and sends few of them.
     storing_all = [other for other in others if other.examples == showing_all.examples]
     assert any(other.tokens_per_row < showing_all.tokens_per_row / 2 for other in storing_all) == retrieves
+
+
+@pytest.mark.parametrize("name", ["hosted", "local:small"])
+def test_with_many_labels_the_nearest_are_drawn_from_all_of_them(name, cli):
+    def copies_an_example_of_its_kind(messages):
+        kind = re.search(r"kind\d+", messages[-1]["content"])
+        asked = [n for n, message in enumerate(messages[:-1]) if kind and f"{kind[0]} " in message["content"]]
+        return messages[asked[0] + 1]["content"] if asked else "unknown"
+
+    rows = [{"item": f"kind{n % 400} number{n}", "code": f"c{n % 400 * 7919}"} for n in range(440)]
+    data = {"train": rows[:400], "dev": rows[400:420], "test": rows[420:]}
+    model, options = Scripted(copies_an_example_of_its_kind, name=name), QUICK | {"out": "variant.json", "rounds": 0}
+    result = redraft.compile("item -> code", model.lm, data=data, metric="exact_match", **options)
+    drafter = result.variant.steps["draft"]
+    assert (len(drafter.examples), drafter.nearest, result.held_out.tuned.score) == (400, 8, 1)
+    assert cli("show", "variant.json").out.count("[assistant]") == 8
 
 
 def test_examples_that_cannot_fit_are_not_blamed(cli, server):

@@ -8,7 +8,7 @@ from redraft.core.files import digest
 from redraft.core.text import counted
 from redraft.tracking.experiments import is_databricks
 from redraft.tracking.store import every_page, found, store_lock, unless_refused
-from redraft.variants.prompts import describe
+from redraft.variants.prompts import describe, one_request
 from redraft.variants.variant import Variant
 
 HASH_TAG = "redraft.hash"
@@ -25,7 +25,7 @@ def register_prompts(mlflow: Any, variant: Variant, experiment: str, run_id: str
     if is_databricks(mlflow.tracking_uri):
         return  # A prompt there lives in a Unity Catalog schema, and a compile is given none.
     for step, prompt in describe(variant, f"{MARK}%s{MARK}")["steps"].items():
-        name, messages = f"{_ascii(variant.task.name)}.{_ascii(step)}", as_template(prompt["messages"])
+        name, messages = f"{_ascii(variant.task.name)}.{_ascii(step)}", as_template(one_request(prompt))
         text_hash = digest(messages)[:16]
         note = f"{counted(len(prompt['examples']), 'example')}, first used by {variant.name}"
         with unless_refused(f"the prompt {name}"):

@@ -174,12 +174,21 @@ def as_lines(prompts: dict[str, Any]) -> list[str]:
             lines += ["These settings never use this step. `export` has its messages."]
             continue
         if "nearest" in step:
-            lines += [f"Each request shows the {step['nearest']} of these examples that are most like its input."]
+            lines += [
+                f"Each request shows the {step['nearest']} of its {len(step['examples'])} examples that are most like "
+                "its input. These are the first. `export` has them all."
+            ]
         notes = iter(step["examples"])
-        for message in step["messages"]:
+        for message in one_request(step):
             note = f"  ({effect(Example(fields={}, **next(notes)))})" if message["role"] == "assistant" else ""
             lines += [f"[{message['role']}]{note}", *(f"  {line}" for line in message["content"].splitlines())]
     return lines
+
+
+def one_request(step: Row) -> list[Row]:
+    """Return a described step's messages, with no more examples than one request shows."""
+    messages: list[Row] = step["messages"]
+    return [*messages[:-1][: 1 + 2 * step["nearest"]], messages[-1]] if "nearest" in step else messages
 
 
 def effect(example: Example) -> str:
