@@ -122,7 +122,9 @@ def test_the_batched_network_agrees_with_transformers(tmp_path):
     network, texts = Network(tmp_path), torch.randint(64, (2, 20)).tolist()
     with torch.inference_mode():
         prefix = network.new_cache(8)
-        network.read([(prefix, texts[0][:8])])
+        for start in (0, 4):
+            network.read([(prefix.rest(start), texts[0][start : start + 4])])
+        prefix.length = 8
         caches = [network.new_cache(12, prefix) for _ in texts]
         network.read([(cache, text[8:19]) for cache, text in zip(caches, texts, strict=True)])
         ours = network.read([(cache, text[19:]) for cache, text in zip(caches, texts, strict=True)])

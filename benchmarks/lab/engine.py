@@ -124,14 +124,17 @@ class BatchEngine:
         cache = self._network.new_cache(len(tokens))
         _copy_longest_start(cache, tokens, self._prefixes.items())
         for start in range(cache.length, len(tokens), TOKENS_PER_PASS):
-            self._network.read([(cache, tokens[start : start + TOKENS_PER_PASS])])
+            self._network.read([(cache.rest(start), tokens[start : start + TOKENS_PER_PASS])])
+        cache.length = len(tokens)
         return cache
 
     def _admit(self, call: Call) -> None:
         """Give the call a cache, holding as much of its prompt as a recent call has read."""
         prefix = self._prefixes[call.prefix] = self._prefixes.pop(call.prefix, None) or self._read_prefix(call.prefix)
         if len(self._prefixes) > KEPT_PREFIXES:
-            del self._prefixes[next(iter(self._prefixes))]
+            oldest = self._prefixes.pop(next(iter(self._prefixes)))
+            # A recent prompt would keep its prefix in memory.
+            self._recent = deque((pair for pair in self._recent if pair[1].prefix is not oldest), KEPT_PROMPTS)
         call.cache = self._network.new_cache(len(call.prompt) + call.body["max_tokens"], prefix)
         _copy_longest_start(call.cache, call.prompt[:-1], (pair for pair in self._recent if pair[1].prefix is prefix))
 

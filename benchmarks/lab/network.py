@@ -34,6 +34,10 @@ class Cache:
     def next_position(self) -> int:
         return self.length + (self.prefix.length if self.prefix else 0)
 
+    def rest(self, start: int) -> "Cache":
+        """Return a view that is filled from `start` on. The tokens before are its prefix, as that is faster."""
+        return Cache(self.states[..., start:, :], Cache(self.states[..., :start, :], length=start) if start else None)
+
 
 class Linear:
     """A linear layer with one scale for each output channel and one for each token."""
