@@ -80,7 +80,7 @@ def make_plan(calls: float, stages: Collection[str], train_rows: int, dev_rows: 
     # These two stages often end after a few calls, so their shares do not reduce the number of dev rows.
     per_row = 1 + (total - needs.get("rules", 0) - needs.get("comparisons", 0) or total)
     rows = int(min(dev_rows, max(calls // per_row, min(SMALL_SAMPLE, calls // 8))))
-    shares = {name: int((calls - rows) * need / total) for name, need in needs.items()}
+    shares = {name: max(1, int((calls - rows) * need / total)) for name, need in needs.items()}
     shares[next(reversed(shares))] += int(calls) - rows - sum(shares.values())  # What rounding has left over.
     return Plan(dev_rows=rows, calls={"drafts": rows, **shares})
 

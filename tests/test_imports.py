@@ -9,7 +9,7 @@ import pytest
 def test_the_modules_have_no_import_cycle():
     graph = grimp.build_graph("redraft", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert "redraft.programs.program" in imports["redraft.programs.self_refine"]
+    assert "redraft.programs.policy" in imports["redraft.programs.self_refine"]
     try:
         TopologicalSorter(imports).prepare()
     except CycleError as error:
