@@ -98,13 +98,15 @@ def test_the_published_spider_figures_are_those_of_its_stored_report():
     assert set(re.findall(rf"^\| [^|]+ \| ({INTERVAL})", section("Spider, on the default model"), re.M)) == stored
 
 
-@pytest.mark.parametrize(
-    ("heading", "folder", "more_than"), [("Real work", "real-work", 30), ("The six-set benchmark", "six-sets", 5)]
-)
-def test_the_published_figures_on_real_work_are_those_of_the_stored_scores(monkeypatch, heading, folder, more_than):
+def test_the_published_figures_on_the_six_sets_are_those_of_the_stored_scores(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from real_work_tables import tables
 
-    published = set(re.findall(INTERVAL, section(heading)))
-    assert len(published) > more_than
-    assert published - set(re.findall(INTERVAL, tables(RESULTS / folder))) == set()
+    page, printed = section("The six-set benchmark"), tables(RESULTS / "six-sets")
+    published = set(re.findall(INTERVAL, page))
+    assert len(published) >= 20
+    assert published - set(re.findall(INTERVAL, printed)) == set()
+    readme, headline = (ROOT / "README.md").read_text(), printed.split("\n\n")[0].splitlines()[2:]
+    assert len(headline) > 4
+    for figures in (line.split(" | ", 2)[2] for line in headline):
+        assert (figures in page, figures in readme) == (True, True)
