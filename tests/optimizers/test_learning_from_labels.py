@@ -115,3 +115,19 @@ def test_a_spare_column_is_no_label_if_the_metric_reads_only_the_inputs(keys, is
     optimizer = CritiqueOptimizer(task.metric, label=task.definition.label, budget=redraft.Budget(max_calls=60))
     optimizer.compile(SelfRefine(task, model.lm), trainset=rows[:12], valset=rows[12:])
     assert ("CODE-" in str(model.requests)) == is_label
+
+
+@pytest.mark.parametrize("name", ["hosted", "local:small"])
+def test_with_many_labels_the_nearest_are_drawn_from_all_of_them(name, cli):
+    def copies_an_example_of_its_kind(messages):
+        kind = re.search(r"kind\d+", messages[-1]["content"])
+        asked = [n for n, message in enumerate(messages[:-1]) if kind and f"{kind[0]} " in message["content"]]
+        return messages[asked[0] + 1]["content"] if asked else "unknown"
+
+    rows = [{"item": f"kind{n % 400} number{n}", "code": f"c{n % 400 * 7919}"} for n in range(440)]
+    data = {"train": rows[:400], "dev": rows[400:420], "test": rows[420:]}
+    model, options = Scripted(copies_an_example_of_its_kind, name=name), QUICK | {"rounds": 0}
+    result = redraft.compile("item -> code", model.lm, data=data, metric="exact_match", **options)
+    drafter = result.variant.steps["draft"]
+    assert (len(drafter.examples), drafter.nearest, result.held_out.tuned.score) == (400, 8, 1)
+    assert cli("show", "variant.json").out.count("[assistant]") == 8
